@@ -1,0 +1,41 @@
+"""What callers catch. Each error is named for who must act, and its message is one line."""
+
+
+class HarnessError(Exception):
+    """The base of every error that the harness raises on purpose."""
+
+
+class ConfigError(HarnessError):
+    """The program or command line must change: a missing key, a bad setting, an illegal name."""
+
+
+class InputError(HarnessError):
+    """The sender must change what it sent. Nothing was logged."""
+
+
+class ToolError(HarnessError):
+    """The model must change its call. Raise it in a tool: the model reads the message as it is."""
+
+
+class SessionBusy(HarnessError):
+    """Another writer holds the session. Try again when it has closed."""
+
+
+class SessionNotFound(HarnessError):
+    """The store holds no session of that id."""
+
+
+class SessionExists(HarnessError):
+    """The store already holds a session of that id."""
+
+
+class SessionClosed(HarnessError):
+    """This handle takes no more inputs. Open the session again."""
+
+
+class StorageError(HarnessError):
+    """The store failed, or gave the session to another writer. What was acknowledged is safe."""
+
+
+class LogError(StorageError):
+    """A log is damaged, or is in a format that this release does not know. Retrying will not help."""

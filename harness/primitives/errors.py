@@ -1,0 +1,20 @@
+"""Keeps exception groups away from callers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Around a nursery: take off the one group that it wraps around a single exception."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error = group.exceptions[0]
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context
