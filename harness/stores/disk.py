@@ -1,0 +1,115 @@
+"""The operating system's files, as the file store needs them."""
+
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+T = TypeVar("T")
+
+THREADS = 32
+_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("store threads")
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Stores have threads of their own: slow tools, which fill Trio's default pool, must not stall a log."""
+    if (limiter := _limiter.get(None)) is None:
+        _limiter.set(limiter := trio.CapacityLimiter(THREADS))
+    return await trio.to_thread.run_sync(work, limiter=limiter)
+
+
+class LocalDisk:
+    async def run(self, work: Callable[[], T]) -> T:
+        return await in_thread(work)
+
+    def open(self, path: Path, *, create: bool) -> int:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CLOEXEC | os.O_NONBLOCK | (os.O_CREAT if create else 0)
+        while True:
+            handle = os.open(path, flags, 0o600)
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed or replaced the file since we opened it.
+                with suppress(FileNotFoundError):
+                    if os.path.samestat(os.fstat(handle), os.stat(path)):
+                        return handle
+            except BaseException:
+                os.close(handle)
+                raise
+            os.close(handle)
+
+    def write(self, handle: int, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(handle, rest) :]
+
+    def truncate(self, handle: int, size: int) -> None:
+        os.ftruncate(handle, size)
+
+    def sync(self, handle: int) -> None:
+        if sys.platform == "darwin":
+            _flush(handle)
+        else:
+            os.fdatasync(handle)
+
+    def close(self, handle: int) -> None:
+        try:
+            # A child between fork and exec shares the lock, and closing alone would leave it held.
+            fcntl.flock(handle, fcntl.LOCK_UN)
+        finally:
+            os.close(handle)
+
+    def read(self, path: Path, offset: int, size: int) -> bytes:
+        handle = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.pread(handle, size, offset)
+        finally:
+            os.close(handle)
+
+    def size(self, path: Path) -> int:
+        return os.stat(path).st_size
+
+    def rename(self, source: Path, target: Path) -> None:
+        os.replace(source, target)
+
+    def remove(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+    def make_folder(self, path: Path) -> None:
+        if not path.exists():
+            self.make_folder(path.parent)
+            path.mkdir(0o700, exist_ok=True)
+            self.sync_folder(path.parent)
+
+    def list_folder(self, path: Path) -> list[str]:
+        return sorted(os.listdir(path))
+
+    def sync_folder(self, path: Path) -> None:
+        handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            _flush(handle)
+        finally:
+            os.close(handle)
+
+
+def _flush(handle: int) -> None:
+    if sys.platform == "darwin":
+        import errno
+
+        # There, fsync stops at the drive's cache. Network file systems offer nothing stronger.
+        try:
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(handle)

@@ -1,0 +1,201 @@
+"""The default store: a folder with a log of JSON lines for each session."""
+
+import os
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from harness.errors import HarnessError, StorageError
+from harness.primitives.home import home
+from harness.protocols import Disk, Owner, SessionInfo
+from harness.records.log import Commit, check_session_id
+from harness.stores import framing, rules
+from harness.stores.blobs import read_blob, write_blob
+from harness.stores.disk import LocalDisk
+from harness.stores.scanner import BATCH, Line, Scanner
+from harness.stores.writer import Writer
+
+T = TypeVar("T")
+
+FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
+
+
+class FileStore:
+    """Keeps sessions in the folder `path`: by default, `sessions` in the harness's home."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, disk: Disk | None = None) -> None:
+        self.path = home() / "sessions" if path is None else Path(os.path.expanduser(path)).absolute()
+        self._disk = LocalDisk() if disk is None else disk
+        self._writers: dict[Owner, tuple[Writer, trio.Lock]] = {}
+
+    def __repr__(self) -> str:
+        return f"FileStore({str(self.path)!r})"
+
+    async def acquire(self, session_id: str, *, create: bool) -> Owner:
+        writer = Writer(self._disk, self._log(session_id))
+
+        def recover() -> int:
+            self._lock(writer, create=create)
+            writer.scan()
+            if not (writer.tip.last_seq or create):
+                raise rules.not_found(session_id, self.path)
+            torn_bytes = writer.set_aside()
+            if writer.tip.last_seq:
+                writer.settle()
+            else:
+                writer.draft()
+                writer.publish()
+            return torn_bytes
+
+        try:
+            torn_bytes = await self._run("open", writer.path, recover)
+        except BaseException:
+            await self._tidy(writer.close)
+            raise
+        owner = Owner(session_id, secrets.randbits(63), writer.tip.last_seq, torn_bytes)
+        self._writers[owner] = writer, trio.Lock()
+        return owner
+
+    async def append(self, owner: Owner, commit: Commit) -> None:
+        if held := self._writers.get(owner):
+            writer, turn = held
+            async with turn:
+                if owner in self._writers:
+                    return await self._run("write", writer.path, partial(writer.append, commit))
+        raise rules.not_owner(owner.session_id)
+
+    async def release(self, owner: Owner) -> None:
+        if held := self._writers.pop(owner, None):
+            writer, turn = held
+            with trio.CancelScope(shield=True):
+                async with turn:
+                    await self._tidy(writer.close)
+
+    async def read(
+        self, session_id: str, *, after: int = 0, follow: bool = False
+    ) -> AsyncGenerator[Commit, None]:
+        scanner = Scanner(self._disk, self._log(session_id))
+        pause = FIRST_POLL
+        while True:
+            lines = await self._run("read", scanner.path, partial(self._batch, scanner))
+            for line in lines:
+                if line.link.last_seq > after:
+                    yield framing.load_commit(line.data, f"{scanner.path}, line {line.number}")
+            if lines:
+                pause = FIRST_POLL
+            elif follow:
+                await trio.sleep(pause)
+                pause = min(2 * pause, SLOWEST_POLL)
+            else:
+                return
+
+    async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
+        writer = Writer(self._disk, self._log(session_id))
+        run = partial(self._run, "write", writer.path)
+
+        def refuse_if_taken() -> None:
+            with suppress(FileNotFoundError):
+                if Scanner(self._disk, writer.path).has_begun():
+                    raise rules.exists(session_id, self.path)
+
+        def claim() -> None:
+            refuse_if_taken()  # A session that is open exists, which says more than that it is busy.
+            self._lock(writer, create=True)
+            refuse_if_taken()
+            writer.scan()
+            writer.set_aside()
+
+        try:
+            await run(claim)
+            try:
+                await run(writer.draft)
+                tip, lines = writer.tip, bytearray()
+                async for commit in commits:
+                    tip, line = framing.extend(tip, commit)
+                    lines += line
+                    if len(lines) >= BATCH:
+                        await run(partial(writer.write, bytes(lines)))
+                        lines.clear()
+                if not tip.last_seq:
+                    raise rules.no_commits(session_id)
+                await run(partial(writer.write, bytes(lines)))
+                await run(writer.publish)
+            except BaseException:
+                await self._tidy(writer.abandon)
+                raise
+        finally:
+            await self._tidy(writer.close)
+
+    async def sessions(self) -> Sequence[SessionInfo]:
+        return rules.newest_first(await self._run("list", self.path, self._describe_all))
+
+    async def delete(self, session_id: str) -> None:
+        writer = Writer(self._disk, self._log(session_id))
+
+        def erase() -> None:
+            try:
+                self._lock(writer, create=False)
+                if not Scanner(self._disk, writer.path).has_begun():
+                    raise rules.not_found(session_id, self.path)
+                writer.erase()
+            finally:
+                writer.close()
+
+        await self._run("delete", writer.path, erase)
+
+    async def put_blob(self, session_id: str, data: bytes) -> str:
+        folder = self._log(session_id).with_suffix(".blobs")
+        return await self._run("write to", folder, partial(write_blob, self._disk, folder, data))
+
+    async def get_blob(self, session_id: str, sha256: str) -> bytes:
+        path = self._log(session_id).with_suffix(".blobs") / rules.check_hash(sha256)
+        return await self._run(
+            "read", path, lambda: rules.check_blob(session_id, sha256, read_blob(self._disk, path))
+        )
+
+    def _log(self, session_id: str) -> Path:
+        return self.path / f"{check_session_id(session_id)}.jsonl"
+
+    def _lock(self, writer: Writer, *, create: bool) -> None:
+        try:
+            writer.lock(create=create)
+        except BlockingIOError:
+            raise rules.busy(writer.path.stem) from None
+        except FileNotFoundError:
+            if create:
+                raise
+            raise rules.not_found(writer.path.stem, self.path) from None
+
+    def _batch(self, scanner: Scanner) -> list[Line]:
+        with suppress(FileNotFoundError):
+            lines = scanner.batch()
+            if scanner.tip.last_seq:
+                return lines
+        raise rules.not_found(scanner.path.stem, self.path)
+
+    def _describe_all(self) -> list[SessionInfo]:
+        try:
+            names = self._disk.list_folder(self.path)
+        except FileNotFoundError:
+            return []
+        found = []
+        for session_id in (name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl")):
+            with suppress(HarnessError, OSError):  # One bad file must not hide the others.
+                if last := Scanner(self._disk, self._log(session_id)).last():
+                    found.append(rules.describe(session_id, framing.load_commit(last, session_id)))
+        return found
+
+    async def _run(self, verb: str, path: Path, work: Callable[[], T]) -> T:
+        try:
+            return await self._disk.run(work)
+        except OSError as error:
+            raise StorageError(f"cannot {verb} {path}: {error.strerror or error}") from error
+
+    async def _tidy(self, work: Callable[[], None]) -> None:
+        with trio.CancelScope(shield=True), suppress(OSError):
+            await self._disk.run(work)

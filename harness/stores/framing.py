@@ -1,0 +1,100 @@
+"""A log as lines of JSON: a header, then one commit a line.
+
+    {"format":"harness-log","version":1,"session":"demo"}
+    {"crc": "5d3a09c1","prev":"8f21be07","last":2,"seq":1,"at":1.5,"records":[...]}
+
+- `crc` covers the rest of its line, `prev` included. So a line can be checked alone, and one that is whole
+  but out of place can be told from one that is torn.
+- `prev` is the `crc` of the commit before, or the CRC-32 of the header.
+- `MARK` holds a space outside a string, which compact JSON never does: no payload can imitate it.
+"""
+
+import json
+import re
+from zlib import crc32
+
+from attrs import frozen
+
+from harness.errors import LogError, StorageError
+from harness.records.codec import decode, encode
+from harness.records.log import FORMAT_VERSION, Commit
+from harness.records.text import dumps
+from harness.stores.rules import out_of_order
+
+FORMAT = "harness-log"
+MARK = b'{"crc": "'
+MAX_COMMIT = 256 * 2**20
+MAX_LINE = MAX_COMMIT + 128
+
+_START = re.compile(
+    re.escape(MARK) + rb'([0-9a-f]{8})",("prev":"([0-9a-f]{8})","last":(\d{1,18}),"seq":(\d{1,18}),)'
+)
+
+
+@frozen
+class Link:
+    """A line's place in the chain, which is known without parsing its JSON."""
+
+    crc: int
+    prev: int = 0
+    seq: int = 0
+    last_seq: int = 0
+
+    def follows(self, before: "Link") -> bool:
+        return self.prev == before.crc and self.seq == before.last_seq + 1
+
+
+def header(session_id: str) -> bytes:
+    return dumps({"format": FORMAT, "version": FORMAT_VERSION, "session": session_id}) + b"\n"
+
+
+def origin(header_line: bytes) -> Link:
+    return Link(crc32(header_line.strip()))
+
+
+def check_version(version: object, where: object) -> None:
+    if version != FORMAT_VERSION:
+        raise LogError(
+            f"{where} is in log format {version!r:.20}, and this release knows only format {FORMAT_VERSION}"
+        )
+
+
+def dump_commit(commit: Commit) -> bytes:
+    if not commit.records:
+        raise StorageError("a commit must hold a record")
+    try:
+        body = dumps(encode(commit))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise StorageError(f"the commit at record {commit.seq} is not JSON: {error}") from error
+    if len(body) > MAX_COMMIT:
+        raise StorageError(f"a commit of {len(body):,} bytes is over the limit of {MAX_COMMIT:,}")
+    return body
+
+
+def load_commit(data: bytes, where: str) -> Commit:
+    try:
+        return decode(json.loads(data), Commit)
+    except (ValueError, RecursionError) as error:
+        raise LogError(f"{where}: this release cannot read the commit: {error}") from error
+
+
+def extend(tip: Link, commit: Commit) -> tuple[Link, bytes]:
+    """The line that puts `commit` after `tip`, and the new tip. Repeating `tip` takes no bytes."""
+    repeats = commit.seq != tip.last_seq + 1
+    prev = tip.prev if repeats else tip.crc
+    rest = b'"prev":"%08x","last":%d,%b' % (prev, commit.last_seq, memoryview(dump_commit(commit))[1:])
+    link = Link(crc32(rest), prev, commit.seq, commit.last_seq)
+    if not repeats:
+        return link, b'%b%08x",%b\n' % (MARK, link.crc, rest)
+    if link != tip:
+        raise out_of_order(commit, tip.last_seq)
+    return tip, b""
+
+
+def verify(line: bytes) -> Link | None:
+    """The link of a whole commit line, or `None` for any other bytes."""
+    line = line.strip()
+    start = _START.match(line)
+    if start is None or (crc := int(start[1], 16)) != crc32(memoryview(line)[start.start(2) :]):
+        return None
+    return Link(crc, int(start[3], 16), int(start[5]), int(start[4]))

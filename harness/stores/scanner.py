@@ -1,0 +1,168 @@
+"""Finds the commits in a log file, and tells a torn tail from damage. It blocks, and never writes.
+
+- A header arrives by rename, so no crash garbles one. A file that starts with neither a header nor the first
+  part of one is somebody else's.
+- At most one line is ever unsynced. So what follows the last good line is a torn tail, unless it shows that
+  more was written: the start of a later commit, or a whole line that does not fit the chain.
+"""
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from attrs import define
+
+from harness.errors import ConfigError, LogError, StorageError
+from harness.protocols import Disk
+from harness.stores import framing
+from harness.stores.framing import MARK, Link
+
+CHUNK = 2**18
+BATCH = 2**20
+_PAGE = 4096
+_HEADER_START = framing.header("").removesuffix(b'"}\n')
+
+
+class Line(NamedTuple):
+    number: int
+    link: Link
+    data: bytes
+
+
+@define
+class Scanner:
+    disk: Disk
+    path: Path
+    offset: int = 0
+    """All before this is good."""
+    tip: Link = Link(0)
+    _number: int = 1
+    _anchor: tuple[int, bytes] = (0, b"")
+    """Where the last good commit starts, and how."""
+
+    def read_header(self) -> bool:
+        """Step over the header, or say that there is none yet."""
+        page = self.disk.read(self.path, 0, _PAGE)
+        line, newline, rest = page.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
+        if not newline and len(page) < _PAGE and _is_cut_header(line):
+            return False
+        try:
+            fields = json.loads(line)
+        except (ValueError, RecursionError):
+            fields = None
+        if not isinstance(fields, dict) or fields.get("format") != framing.FORMAT:
+            raise LogError(f"{self.path} is not a session log: its first line is not a header")
+        framing.check_version(fields.get("version"), self.path)
+        if fields.get("session") != self.path.stem:
+            self._check_case()
+        self.offset, self.tip = len(page) - len(rest), framing.origin(line)
+        self._number = page.count(b"\n", 0, self.offset) + 1
+        return True
+
+    def lines(self, size: int) -> Iterator[Line]:
+        """The good commits between `offset` and `size`. Whatever is left at the end is a torn tail."""
+        if self.offset == 0 and not self.read_header():
+            return
+        for data in self._split(size):
+            start, number = self.offset, self._number
+            link = framing.verify(data)
+            if link is None and not data.isspace():
+                if self._holds_mark(start + 1, size):
+                    raise LogError(f"{self.path}, line {number}: damaged, and later commits follow it")
+                return
+            if link and not link.follows(self.tip):
+                raise LogError(f"{self.path}, line {number}: does not follow the line before it")
+            self.offset += len(data)
+            self._number += data.endswith(b"\n")
+            if link:
+                self.tip, self._anchor = link, (start, data[:64])
+                yield Line(number, link, data)
+
+    def batch(self) -> list[Line]:
+        """The next commits, for a reader that holds no lock; none at the end of the log."""
+        try:
+            return self._batch()
+        except LogError:
+            # A new owner may have replaced a torn tail between two of our reads. Real damage stays.
+            return self._batch()
+
+    def last(self) -> bytes | None:
+        """The last whole commit, found from the end of the file."""
+        size = self.disk.size(self.path)
+        if not self.read_header():
+            return None
+        window = _PAGE
+        while True:
+            start = max(self.offset, size - window)
+            for data in reversed(self.disk.read(self.path, start, max(0, size - start)).split(b"\n")):
+                if framing.verify(data):
+                    return data
+            if start == self.offset or window > 2 * framing.MAX_LINE:
+                return None
+            window *= 2
+
+    def has_begun(self) -> bool:
+        """Say whether the file holds a session, be it damaged or not."""
+        if not self.read_header():
+            return False
+        try:
+            return any(self.lines(self.disk.size(self.path)))
+        except LogError:
+            return True
+
+    def _batch(self) -> list[Line]:
+        size, limit = self.disk.size(self.path), self.offset + BATCH
+        found: list[Line] = []
+        if self.tip.last_seq == 0:
+            self.offset = 0  # A log without a commit may be replaced, header and all.
+        elif size == self.offset:
+            return found
+        elif self.disk.read(self.path, self._anchor[0], len(self._anchor[1])) != self._anchor[1]:
+            raise StorageError(f"{self.path} no longer holds the commit that was last read: read it again")
+        try:
+            for line in self.lines(size):
+                found.append(line)
+                if self.offset >= limit:
+                    break
+        except LogError:
+            if not found:  # Otherwise the reader first gets what is good, and meets this on its next call.
+                raise
+        return found
+
+    def _split(self, size: int) -> Iterator[bytes]:
+        parts: list[bytes] = []
+        position, held = self.offset, 0
+        while position < size and held <= framing.MAX_LINE:
+            if not (chunk := self.disk.read(self.path, position, min(CHUNK, size - position))):
+                break
+            position, start = position + len(chunk), 0
+            while end := chunk.find(b"\n", start) + 1:
+                line, parts, held = b"".join([*parts, chunk[start:end]]), [], 0
+                yield line
+                start = end
+            parts.append(chunk[start:])
+            held += len(chunk) - start
+        if held:
+            yield b"".join(parts)
+
+    def _holds_mark(self, start: int, size: int) -> bool:
+        return any(
+            MARK in self.disk.read(self.path, at, min(CHUNK + len(MARK), size - at))
+            for at in range(start, size, CHUNK)
+        )
+
+    def _check_case(self) -> None:
+        names = self.disk.list_folder(self.path.parent)
+        twins = [name for name in names if name.lower() == self.path.name.lower()]
+        if twins and self.path.name not in twins:
+            raise ConfigError(
+                f"session id {self.path.stem} differs from {Path(twins[0]).stem} only in letter case, "
+                f"which {self.path.parent} ignores"
+            )
+
+
+def _is_cut_header(line: bytes) -> bool:
+    return _HEADER_START.startswith(line) or bool(re.fullmatch(re.escape(_HEADER_START) + rb'[^"]*"?', line))

@@ -1,0 +1,120 @@
+"""All that changes one session's log file, under its lock. Methods block, and raise `OSError`.
+
+- A file gets the log's name only when it is synced and locked, so the name is never unlocked in between.
+- A tail is cut off only once a copy of it is durable.
+- After a failed append the end of the file is unknown, and only a new owner's scan can tell.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from harness.errors import StorageError
+from harness.protocols import Disk
+from harness.records.log import Commit
+from harness.stores import framing
+from harness.stores.scanner import BATCH, Scanner
+
+
+class Writer:
+    def __init__(self, disk: Disk, path: Path) -> None:
+        self.path = path
+        self.tip = framing.Link(0)
+        self._disk = disk
+        self._handles: list[int] = []
+        """The log's, then the draft's while there is one."""
+        self._size = 0
+        self._failed = False
+
+    def lock(self, *, create: bool) -> None:
+        if create:
+            self._disk.make_folder(self.path.parent)
+        self._handles.append(self._disk.open(self.path, create=create))
+
+    def close(self) -> None:
+        while self._handles:
+            with suppress(OSError):
+                self._disk.close(self._handles.pop())
+
+    def scan(self) -> None:
+        scanner = Scanner(self._disk, self.path)
+        for _ in scanner.lines(self._disk.size(self.path)):
+            pass
+        self.tip, self._size = scanner.tip, scanner.offset
+
+    def set_aside(self) -> int:
+        """Move what follows the scanned commits to the `.torn` file, and return its size."""
+        disk, size = self._disk, self._disk.size(self.path)
+        if size == self._size:
+            return 0
+        aside = disk.open(self.path.with_suffix(".torn"), create=True)
+        try:
+            for at in range(self._size, size, BATCH):
+                disk.write(aside, disk.read(self.path, at, BATCH))
+            disk.write(aside, b"\n")
+            disk.sync(aside)
+        finally:
+            disk.close(aside)
+        disk.sync_folder(self.path.parent)
+        disk.truncate(self._handles[0], self._size)
+        return size - self._size
+
+    def settle(self) -> None:
+        """Make the scanned commits durable, since their writer may have died before its sync."""
+        if self._disk.read(self.path, self._size - 1, 1) != b"\n":
+            self.write(b"\n")
+        self._disk.sync(self._handles[0])
+        self._disk.sync_folder(self.path.parent)
+
+    def append(self, commit: Commit) -> None:
+        if self._failed:
+            raise StorageError(f"an earlier write to {self.path} failed: open the session again")
+        tip, line = framing.extend(self.tip, commit)
+        if not line:
+            return
+        self._failed = True
+        if self._disk.size(self.path) != self._size:
+            raise StorageError(f"another program has changed {self.path}: open the session again")
+        size = self._size
+        try:
+            self.write(line)
+            self._disk.sync(self._handles[0])
+        except OSError:
+            # After a failed sync the kernel may drop the bytes, and still show them to the next owner.
+            with suppress(OSError):
+                self._disk.truncate(self._handles[0], size)
+                self._disk.sync(self._handles[0])
+            raise
+        self.tip, self._failed = tip, False
+
+    def write(self, data: bytes) -> None:
+        self._disk.write(self._handles[-1], data)
+        self._size += len(data)
+
+    def draft(self) -> None:
+        """Start a new log beside this one. `write` adds to it, and `publish` puts it in place."""
+        self._handles.append(self._disk.open(self.path.with_suffix(".new"), create=True))
+        self._disk.truncate(self._handles[-1], 0)
+        header = framing.header(self.path.stem)
+        self.tip, self._size = framing.origin(header), 0
+        self.write(header)
+
+    def publish(self) -> None:
+        self._disk.sync(self._handles[-1])
+        self._disk.rename(self.path.with_suffix(".new"), self.path)
+        self._disk.close(self._handles.pop(0))
+        self._disk.sync_folder(self.path.parent)
+
+    def abandon(self) -> None:
+        """Undo a draft, even a published one: emptied first, it is never a log that lacks its blobs."""
+        self._disk.truncate(self._handles[-1], 0)
+        self._disk.sync(self._handles[-1])
+        self._remove(".blobs", ".new")
+
+    def erase(self) -> None:
+        self._remove(".blobs", ".new", ".torn")
+
+    def _remove(self, *suffixes: str) -> None:
+        """The log goes last, because its lock guards the rest."""
+        for suffix in (*suffixes, self.path.suffix):
+            self._disk.remove(self.path.with_suffix(suffix))
+        self._disk.sync_folder(self.path.parent)
