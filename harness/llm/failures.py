@@ -1,0 +1,117 @@
+"""Classes a provider's error, whichever envelope it comes in."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from attrs import evolve
+
+from harness.records.requests import Failure
+
+MAX_MESSAGE = 500
+_MAX_READ = 4000
+
+_SPENT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
+)
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) is too long"
+    r"|maximum (context|prompt) length|exceeds? (the )?(available |model's )?context (window|size|limit|length)"
+    r"|input token count.{0,40}exceeds"
+)
+_REASONING = re.compile(
+    r"encrypted[_ ]content|bound to a different conversation|thought[_ ]signature|invalid .?signature.? in"
+    r"|thinking.? blocks?|thinking\.signature|reasoning_(content|details)|.reasoning. item|of type .reasoning."
+    r"|item with id .rs_"
+)
+_REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter")
+
+
+def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    """For an answer that is not a success. `headers` ignores letter case."""
+    text = body.decode(errors="replace")
+    try:
+        codes, message, _ = _read(json.loads(text))
+    except (ValueError, RecursionError):
+        codes, message = "", text
+    if 300 <= status < 400:
+        return Failure("final", f"HTTP {status}: redirects are not followed, so correct the base URL")
+    kind = _kind(status, codes, message)
+    if kind in ("retryable", "final"):
+        match headers.get("x-should-retry"):
+            case "true" if not _SPENT.search(codes):
+                kind = "retryable"
+            case "false":
+                kind = "final"
+    return Failure(kind, f"HTTP {status}: {message.strip() or codes or 'no reason given'}", _wait(headers))
+
+
+def from_event(error: object) -> Failure:
+    """For an error that arrives inside HTTP 200."""
+    codes, message, status = _read(error)
+    return Failure(_kind(status, codes, message), message or codes or "the reply failed with no reason given")
+
+
+def presentable(failure: Failure, name: str, secrets: Iterable[str]) -> Failure:
+    """One short, printable line that names the model and holds no secret."""
+    text = failure.message
+    for secret in sorted(secrets, key=len, reverse=True):
+        # A stand-in such as "x" must not eat the letters of other words.
+        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w.:-]){re.escape(secret)}(?![\w-])"
+        text = re.sub(pattern, "[hidden]", text)
+    text = " ".join("".join(c if c.isprintable() else " " for c in text[:_MAX_READ]).split())
+    return evolve(failure, message=f"{name}: {text[:MAX_MESSAGE]}{'...' * (len(text) > MAX_MESSAGE)}")
+
+
+def _read(error: object) -> tuple[str, str, int | None]:
+    """An error's codes, its message, and the status that it names."""
+    if isinstance(error, list) and error:
+        error = error[0]
+    if isinstance(error, dict) and error.get("error"):
+        error = error["error"]
+    if not isinstance(error, dict):
+        return "", str(error or ""), None
+    code, details, metadata = error.get("code"), error.get("details"), error.get("metadata")
+    codes = [code, error.get("type"), details.get("error_code") if isinstance(details, dict) else None]
+    message = str(error.get("message") or error.get("detail") or "")
+    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter keeps the upstream's words here.
+        message = f"{message}: {metadata['raw']}"
+    status = int(str(code)) if re.fullmatch("[45][0-9][0-9]", str(code)) else None
+    return " ".join(each for each in codes if isinstance(each, str)), message, status
+
+
+def _kind(
+    status: int | None, codes: str, message: str
+) -> Literal["retryable", "final", "overflow", "reasoning"]:
+    words = f"{codes} {message[:_MAX_READ]}".lower()
+    if _SPENT.search(codes):
+        return "final"
+    if status == 429:  # Rate limits speak of too many tokens too.
+        return "retryable"
+    if status == 413 or _OVERFLOW.search(words):
+        return "overflow"
+    if status in (None, 400, 404, 422) and _REASONING.search(words):
+        return "reasoning"
+    if status is None:
+        return "final" if _REFUSED.search(codes) else "retryable"
+    return "retryable" if status in (408, 409) or status >= 500 else "final"
+
+
+def _wait(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if 0 <= seconds < math.inf:
+            return seconds
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(headers.get("retry-after", ""))
+        return max(0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,245 @@
+"""Anthropic Messages.
+
+A request has up to three cache markers: after the instructions, which sessions share; where the last
+request ended; and at its own end. The second is there because a marker looks back only 20 blocks for
+an entry, and one turn may add more.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from attrs import define, field
+
+from harness.llm import failures
+from harness.llm.prices import Prices, refreshes_per_miss
+from harness.llm.wire import (
+    Blobs,
+    Decoder,
+    Encoder,
+    Json,
+    Target,
+    arguments_text,
+    base64_of,
+    cleaned,
+    count,
+    listed,
+    string,
+    visible,
+)
+from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall
+from harness.records.requests import (
+    AssistantItem,
+    CacheTtl,
+    Item,
+    Refresh,
+    Request,
+    ResultItem,
+    StopReason,
+    UserItem,
+)
+from harness.records.text import JsonObject, dumps, well_formed
+from harness.records.usage import Usage
+
+HEADERS = {"anthropic-version": "2026-10-21"}
+DEFAULT_MAX_TOKENS = 32_000
+"""The API wants a limit, and every model from Claude 4 on takes this one."""
+
+_STOPS: dict[str, StopReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+_LEAST_CACHED = {"opus-4-5": 4096, "opus-4-6": 4096, "haiku-4-5": 4096, "opus-4-7": 2048}
+_OPENERS = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
+
+
+def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | None:
+    """Other models behind this protocol make no promise about `max_tokens: 0`."""
+    match target.body:
+        case {"thinking": {"type": "enabled"}} | {"output_config": {"format": _}}:
+            return None
+        case {"tool_choice": {"type": "any" | "tool"}}:
+            return None
+    if "claude" not in target.model:
+        return None
+    least = next((tokens for name, tokens in _LEAST_CACHED.items() if name in target.model), 1024)
+    return Refresh(3600 if ttl == "1h" else 300, refreshes_per_miss(prices, hour=ttl == "1h"), least)
+
+
+def cache_marker(ttl: CacheTtl) -> Json:
+    return {"type": "ephemeral", "ttl": "1h"} if ttl == "1h" else {"type": "ephemeral"}
+
+
+class MessagesEncoder(Encoder[bytes]):
+    history_field = b"messages"
+
+    def fields(self, request: Request) -> Json:
+        """A summary changes nothing here: another `tool_choice` would invalidate the cached messages."""
+        tools: list[Json] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+        system: list[Json] = [{"type": "text", "text": request.instructions}] * bool(
+            request.instructions.strip()
+        )
+        if shared := system or tools:
+            shared[-1]["cache_control"] = cache_marker(request.cache_ttl)
+        fields = {
+            "model": self.target.model,
+            "stream": True,
+            "max_tokens": request.max_output_tokens or DEFAULT_MAX_TOKENS,
+            "tools": tools or None,
+            "system": system or None,
+        }
+        if request.effort == "none":
+            fields["thinking"] = {"type": "disabled"}
+        elif request.effort:
+            fields["thinking"] = {"type": "adaptive"}
+            fields["output_config"] = {"effort": "low" if request.effort == "minimal" else request.effort}
+        return fields
+
+    def refresh_fields(self) -> Json:
+        return {"stream": None, "max_tokens": 0}
+
+    def item(self, item: Item, blobs: Blobs) -> bytes:
+        match item:
+            case UserItem(content):
+                return listed(_blocks(content, blobs))
+            case ResultItem(wire_id, content, failed):
+                result = {"type": "tool_result", "tool_use_id": wire_id, "content": _blocks(content, blobs)}
+                return dumps({**result, "is_error": True} if failed else result)
+            case AssistantItem():
+                return listed([_replayed(part) for part in self.own_parts(item)])
+
+    def history(self, request: Request, encoded: list[bytes]) -> list[bytes]:
+        pieces: list[bytes] = []
+        side: bool | None = None
+        previous_end = -1
+        for item, blocks in zip(request.items, encoded, strict=True):
+            if (is_reply := type(item) is AssistantItem) is side:
+                pieces += (b",", blocks)
+                continue
+            if is_reply:
+                previous_end = len(pieces) - 1
+            pieces += (b"" if side is None else b"]},", _OPENERS[is_reply], blocks)
+            side = is_reply
+        marker = b',"cache_control":%b}' % dumps(cache_marker(request.cache_ttl))
+        for end in {previous_end, -1}:
+            pieces[end] = pieces[end][:-1] + marker
+        pieces.append(b"]}")
+        return pieces
+
+
+def _blocks(content: Sequence[Part], blobs: Blobs) -> list[Json]:
+    return [
+        {"type": "text", "text": part.text}
+        if isinstance(part, Text)
+        else {
+            "type": "image",
+            "source": {"type": "base64", "media_type": part.media_type, "data": base64_of(part, blobs)},
+        }
+        for part in visible(content)
+    ]
+
+
+def _replayed(part: ReplyPart) -> JsonObject:
+    match part:
+        case Text(text):
+            return {"type": "text", "text": text}
+        case ToolCall(name, arguments, wire_id):
+            return {"type": "tool_use", "id": wire_id, "name": name, "input": cleaned(json.loads(arguments))}
+        case Opaque(data=data):
+            return data
+
+
+@define
+class _Block:
+    start: Json
+    deltas: defaultdict[str, list[str]] = field(factory=lambda: defaultdict(list))
+
+    def text(self, name: str) -> str:
+        return string(self.start.get(name)) + "".join(self.deltas[name])
+
+
+class MessagesDecoder(Decoder):
+    def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
+        super().__init__(origin, request, show)
+        self._blocks: list[_Block] = []
+        self._open: dict[int, _Block] = {}
+        self._counts: Json = {}
+        self._reason = ""
+
+    def event(self, event: Json) -> bool:
+        match event.get("type"):
+            case "content_block_delta":
+                delta, block = event["delta"], self._open[event["index"]]
+                for name in ("text", "partial_json", "thinking", "signature"):
+                    if name in delta:
+                        block.deltas[name].append(string(delta[name]))
+                if text := delta.get("text"):
+                    self.show(text)
+            case "content_block_start":
+                block = self._open[event["index"]] = _Block(event["content_block"])
+                self._blocks.append(block)
+                self.show(block.text("text"))
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._reason = string(event["delta"].get("stop_reason")) or self._reason
+                self._count(event.get("usage"))
+            case "message_stop":
+                self.ended = True
+                self.stop = _STOPS.get(self._reason, "end") if self._reason else None
+            case kind if kind == "error" or event.get("error"):
+                self.fail(failures.from_event(event))
+            case _:
+                return False
+        return True
+
+    def whole(self, body: Json) -> None:
+        if body.get("error"):
+            return self.fail(failures.from_event(body))
+        self._blocks = [_Block(block) for block in body["content"]]
+        self._count(body.get("usage"))
+        self.stop = _STOPS.get(string(body.get("stop_reason")), "end")
+
+    def _count(self, usage: Json | None) -> None:
+        """Counts are running totals, and `null` means unchanged."""
+        if not usage:
+            return
+        counts = self._counts = self._counts | {name: n for name, n in usage.items() if n is not None}
+        thinking = count(counts, "output_tokens_details", "thinking_tokens")
+        self.usage = Usage(
+            count(counts, "input_tokens"),
+            count(counts, "cache_read_input_tokens"),
+            count(counts, "cache_creation_input_tokens"),
+            max(0, count(counts, "output_tokens") - thinking),
+            thinking,
+        )
+        if "cache_creation" in counts:
+            self.hour_writes = count(counts, "cache_creation", "ephemeral_1h_input_tokens")
+        elif self.request.cache_ttl == "1h":
+            self.hour_writes = self.usage.cache_write
+
+    def parts(self) -> list[ReplyPart]:
+        parts: list[ReplyPart] = []
+        for block in self._blocks:
+            match kind := block.start.get("type"):
+                case "text":
+                    parts.append(Text(block.text("text")))
+                case "tool_use":
+                    arguments = block.text("partial_json") or arguments_text(block.start.get("input"))
+                    parts.append(
+                        ToolCall(block.text("name"), arguments or "{}", well_formed(block.text("id")))
+                    )
+                case "thinking":
+                    data = {
+                        "type": kind,
+                        "thinking": block.text("thinking"),
+                        "signature": block.text("signature"),
+                    }
+                    parts.append(self.opaque(data, signed=bool(data["signature"])))
+                case "redacted_thinking":
+                    parts.append(self.opaque({"type": kind, "data": block.text("data")}, signed=True))
+        return parts

@@ -1,0 +1,208 @@
+"""OpenAI Responses, with nothing stored at the provider.
+
+A reasoning item is one opaque part. The `id` and `phase` of any other item are an unsigned opaque part,
+its label, just before it. OpenAI refuses an id without the reasoning that came with it, and reasoning
+without the item that followed, so they are replayed together or not at all.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+from harness.llm import failures
+from harness.llm.prices import Prices, refreshes_per_miss
+from harness.llm.wire import (
+    Blobs,
+    Decoder,
+    Encoder,
+    Json,
+    Target,
+    arguments_text,
+    count,
+    data_url,
+    listed,
+    split_usage,
+    string,
+    visible,
+)
+from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall, text_of
+from harness.records.requests import AssistantItem, CacheTtl, Item, Refresh, Request, ResultItem, UserItem
+from harness.records.text import JsonObject, dumps, well_formed
+
+_REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
+
+
+def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | None:
+    """`prewarm` exists from gpt-5.6, where an entry lives 30 minutes whatever `ttl` is."""
+    version = re.match(r"gpt-(\d{1,2})(?:\.(\d{1,2}))?\b", target.model)
+    if not version or (int(version[1]), int(version[2] or 0)) < (5, 6):
+        return None
+    match target.body.get("prompt_cache_options"):
+        case {"ttl": "12h"} | {"mode": "explicit"}:
+            return None
+    return Refresh(1800, refreshes_per_miss(prices, hour=False))
+
+
+class ResponsesEncoder(Encoder[bytes]):
+    history_field = b"input"
+
+    def fields(self, request: Request) -> Json:
+        tools = [
+            {
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+                "strict": False,
+            }
+            for tool in request.tools
+        ]
+        return {
+            "model": self.target.model,
+            "stream": True,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "prompt_cache_key": request.cache_key,
+            "instructions": request.instructions or None,
+            "tools": tools or None,
+            "tool_choice": "none" if tools and request.purpose == "summary" else None,
+            "reasoning": {"effort": request.effort} if request.effort else None,
+            "max_output_tokens": request.max_output_tokens,
+        }
+
+    def refresh_fields(self) -> Json:
+        return {"stream": None, "prompt_cache_options": {"prewarm": True}}
+
+    def item(self, item: Item, blobs: Blobs) -> bytes:
+        match item:
+            case UserItem(content):
+                return dumps({"type": "message", "role": "user", "content": _content(content, blobs)})
+            case ResultItem(wire_id, content):
+                output = _content(content, blobs)
+                return dumps({"type": "function_call_output", "call_id": wire_id, "output": output})
+            case AssistantItem():
+                return listed(_replayed(self.own_parts(item)))
+
+    def history(self, request: Request, encoded: list[bytes]) -> list[bytes]:
+        return [b",".join(encoded)]
+
+
+def _content(content: Sequence[Part], blobs: Blobs) -> str | list[Json]:
+    parts = visible(content)
+    if all(isinstance(part, Text) for part in parts):
+        return text_of(tuple(parts))
+    return [
+        {"type": "input_text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "input_image", "image_url": data_url(part, blobs), "detail": "auto"}
+        for part in parts
+    ]
+
+
+def _replayed(parts: Sequence[ReplyPart]) -> list[JsonObject]:
+    items: list[JsonObject] = []
+    label: JsonObject = {}
+    reasoned = False
+    for part in parts:
+        if isinstance(part, Opaque):
+            label = part.data
+            if label.get("type") == "reasoning":
+                items.append(label)
+                reasoned = True
+            continue
+        item: Json
+        if isinstance(part, Text):
+            item = {"type": "message", "role": "assistant", "content": part.text}
+        else:
+            item = {"type": "function_call", "call_id": part.wire_id, "name": part.name}
+            item["arguments"] = part.arguments
+        if label.get("type") == item["type"]:
+            item |= {name: value for name, value in label.items() if reasoned or name != "id"}
+        if isinstance(part, Text) and "id" in item:
+            content = [{"type": "output_text", "text": part.text, "annotations": []}]
+            item |= {"status": "completed", "content": content}
+        items.append(item)
+        label = {}
+    return items
+
+
+class ResponsesDecoder(Decoder):
+    def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
+        super().__init__(origin, request, show)
+        self._items: list[Json] = []
+        self._unfinished: list[str] = []
+
+    def event(self, event: Json) -> bool:
+        match kind := event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                self._unfinished.append(delta := string(event["delta"]))
+                self.show(delta)
+            case "response.output_item.done":
+                self._items.append(event["item"])
+                if event["item"].get("type") == "message":
+                    self._unfinished.clear()
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self.whole({**event["response"], "status": kind.removeprefix("response.")})
+            case _ if kind == "error" or event.get("error"):
+                self.fail(failures.from_event(event))
+        return string(kind).startswith("response.") and kind not in (
+            "response.in_progress",
+            "response.queued",
+        )
+
+    def whole(self, body: Json) -> None:
+        self.ended = True
+        if usage := body.get("usage"):
+            self.usage = split_usage(
+                count(usage, "input_tokens"),
+                count(usage, "input_tokens_details", "cached_tokens"),
+                count(usage, "input_tokens_details", "cache_write_tokens"),
+                count(usage, "output_tokens"),
+                count(usage, "output_tokens_details", "reasoning_tokens"),
+            )
+        if body.get("error") or body["status"] not in ("completed", "incomplete"):
+            return self.fail(failures.from_event(body.get("error")))
+        if len(output := body.get("output") or []) > len(self._items):
+            self._items = output
+        elif self._unfinished:
+            self._items.append({"type": "message", "content": [{"text": "".join(self._unfinished)}]})
+        blocks = [block for item in self._items for block in item.get("content") or ()]
+        reason = (body.get("incomplete_details") or {}).get("reason")
+        # llama.cpp calls a reply complete even when the limit has cut it.
+        at_limit = count(usage, "output_tokens") >= (self.request.max_output_tokens or 2**53)
+        if reason == "content_filter" or any(block.get("type") == "refusal" for block in blocks):
+            self.stop = "refusal"
+        elif at_limit or any(each.get("status") == "incomplete" for each in (body, *self._items)):
+            self.stop = "length"
+        else:
+            self.stop = "end"
+
+    def parts(self) -> list[ReplyPart]:
+        parts: list[ReplyPart] = []
+        kept: tuple[str, ...] = ("phase",)
+        for item in self._items:
+            part: Text | ToolCall
+            match item.get("type"):
+                # With neither field, it is only an id of something that was not stored.
+                case "reasoning" if item.get("encrypted_content") or item.get("content"):
+                    data = {"summary": []} | {
+                        name: item[name] for name in _REASONING_FIELDS if item.get(name)
+                    }
+                    parts.append(self.opaque(data, signed="encrypted_content" in data))
+                    kept = ("id", "phase")
+                    continue
+                case "message":
+                    blocks = item.get("content") or ()
+                    part = Text("".join(string(each.get("text") or each.get("refusal")) for each in blocks))
+                    if not part.text.strip():
+                        continue
+                case "function_call":
+                    arguments = arguments_text(item.get("arguments")) or "{}"
+                    part = ToolCall(
+                        string(item.get("name")), arguments, well_formed(string(item.get("call_id")))
+                    )
+                case _:
+                    continue
+            if label := {name: string(item[name]) for name in kept if item.get(name)}:
+                parts.append(self.opaque({"type": item["type"], **label}, signed=False))
+            parts.append(part)
+        return parts

@@ -1,0 +1,234 @@
+"""One attempt over HTTP, for any protocol.
+
+- Whatever the server or the network does, the outcome is a `Reply` or a `Failure`.
+- A body is left early only by cancelling its scope. That unwinds httpx's generators, which `break` leaks.
+"""
+
+import json
+import math
+import os
+import socket
+import ssl
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import trio
+from attrs import evolve
+
+from harness.llm import failures
+from harness.llm.endpoint import Endpoint
+from harness.llm.sse import MAX_EVENT_BYTES, EventReader, TooLarge
+from harness.llm.wire import MALFORMED, Decoder
+from harness.records.requests import Failure, Reply
+from harness.records.settings import Settings
+
+# httpx loads its own command, with click, rich and pygments, unless that import fails.
+_command = sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+try:
+    import httpx
+finally:
+    if _command is None:
+        del sys.modules["httpx._main"]
+
+CONNECT_SECONDS = 30
+IDLE_SECONDS = 5
+DRAIN_SECONDS = 1
+"""How long to wait, after the last event, for the end of body that lets the connection be used again."""
+MAX_STREAM_BYTES = 256 * 2**20
+MAX_ERROR_BYTES = 64 * 2**10
+
+
+@cache
+def _ssl_context(secure: bool) -> ssl.SSLContext:
+    # Loading the roots is the cost. Plain HTTP gets a context that trusts nobody.
+    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+class Transport:
+    """One session's client. It is made on demand, and closed when it has been idle for a while."""
+
+    def __init__(self, endpoint: Endpoint, nursery: trio.Nursery) -> None:
+        self._endpoint = endpoint
+        self._client: httpx.AsyncClient | None = None
+        self._url: httpx.URL | None = None
+        self._attempts = 0
+        self._idle = trio.CancelScope()
+        nursery.start_soon(self._close_when_idle)
+
+    async def post(
+        self,
+        body: bytes,
+        headers: Mapping[str, str],
+        decoder: Decoder,
+        settings: Settings,
+        on_answer: Callable[[], None],
+    ) -> Reply | Failure:
+        try:
+            url = self._url = self._url or httpx.URL(self._endpoint.url)
+            client = self._client = self._client or httpx.AsyncClient(
+                verify=_ssl_context(url.scheme == "https"),
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+                trust_env=not self._endpoint.is_local,
+            )
+        except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:
+            # The error's own words may quote a proxy's password.
+            cause = type(error).__name__
+            return Failure("final", f"the base URL or a proxy or certificate variable is unusable ({cause})")
+        request = httpx.Request("POST", url, content=body, headers=headers)
+        attempt = _Attempt(self._endpoint.address, decoder, settings)
+        self._attempts += 1
+        try:
+            outcome = await attempt.run(client, request, on_answer)
+        finally:
+            self._attempts -= 1
+            self._idle.deadline = trio.current_time() + IDLE_SECONDS
+        if not attempt.reusable:
+            await self._close_if_unused()
+        return outcome
+
+    async def _close_when_idle(self) -> None:
+        try:
+            while True:
+                with self._idle:
+                    await trio.sleep_forever()
+                self._idle = trio.CancelScope()
+                await self._close_if_unused()
+        finally:
+            await self._close_if_unused()
+
+    async def _close_if_unused(self) -> None:
+        if self._client and not self._attempts:
+            client, self._client = self._client, None
+            with trio.CancelScope(shield=True):
+                await client.aclose()
+
+
+class _Attempt:
+    def __init__(self, address: str, decoder: Decoder, settings: Settings) -> None:
+        self.reusable = True
+        self._address = address
+        self._decoder = decoder
+        self._settings = settings
+        self._scope = trio.CancelScope()
+        self._response: httpx.Response | None = None
+        self._body = bytearray()
+        self._size = 0
+        self._heard_at = self._progress_at = trio.current_time()
+
+    async def run(
+        self, client: httpx.AsyncClient, request: httpx.Request, on_answer: Callable[[], None]
+    ) -> Reply | Failure:
+        problem = "ended its reply before it was complete"
+        try:
+            with self._scope:
+                self._scope.relative_deadline = self._settings.silence_timeout
+                response = self._response = await client.send(request, stream=True)
+                # llama.cpp drops a connection after a stream, without saying that it will.
+                self.reusable = response.headers.get("server") != "llama.cpp"
+                try:
+                    if response.is_success:
+                        on_answer()
+                        await self._read_reply(response)
+                    else:
+                        await self._read_error(response)
+                finally:
+                    await response.aclose()
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            return Failure("retryable", f"cannot reach {self._address}: {_cause(error)}")
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            problem = f"broke the connection: {_cause(error)}"
+        if self._scope.cancelled_caught:
+            silence, stall = self._settings.silence_timeout, self._settings.stall_timeout
+            problem = f"sent nothing for {silence:g} s"
+            if self._progress_at + stall < self._heard_at + silence and self._response:
+                problem = f"sent only keep-alives for {stall:g} s"
+        return self._outcome(Failure("retryable", f"{self._address} {problem}"))
+
+    def _outcome(self, unfinished: Failure) -> Reply | Failure:
+        response, decoder = self._response, self._decoder
+        if response is None:
+            return unfinished
+        if not response.is_success:
+            return failures.from_status(response.status_code, response.headers, bytes(self._body))
+        try:
+            if not decoder.failure and (reply := decoder.reply()):
+                return reply
+        except MALFORMED as error:
+            self._malformed(error)
+        return evolve(decoder.failure or unfinished, billable=True, usage=decoder.usage)
+
+    async def _read_error(self, response: httpx.Response) -> None:
+        async for chunk in response.aiter_bytes():
+            self._body += chunk[: MAX_ERROR_BYTES - len(self._body)]
+            if len(self._body) == MAX_ERROR_BYTES:
+                self._scope.cancel()
+
+    async def _read_reply(self, response: httpx.Response) -> None:
+        decoder, media_type = self._decoder, response.headers.get("content-type", "").lower()
+        events = None if media_type.startswith("application/json") else EventReader()
+        if media_type.startswith("text/html"):
+            decoder.fail(Failure("final", f"{self._address} sent a web page: correct the base URL"))
+        self._extend(progress=True)
+        async for chunk in response.aiter_bytes():
+            if not decoder.ended:
+                self._extend(progress=self._take(chunk, events))
+        if not decoder.ended:
+            # A last event may lack its blank line. If it was cut short, it does not parse.
+            self._take(b"\n\n" if events else None, events)
+
+    def _take(self, chunk: bytes | None, events: EventReader | None) -> bool:
+        """Say whether `chunk` was more than a keep-alive. `None` ends a body that is not a stream."""
+        decoder, progress = self._decoder, False
+        try:
+            if chunk is None:
+                decoder.whole(json.loads(self._body.decode("utf-8-sig", "replace")))
+                return True
+            self._size += len(chunk)
+            if self._size > (limit := MAX_STREAM_BYTES if events else MAX_EVENT_BYTES):
+                raise TooLarge(f"the reply is larger than {limit // 2**20} MiB")
+            if events is None:
+                self._body += chunk
+                return not chunk.isspace()
+            for data in events.feed(chunk):
+                if data == b"[DONE]":
+                    decoder.ended = True
+                elif not decoder.ended:
+                    progress |= decoder.event(json.loads(data.decode(errors="replace")))
+        except TooLarge as error:
+            decoder.fail(Failure("final", str(error)))
+        except MALFORMED as error:
+            self._malformed(error)
+        return progress
+
+    def _malformed(self, error: Exception) -> None:
+        cause = f"{type(error).__name__}: {error}"
+        self._decoder.fail(Failure("retryable", f"{self._address} sent a malformed reply ({cause})"))
+
+    def _extend(self, *, progress: bool) -> None:
+        now = self._heard_at = trio.current_time()
+        if progress:
+            self._progress_at = now
+        if self._decoder.ended:
+            self._scope.deadline = -math.inf if self._decoder.failure else now + DRAIN_SECONDS
+        else:
+            settings = self._settings
+            self._scope.deadline = min(
+                now + settings.silence_timeout, self._progress_at + settings.stall_timeout
+            )
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost reason: Trio wraps a refused connection in two layers that say nothing."""
+    if isinstance(error, httpx.ConnectTimeout):
+        return f"no answer in {CONNECT_SECONDS} s"
+    words = type(error).__name__
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, BaseExceptionGroup):
+            link = link.exceptions[0]
+        if isinstance(link, OSError) and (link.errno or 0) > 0 and not isinstance(link, ssl.SSLError):
+            return str(link) if isinstance(link, socket.gaierror) else os.strerror(link.errno or 0)
+        words = str(link) or words
+        link = link.__cause__ or link.__context__
+    return words
