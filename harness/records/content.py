@@ -24,6 +24,8 @@ class Image:
     height: int
     data: bytes | None = field(default=None, eq=False, repr=False)
     """Present only on the way in, until the bytes are stored."""
+    size: int = 0
+    """In bytes."""
 
 
 @frozen

@@ -1,6 +1,6 @@
 """Tokens and money."""
 
-from attrs import frozen
+from attrs import astuple, frozen
 
 
 @frozen
@@ -60,4 +60,13 @@ class Bill:
             self.dollars + other.dollars,
             self.unpriced + other.unpriced,
             self.unreported + other.unreported,
+        )
+
+    def since(self, earlier: "Bill") -> "Bill":
+        tokens = (now - then for now, then in zip(astuple(self.usage), astuple(earlier.usage), strict=True))
+        return Bill(
+            Usage(*tokens),
+            self.dollars - earlier.dollars,
+            self.unpriced - earlier.unpriced,
+            self.unreported - earlier.unreported,
         )

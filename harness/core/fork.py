@@ -1,0 +1,51 @@
+"""Decides what a fork inherits."""
+
+from collections.abc import Iterator
+
+from attrs import define, field
+
+from harness.core import prompts
+from harness.core.fold import apply
+from harness.core.state import State
+from harness.records.content import Text
+from harness.records.log import Closed, Commit, Fork, ModelResponse, Record, ToolCallStatus, Turn
+from harness.records.operations import Operation, Transition
+
+
+@define
+class Forking:
+    """Fed a log in order, it keeps all up to the chosen reply, then only results, up to the next turn."""
+
+    parent: str
+    turn: int
+    answered: int = 0
+    finished: bool = False
+    _state: State = field(factory=State)
+
+    def inherit(self, commit: Commit) -> Commit | None:
+        return self._commit(commit.at, self._inherited(commit))
+
+    def end(self, nonce: str, now: float) -> Commit | None:
+        stayed = (Text(prompts.stayed_with(self.parent)),)
+        results = [ToolCallStatus(call, "failed", stayed) for call in self._state.calls]
+        return self._commit(now, iter([*results, Fork(self.parent, self.turn, nonce), Closed("copied")]))
+
+    def _inherited(self, commit: Commit) -> Iterator[Record]:
+        for record in commit.records:
+            if self.finished or isinstance(record, Operation | Transition):
+                continue
+            if self.answered < self.turn:
+                if isinstance(record, ModelResponse) and record.answered:
+                    self.answered += self._state.turn is not None and not self._state.turn.summarise
+                yield record
+            elif isinstance(record, Turn):
+                self.finished = True
+            elif isinstance(record, ToolCallStatus) and record.final:
+                yield record
+
+    def _commit(self, at: float, records: Iterator[Record]) -> Commit | None:
+        seq, kept = self._state.seq + 1, []
+        for record in records:
+            apply(self._state, record, at)
+            kept.append(record)
+        return Commit(seq, at, tuple(kept)) if kept else None

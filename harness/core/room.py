@@ -1,0 +1,117 @@
+"""Keeps the context within the window: what may enter, when to summarise, and what to drop last."""
+
+from itertools import accumulate
+
+from harness.core import prompts
+from harness.core.items import content_tokens, part_tokens
+from harness.core.ledger import Ledger
+from harness.core.state import State
+from harness.records.content import Image, Part, Text, ToolCall
+from harness.records.log import Compaction, Repair, Summarise
+from harness.records.text import clip
+
+MAX_HEADROOM = 40_000
+"""For the reply and a summary: a quarter of the window, up to this."""
+MAX_IMAGE_BYTES = 18 * 2**20
+"""In base64 this leaves 8 MB for text in Anthropic's 32 MB a request."""
+SMALLEST_RESULT = 50
+SMALLEST_CONTEXT = 1_000
+"""If even this overflows, the history is not to blame and is left alone."""
+MAX_SHRINKS = 4
+
+
+def room_for_news(state: State, window: int) -> int:
+    """How much more can be undelivered. Such tokens cannot be compacted, so they must fit as they are."""
+    context = state.context
+    return window - min(window // 4, MAX_HEADROOM) - context.fixed_tokens - context.undelivered_tokens
+
+
+def fit_result(ledger: Ledger, content: tuple[Part, ...]) -> tuple[Part, ...]:
+    """Clip a result so that those of all other unfinished calls will fit beside it."""
+    state, settings = ledger.state, ledger.rules.settings
+    room = room_for_news(state, ledger.window) - min(ledger.window // 8, settings.keep_tokens)
+    calls = len(state.calls)
+    share = max(SMALLEST_RESULT, room // calls, (room - 4 * SMALLEST_RESULT * calls) // 2)
+    texts = [part for part in content if isinstance(part, Text)]
+    limit = min(share, settings.max_result_tokens)
+    if sum(map(part_tokens, texts)) <= limit:
+        return content
+    joined = Text(clip("\n".join(part.text for part in texts), limit))
+    return (joined, *(part for part in content if isinstance(part, Image)))
+
+
+def evict_images(ledger: Ledger) -> None:
+    """Past a limit, drop to half of it, so that the cache is lost once for many images."""
+    context, most = ledger.state.context, ledger.rules.settings.max_images
+    sizes = list(accumulate(image.size for image in reversed(context.images)))
+    if len(sizes) <= most and (not sizes or sizes[-1] <= MAX_IMAGE_BYTES):
+        return
+    seen = sum(
+        isinstance(part, Image) for item in context.items[: context.delivered] for part in item.content
+    )
+
+    def fitting(share: int) -> int:
+        return min(most // share, sum(size <= MAX_IMAGE_BYTES // share for size in sizes))
+
+    ledger.log(Repair("images", keep=max(fitting(2), min(fitting(1), len(sizes) - seen))))
+
+
+def plan_summary(ledger: Ledger) -> Summarise | None:
+    """The summary request to make before the next turn, if one is called for and there is anything to cut."""
+    state, settings, window = ledger.state, ledger.rules.settings, ledger.window
+    context, tried = state.context, state.tried
+    usable = window - min(window // 4, MAX_HEADROOM)
+    threshold = min(settings.compact_at or window // 2, usable)
+    if state.tokens_at_overflow:
+        threshold = min(threshold, max(state.tokens_at_overflow // 2, 2 * SMALLEST_CONTEXT))
+
+    # A summary that gained little is not asked for again until the context has grown.
+    grown = context.tokens >= min(max(threshold, state.tokens_at_summary + threshold // 4), usable)
+    forced = state.compact_requested or (tried.overflowed and not tried.compacted and tried.summaries < 2)
+    if tried.summaries_overflowed > MAX_SHRINKS or not (forced or (grown and not tried.summaries)):
+        return None
+
+    # Each item is charged its share of what the provider counted and we did not.
+    scale = 1 + context.unseen_tokens / (context.fixed_tokens + context.delivered_tokens + 1)
+    before = [0.0, *accumulate(scale * content_tokens(item.content) for item in context.items)]
+    cuts = [index for index in range(1, context.delivered + 1) if context.can_cut(index)]
+    if not cuts:
+        return None
+    keep = min(settings.keep_tokens, min(threshold, context.tokens) // 3, room_for_news(state, window))
+    cut = next((index for index in cuts if before[context.delivered] - before[index] <= keep), cuts[-1])
+
+    # The whole prefix is read from the cache. Only a request that would not fit holds less.
+    end = len(context.items) - bool(context.slots)
+    room = min(window * 0.9 - context.fixed_tokens, before[end]) * 0.6**tried.summaries_overflowed
+    if before[end] <= room:
+        return Summarise(1, end, prompts.SUMMARISE, cut)
+    starts = (index for index in cuts if index < cut and before[1] + before[cut] - before[index] <= room)
+    return Summarise(next(starts, cut), cut, prompts.SUMMARISE, cut)
+
+
+def compact(ledger: Ledger, plan: Summarise) -> None:
+    """Replace what `plan` cuts with the summary just logged. Unfinished calls are carried over."""
+    state = ledger.state
+    items = state.context.items
+    kept = {part.id for item in items[plan.cut :] for part in item.content if isinstance(part, ToolCall)}
+    carried = [call for call in state.calls.values() if call.id not in kept]
+    each = max(10, min(SMALLEST_RESULT, ledger.window // 16 // (len(carried) + 1)))
+    named = [(call.id, call.name, clip(call.arguments, each)) for call in carried]
+    unread = plan.start - 1
+    left_out = sum(content_tokens(item.content) for item in items[: plan.cut])
+    ledger.log(
+        Compaction(
+            plan.cut, prompts.SUMMARY_OPENING, prompts.summary_closing(named, unread), left_out, unread
+        )
+    )
+
+
+def last_resort(state: State) -> Repair | None:
+    """After an overflow that no summary mends: halve the largest parts, or the images."""
+    context = state.context
+    if context.delivered_tokens + context.undelivered_tokens <= SMALLEST_CONTEXT:
+        return None
+    largest = max((part_tokens(part) for part in context.parts() if not isinstance(part, Image)), default=0)
+    if sum(map(part_tokens, context.images)) > largest:
+        return Repair("images", keep=len(context.images) // 2)
+    return Repair("clip", keep=largest // 2) if largest > SMALLEST_RESULT else None
