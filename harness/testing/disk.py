@@ -1,0 +1,288 @@
+"""A disk in memory that fails on demand. It starts no thread, and one seed always gives one outcome.
+
+- Reads see the page cache. Only `sync` makes a file's bytes durable, and only `sync_folder` its name.
+- Process death drops the locks and keeps the cache. Power loss keeps what is durable, and of the rest what
+  its `Fate` says. Synced bytes are never damaged.
+- A failed sync may mark the dirty bytes clean without storing them, as Linux does. Reads still show them,
+  until the file is next opened, but no later sync saves them.
+"""
+
+import errno
+import os
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from random import Random
+from typing import Literal, TypeAlias, TypeVar, get_args
+
+import trio
+from attrs import define, field, frozen
+
+T = TypeVar("T")
+
+Fault: TypeAlias = Literal["error", "full", "kill", "power"]
+"""EIO, ENOSPC, process death or power loss, in place of the call. A write first lands in part."""
+Fate: TypeAlias = Literal["lost", "kept", "torn", "garbled"]
+"""What power loss does to unsynced bytes. With the last two, each unsynced name is kept or lost by chance."""
+
+
+class Crashed(BaseException):
+    """The simulated process is dead. Like death, it is not an `Exception` that code could handle."""
+
+
+@frozen
+class DiskCall:
+    number: int
+    """From 1, and across crashes."""
+    name: str
+    """That of the `Disk` method."""
+    path: Path
+    data: bytes = b""
+    """What a `write` is to add."""
+
+
+@define(eq=False)
+class _File:
+    data: bytearray = field(factory=bytearray)
+    synced: bytearray = field(factory=bytearray)
+    clean: int = 0
+    """No byte before this has changed since the last sync."""
+    dropped: list[tuple[int, int]] = field(factory=list)
+    locked: bool = False
+
+    def truncate(self, size: int) -> None:
+        self.data[size:] = b""
+        self.data += bytes(size - len(self.data))
+        self.clean = min(self.clean, size)
+        self.dropped = [(start, min(end, size)) for start, end in self.dropped if start < size]
+
+    def stored(self, start: int) -> bytearray:
+        """The bytes from `start` on, as a sync would leave them."""
+        tail = self.data[start:]
+        for first, end in self.dropped:
+            if (first := max(first, start)) < end:
+                tail[first - start : end - start] = bytes(end - first)
+        return tail
+
+    def sync(self) -> None:
+        self.synced[self.clean :] = self.stored(self.clean)
+        self.clean = len(self.data)
+
+    def lose_power(self, fate: Fate, random: Random) -> None:
+        tail = self.stored(self.clean)
+        if fate == "torn":
+            del tail[random.randint(0, len(tail)) :]
+        elif fate == "garbled" and tail:
+            start = random.randrange(len(tail))
+            size = random.randint(1, len(tail) - start)
+            tail[start : start + size] = random.choice([bytes(size), random.randbytes(size)])
+        if fate != "lost":
+            self.synced[self.clean :] = tail
+        self.data, self.clean, self.dropped = self.synced.copy(), len(self.synced), []
+
+
+@define(eq=False)
+class _Folder:
+    names: "dict[str, _Node | None]" = field(factory=dict)
+    synced: "dict[str, _Node | None]" = field(factory=dict)
+    changes: "list[dict[str, _Node | None]]" = field(factory=list)
+    """Since the last sync. Each is atomic, and `None` removes a name."""
+
+    def change(self, names: "dict[str, _Node | None]") -> None:
+        self.names |= names
+        self.changes.append(names)
+
+    def sync(self) -> None:
+        self.synced, self.changes = self.names.copy(), []
+
+    def lose_power(self, fate: Fate, random: Random) -> None:
+        for change in self.changes:
+            if fate == "kept" or (fate != "lost" and random.random() < 0.5):
+                self.synced |= change
+        self.names, self.changes = self.synced.copy(), []
+        for node in filter(None, self.names.values()):
+            node.lose_power(fate, random)
+
+
+_Node: TypeAlias = _File | _Folder
+_N = TypeVar("_N", _File, _Folder)
+
+
+class SimulatedDisk:
+    """A `Disk` for `FileStore(path, disk=...)`. It outlives the processes that use it.
+
+    `hook` sees every I/O call before it happens, and may answer with a `Fault`. Each `run` takes `latency`
+    seconds. `fate` is that of every power loss; by default each draws its own. All three may be changed.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int = 0,
+        hook: Callable[[DiskCall], Fault | None] | None = None,
+        latency: float = 0,
+        fate: Fate | None = None,
+    ) -> None:
+        self.hook, self.latency, self.fate = hook, latency, fate
+        self.calls = 0
+        self.crashed = False
+        self._random = Random(seed)
+        self._root = _Folder()
+        self._handles: dict[int, tuple[Path, _File]] = {}
+        self._numbers = count(3)
+
+    def crash(self, *, power: bool = False) -> None:
+        """End the process, or cut the power. Until `restart`, every call raises `Crashed`."""
+        self.crashed = True
+        while self._handles:
+            self._handles.popitem()[1][1].locked = False
+        if power:
+            self._root.lose_power(self.fate or self._random.choice(get_args(Fate)), self._random)
+
+    def restart(self) -> None:
+        """Serve a new process. No task of the dead one may still be running."""
+        self.crashed = False
+
+    def durable(self, path: Path) -> bytes | None:
+        """The file after a power loss, right now, that kept nothing unsynced. The hook is not called."""
+        return self._peek(path, synced=True)
+
+    def cached(self, path: Path) -> bytes | None:
+        """The file as a read would show it. The hook is not called."""
+        return self._peek(path, synced=False)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        await trio.lowlevel.checkpoint()
+        if self.latency:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(self.latency)
+        result = work()
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        if self.crashed:
+            raise Crashed
+        return result
+
+    def open(self, path: Path, *, create: bool) -> int:
+        self._call("open", path)
+        folder = self._find(path.parent, _Folder)
+        if create and not folder.names.get(path.name):
+            folder.change({path.name: _File()})
+        file = self._find(path, _File)
+        if file.locked:
+            raise _error(errno.EAGAIN)
+        if file.dropped:
+            file.data, file.dropped = file.stored(0), []
+        file.locked = True
+        self._handles[handle := next(self._numbers)] = path, file
+        return handle
+
+    def write(self, handle: int, data: bytes) -> None:
+        path, file = self._opened(handle)
+        if fault := self._ask("write", path, data):
+            file.data += data[: self._random.randint(0, len(data))]
+            raise self._strike(fault)
+        file.data += data
+
+    def truncate(self, handle: int, size: int) -> None:
+        path, file = self._opened(handle)
+        self._call("truncate", path)
+        file.truncate(size)
+
+    def sync(self, handle: int) -> None:
+        path, file = self._opened(handle)
+        if fault := self._ask("sync", path):
+            if fault in ("error", "full") and self._random.random() < 0.5:
+                file.dropped.append((file.clean, len(file.data)))
+            raise self._strike(fault)
+        file.sync()
+
+    def close(self, handle: int) -> None:
+        path, file = self._opened(handle)
+        del self._handles[handle]  # As in POSIX, a close that fails has still closed.
+        file.locked = False
+        self._call("close", path)
+
+    def read(self, path: Path, offset: int, size: int) -> bytes:
+        self._call("read", path)
+        return bytes(self._find(path, _File).data[offset : offset + size])
+
+    def size(self, path: Path) -> int:
+        self._call("size", path)
+        return len(self._find(path, _File).data)
+
+    def rename(self, source: Path, target: Path) -> None:
+        self._call("rename", target)
+        if source.parent != target.parent:
+            raise _error(errno.EXDEV)
+        file = self._find(source, _File)
+        self._find(source.parent, _Folder).change({source.name: None, target.name: file})
+        for handle, (_, opened) in self._handles.items():
+            if opened is file:
+                self._handles[handle] = target, file
+
+    def remove(self, path: Path) -> None:
+        self._call("remove", path)
+        if self._walk(path):
+            self._find(path.parent, _Folder).change({path.name: None})
+
+    def make_folder(self, path: Path) -> None:
+        self._call("make_folder", path)
+        for step in (*reversed(path.parents), path):
+            if not self._walk(step):
+                parent = self._find(step.parent, _Folder)
+                parent.change({step.name: _Folder()})
+                parent.sync()
+
+    def list_folder(self, path: Path) -> list[str]:
+        self._call("list_folder", path)
+        return sorted(name for name, node in self._find(path, _Folder).names.items() if node)
+
+    def sync_folder(self, path: Path) -> None:
+        self._call("sync_folder", path)
+        self._find(path, _Folder).sync()
+
+    def _ask(self, name: str, path: Path, data: bytes = b"") -> Fault | None:
+        fault = None
+        if not self.crashed:
+            self.calls += 1
+            fault = self.hook(DiskCall(self.calls, name, path, data)) if self.hook else None
+        if self.crashed:  # The hook may have called `crash` itself.
+            raise Crashed
+        return fault
+
+    def _call(self, name: str, path: Path) -> None:
+        if fault := self._ask(name, path):
+            raise self._strike(fault)
+
+    def _strike(self, fault: Fault) -> BaseException:
+        if fault in ("kill", "power"):
+            self.crash(power=fault == "power")
+            return Crashed()
+        return _error({"error": errno.EIO, "full": errno.ENOSPC}[fault])
+
+    def _opened(self, handle: int) -> tuple[Path, _File]:
+        if handle not in self._handles:
+            raise Crashed if self.crashed else _error(errno.EBADF)
+        return self._handles[handle]
+
+    def _walk(self, path: Path, *, synced: bool = False) -> _Node | None:
+        node: _Node | None = self._root
+        for name in path.parts[1:]:
+            if not isinstance(node, _Folder):
+                return None
+            node = (node.synced if synced else node.names).get(name)
+        return node
+
+    def _find(self, path: Path, kind: type[_N]) -> _N:
+        node = self._walk(path)
+        if not isinstance(node, kind):
+            raise _error(errno.ENOENT if node is None else errno.EISDIR if kind is _File else errno.ENOTDIR)
+        return node
+
+    def _peek(self, path: Path, *, synced: bool) -> bytes | None:
+        file = self._walk(path, synced=synced)
+        return bytes(file.synced if synced else file.data) if isinstance(file, _File) else None
+
+
+def _error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
