@@ -1,0 +1,180 @@
+"""A request body as the sequence of blocks that a model reads: tools, instructions, then the history.
+
+Two blocks are equal if a provider's cache would take them as the same. Cache markers, the model's name and
+options such as the output limit are no part of that.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeAlias
+
+from attrs import field, frozen
+
+Wire: TypeAlias = Literal["responses", "messages", "chat"]
+Json: TypeAlias = Mapping[str, Any]
+Kind: TypeAlias = Literal["tool", "text", "image", "call", "result", "reasoning"]
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_BLOCK = 3
+TOKENS_PER_IMAGE = 85
+
+_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+@frozen
+class Block:
+    role: str
+    """`system` for tools and instructions, `tool` for results, else the message's own."""
+    kind: Kind
+    message: int
+    """Which message holds it, from 0. It is -1 outside the history."""
+    source: str = field(repr=False)
+    """Its JSON, less any cache marker."""
+    text: str = field(default="", eq=False)
+    """Words, a call's arguments, or a tool's schema."""
+    id: str = field(default="", eq=False)
+    """Of a call, or of the call that a result answers."""
+    name: str = field(default="", eq=False)
+    images: int = field(default=0, eq=False)
+    marker: str | None = field(default=None, eq=False)
+    """The lifetime that its cache marker asks for."""
+    data: Json = field(factory=dict, eq=False, repr=False)
+
+    @property
+    def tokens(self) -> int:
+        return count_tokens(self.name + self.text) + TOKENS_PER_BLOCK + self.images * TOKENS_PER_IMAGE
+
+
+def count_tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def flatten(wire: Wire, body: Json) -> list[Block]:
+    """A body of the wrong shape raises; `refusal` says what is wrong with it."""
+    return list({"responses": _responses, "messages": _messages, "chat": _chat}[wire](body))
+
+
+def digests(blocks: Iterable[Block]) -> list[str]:
+    """A hash of each prefix of `blocks`, from the empty one to the whole."""
+    running = hashlib.sha256()
+    hashes = [running.hexdigest()]
+    for block in blocks:
+        running.update(f"{block.role} {block.message} {block.source}\n".encode(errors="surrogatepass"))
+        hashes.append(running.hexdigest())
+    return hashes
+
+
+def signature(thought: str, prefix: Iterable[Block] = ()) -> str:
+    """What makes replayed reasoning acceptable. On Messages, `prefix` is the request that it answered."""
+    return seal(thought, digests(prefix)[-1])
+
+
+def seal(thought: str, digest: str) -> str:
+    return f"{hashlib.sha256(thought.encode(errors='surrogatepass')).hexdigest()[:16]}.{digest[:16]}"
+
+
+def marker_of(holder: Json) -> str | None:
+    control = holder.get("cache_control")
+    return None if control is None else control.get("ttl", "5m")
+
+
+def parts_of(content: str | list[Json] | None, text_type: str = "text") -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": text_type, "text": content}]
+    return list(content or ())
+
+
+def _block(role: str, kind: Kind, message: int, data: Json, **fields: Any) -> Block:
+    if not all(isinstance(fields.get(name, ""), str) for name in ("text", "id", "name")):
+        raise TypeError(f"a {kind} block has a field that is not a string")
+    if marker := marker_of(data):
+        data = {name: value for name, value in data.items() if name != "cache_control"}
+    return Block(role, kind, message, _json(data), marker=marker, data=data, **fields)
+
+
+def _tool(data: Json, function: Json, schema: str) -> Block:
+    text = function.get("description", "") + _json(function[schema])
+    return _block("system", "tool", -1, data, name=function["name"], text=text)
+
+
+def _part(role: str, message: int, part: Json, text_type: str, image_type: str) -> Block:
+    if part["type"] == text_type:
+        return _block(role, "text", message, part, text=part["text"])
+    if part["type"] == image_type and role == "user":
+        return _block(role, "image", message, part, images=1)
+    raise ValueError(f"a {role} message cannot hold {part['type']!r}")
+
+
+def _result(message: int, data: Json, id_: str, parts: list[Json], text_type: str, image_type: str) -> Block:
+    inner = [_part("user", message, part, text_type, image_type) for part in parts]
+    text = "\n".join(block.text for block in inner if block.kind == "text")
+    return _block("tool", "result", message, data, id=id_, text=text, images=sum(b.images for b in inner))
+
+
+def _responses(body: Json) -> Iterator[Block]:
+    yield from (_tool(tool, tool, "parameters") for tool in body.get("tools", ()))
+    for part in parts_of(body.get("instructions")):
+        yield _part("system", -1, part, "text", "")
+    items = body["input"]
+    for index, item in enumerate([{"role": "user", "content": items}] if isinstance(items, str) else items):
+        match item.get("type", "message"):
+            case "message":
+                text_type = "output_text" if item["role"] == "assistant" else "input_text"
+                label = {name: item[name] for name in ("id", "phase") if name in item}
+                for part in parts_of(item["content"], text_type) or parts_of("", text_type):
+                    yield _part(item["role"], index, {**part, **label}, text_type, "input_image")
+            case "function_call":
+                call = {"id": item["call_id"], "name": item["name"], "text": item["arguments"]}
+                yield _block("assistant", "call", index, item, **call)
+            case "function_call_output":
+                parts = parts_of(item["output"], "input_text")
+                yield _result(index, item, item["call_id"], parts, "input_text", "input_image")
+            case "reasoning":
+                text = "".join(part["text"] for part in item["summary"])
+                yield _block("assistant", "reasoning", index, item, text=text)
+            case other:
+                raise ValueError(f"unknown item type {other!r}")
+
+
+def _messages(body: Json) -> Iterator[Block]:
+    yield from (_tool(tool, tool, "input_schema") for tool in body.get("tools", ()))
+    yield from (_part("system", -1, part, "text", "") for part in parts_of(body.get("system")))
+    index, role = -1, None
+    for message in body["messages"]:
+        index += message["role"] != role  # Neighbours of one role merge.
+        role = message["role"]
+        for part in parts_of(message["content"] or ""):
+            match role, part["type"]:
+                case "assistant", "tool_use":
+                    call = {"id": part["id"], "name": part["name"], "text": _json(part["input"])}
+                    yield _block(role, "call", index, part, **call)
+                case "assistant", "thinking":
+                    yield _block(role, "reasoning", index, part, text=part["thinking"])
+                case "assistant", "redacted_thinking":
+                    yield _block(role, "reasoning", index, part)
+                case "user", "tool_result":
+                    yield _result(
+                        index, part, part["tool_use_id"], parts_of(part.get("content")), "text", "image"
+                    )
+                case _:
+                    yield _part(role, index, part, "text", "image")
+
+
+def _chat(body: Json) -> Iterator[Block]:
+    yield from (_tool(tool, tool["function"], "parameters") for tool in body.get("tools", ()))
+    for index, message in enumerate(body["messages"]):
+        role, parts = message["role"], parts_of(message.get("content"))
+        if role == "tool":
+            yield _result(index, message, message["tool_call_id"], parts, "text", "")
+            continue
+        names = ("reasoning_content", "reasoning", "reasoning_details")
+        if thought := {name: message[name] for name in names if name in message}:
+            text = thought.get("reasoning_content") or thought.get("reasoning") or ""
+            yield _block(role, "reasoning", index, thought, text=text)
+        calls = message.get("tool_calls", ())
+        for part in parts if parts or calls else parts_of(""):
+            yield _part(role, index, part, "text", "image_url")
+        for each in calls:
+            call = {"id": each["id"], "name": each["function"]["name"], "text": each["function"]["arguments"]}
+            yield _block(role, "call", index, each, **call)
