@@ -1,1 +1,8 @@
 """What executors are made of."""
+
+from harness.primitives.compute import compute
+from harness.primitives.files import read_file, write_file
+from harness.primitives.http import http_request
+from harness.primitives.timer import timer
+
+__all__ = ["compute", "http_request", "read_file", "timer", "write_file"]

@@ -1,0 +1,97 @@
+"""Writes and edits. Both work on bytes, so that what a call does not name stays as it was."""
+
+import re
+from bisect import bisect_left
+from codecs import BOM_UTF8
+from pathlib import Path
+
+from harness.errors import ToolError
+from harness.primitives.files import MAX_FILE_BYTES, locate, read_bytes, write_file
+from harness.protocols import Job, Outcome, Recovery
+
+_SAMPLE_BYTES = 2**16
+"""How much of a file that is overwritten shows its style."""
+
+
+class WriteExecutor:
+    type = "write"
+    version = 1
+    recovery: Recovery = "reattach"
+
+    async def run(self, job: Job) -> Outcome:
+        path, content = str(job.state["path"]), str(job.state["content"]).encode()
+        return await write_file(job, path, lambda: _styled(content, _sample(locate(job, path))))
+
+
+class EditExecutor:
+    type = "edit"
+    version = 1
+    recovery: Recovery = "reattach"
+
+    async def run(self, job: Job) -> Outcome:
+        path, old, new = (str(job.state[name]) for name in ("path", "old", "new"))
+        everywhere = bool(job.state.get("all"))
+        return await write_file(
+            job,
+            path,
+            lambda: _replaced(read_bytes(locate(job, path)), old.encode(), new.encode(), everywhere),
+        )
+
+
+def _sample(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_SAMPLE_BYTES)
+    except (FileNotFoundError, PermissionError):
+        return b""
+
+
+def _styled(content: bytes, old: bytes) -> bytes:
+    """Give `content` the byte-order mark and line ends of the file that it replaces."""
+    if old.startswith(BOM_UTF8):
+        content = BOM_UTF8 + content.removeprefix(BOM_UTF8)
+    return _plain(content).replace(b"\n", b"\r\n") if _line_end(old) == b"\r\n" else content
+
+
+def _replaced(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
+    """A line end in `old` matches either kind. Those in `new` become the kind that they replace."""
+    mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
+    data, old, new = (text.removeprefix(mark) for text in (data, old, new))
+    plain, old, new = _plain(data), _plain(old), _plain(new)
+    _check_matches(plain, old, everywhere)
+    if len(data) + plain.count(old) * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError(f"Not changed: the file would be larger than {MAX_FILE_BYTES:,} bytes.")
+
+    shortened = [found.start() - before for before, found in enumerate(re.finditer(b"\r\n", data))]
+    usual, result, done = _line_end(data) or b"\n", bytearray(mark), 0
+    for found in re.finditer(re.escape(old), plain):
+        start, end = (offset + bisect_left(shortened, offset) for offset in found.span())
+        result += data[done:start] + new.replace(b"\n", _line_end(data[start:end]) or usual)
+        done = end
+    return bytes(result + data[done:])
+
+
+def _check_matches(text: bytes, old: bytes, everywhere: bool) -> None:
+    if not old or (first := text.find(old)) < 0:
+        try:
+            text.decode()
+        except UnicodeDecodeError:
+            raise ToolError("Not changed: `old` was not found, and the file is not UTF-8.") from None
+        raise ToolError("Not changed: `old` was not found. It must match exactly, white space included.")
+    if not everywhere and (second := text.find(old, first + 1)) >= 0:
+        one, other = (text.count(b"\n", 0, offset) + 1 for offset in (first, second))
+        raise ToolError(
+            f"Not changed: `old` occurs more than once, first on lines {one} and {other}. "
+            "Include more text, or set `all`."
+        )
+
+
+def _plain(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n")
+
+
+def _line_end(text: bytes) -> bytes | None:
+    """The commoner kind."""
+    if not (lines := text.count(b"\n")):
+        return None
+    return b"\r\n" if text.count(b"\r\n") * 2 > lines else b"\n"

@@ -1,0 +1,65 @@
+"""One HTTP request, bounded in size."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING
+
+import trio
+
+from harness.errors import ToolError
+from harness.protocols import Job
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx
+
+CONNECT_SECONDS = 30
+
+
+async def http_request(
+    job: Job,
+    method: str,
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    content: bytes | None = None,
+    json: object = None,
+    limit: int = 16 * 2**20,
+) -> "httpx.Response":
+    """Send one request, with the operation's key as `Idempotency-Key`, and read the whole answer.
+
+    Any status is an answer: nothing is retried, and no redirect is followed. Raises `ToolError` if there is
+    no answer, or its body passes `limit` bytes.
+    """
+    import httpx
+
+    context = await trio.to_thread.run_sync(_ssl_context)
+    try:
+        async with (
+            httpx.AsyncClient(
+                verify=context,
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+                headers={"Idempotency-Key": job.operation.key},
+            ) as client,
+            client.stream(method, url, headers=headers, content=content, json=json) as response,
+        ):
+            body = bytearray()
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > limit:
+                    raise ToolError(f"The answer is larger than {limit:,} bytes.")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        # The error's own words may quote a header or the URL, either of which may hold a key.
+        raise ToolError(f"The request failed ({type(error).__name__}).") from error
+    response.headers.pop("Content-Encoding", None)
+    return httpx.Response(
+        response.status_code, headers=response.headers, content=bytes(body), request=response.request
+    )
+
+
+@cache
+def _ssl_context() -> "ssl.SSLContext":
+    import httpx
+
+    return httpx.create_ssl_context()

@@ -1,0 +1,99 @@
+"""Fits an image to every provider's limits as it enters, since history cannot be edited later.
+
+Every image is decoded whole and encoded anew, as a still PNG or JPEG without metadata. So no damaged or
+mislabelled file reaches the log, where a provider would refuse it on every turn.
+"""
+
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.errors import InputError
+from harness.primitives.files import read_bytes
+from harness.protocols import Image
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
+"""Pillow is held to these: for some others, such as EPS, it would start a program."""
+MAX_SIDE = 2000
+"""Anthropic's limit once a request holds more than 20 images."""
+MAX_BYTES = 2 * 2**20
+"""Well within the strictest host's 5 MB of base64, and several fit in one request."""
+MAX_PIXELS = 80_000_000
+
+
+def image(source: str | os.PathLike[str] | bytes, /) -> Image:
+    """An image for a message, from a file or its bytes: PNG, JPEG, WebP, GIF, BMP or TIFF.
+
+    It is scaled down until every provider takes it. Raises `InputError`.
+    """
+    name = "the image" if isinstance(source, bytes) else source
+    try:
+        return fit(source if isinstance(source, bytes) else read_bytes(Path(source)))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot use {name}: {getattr(error, 'strerror', error)}") from error
+
+
+def fit(data: bytes) -> Image:
+    """Raises `ValueError`, which says why."""
+    import PIL.Image
+
+    try:
+        picture, is_photo = _decode(data)
+    except PIL.UnidentifiedImageError:
+        raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image") from None
+    except PIL.Image.DecompressionBombError:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise ValueError(f"it is damaged ({error})") from error
+
+    kind = "jpeg" if is_photo else "png"
+    while len(data := _encode(picture, kind)) > MAX_BYTES:
+        if kind == "jpeg":
+            picture.thumbnail((max(picture.size) * 3 // 4,) * 2)
+        kind = "jpeg"
+    return Image(hashlib.sha256(data).hexdigest(), f"image/{kind}", *picture.size, data, len(data))
+
+
+def _decode(data: bytes) -> tuple["Picture", bool]:
+    import PIL.Image
+    from PIL import ImageOps
+
+    picture: Picture = PIL.Image.open(io.BytesIO(data), formats=FORMATS)
+    is_photo = picture.format in ("JPEG", "MPO")
+    picture.draft(None, (MAX_SIDE, MAX_SIDE))  # A JPEG can be decoded at a fraction of its size.
+    if picture.width * picture.height > MAX_PIXELS:
+        raise PIL.Image.DecompressionBombError
+    ImageOps.exif_transpose(picture, in_place=True)
+    if picture.mode.startswith(("I", "F")):
+        picture = _eight_bits(picture)
+    mode = "RGBA" if picture.has_transparency_data else "L" if picture.mode in ("1", "L") else "RGB"
+    if picture.mode != mode:
+        picture = picture.convert(mode)
+    picture.thumbnail((MAX_SIDE, MAX_SIDE), PIL.Image.Resampling.LANCZOS)
+    picture.info.clear()
+    return picture, is_photo
+
+
+def _eight_bits(picture: "Picture") -> "Picture":
+    """Converting alone would clip every value above 255 to white."""
+    picture = picture.convert("F")
+    brightest = picture.getextrema()[1]
+    assert isinstance(brightest, float)
+    return picture.point(lambda value: value * (255 / (brightest or 1))).convert("L")
+
+
+def _encode(picture: "Picture", kind: str) -> bytes:
+    import PIL.Image
+
+    if kind == "jpeg" and picture.mode == "RGBA":
+        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert(
+            "RGB"
+        )
+    encoded = io.BytesIO()
+    picture.save(encoded, kind, quality=85)
+    return encoded.getvalue()
