@@ -14,6 +14,7 @@ from harness.llm.endpoint import Endpoint, locate, variable
 from harness.llm.prices import Listing, Prices, cost, look_up
 from harness.llm.providers import DEFAULT_MODELS, PROVIDERS, Provider
 from harness.llm.wire import Decoder, Encoder, Target
+from harness.primitives.errors import ungrouped
 from harness.protocols import Exchange
 from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
@@ -125,16 +126,10 @@ class HttpModel:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["Connection"]:
-        try:
+        with ungrouped():
             async with trio.open_nursery() as nursery:
                 yield Connection(self, nursery)
                 nursery.cancel_scope.cancel()
-            return
-        except BaseExceptionGroup as group:
-            if len(group.exceptions) > 1:
-                raise
-            error = group.exceptions[0]
-        raise error  # Outside the handler, so that the group does not become its context.
 
     async def _listing(self) -> Listing:
         match self._target.provider:
@@ -166,7 +161,10 @@ class Connection:
         provider, endpoint = self._model._provider, self._model._endpoint
         if endpoint.missing_key:
             return Failure("final", f"{self.name} needs a key: set {endpoint.missing_key}")
-        blobs = {sha256: await exchange.blob(sha256) for sha256 in sorted(self._encoder.images(request))}
+        blobs: dict[str, bytes] = {}
+        # An interrupted request may use the encoder while this one waits for a blob.
+        while missing := self._encoder.images(request) - blobs.keys():
+            blobs |= {sha256: await exchange.blob(sha256) for sha256 in sorted(missing)}
         body, headers = self._encoder.encode(request, blobs), endpoint.headers
         if provider.cache_header:
             headers = {provider.cache_header: request.cache_key, **headers}

@@ -9,7 +9,18 @@ from collections.abc import Callable, Sequence
 from harness.llm import failures
 from harness.llm.chat_fragments import Calls, Details
 from harness.llm.messages import cache_marker
-from harness.llm.wire import Blobs, Decoder, Encoder, Json, count, data_url, split_usage, string, visible
+from harness.llm.wire import (
+    Blobs,
+    Decoder,
+    Encoder,
+    History,
+    Json,
+    count,
+    data_url,
+    split_usage,
+    string,
+    visible,
+)
 from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall, text_of
 from harness.records.requests import AssistantItem, Item, Request, ResultItem, StopReason, UserItem
 from harness.records.text import dumps, well_formed
@@ -20,10 +31,28 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 """What Gemini takes for a call that it did not sign."""
 
 
+class _Messages(History[tuple[bytes, bytes]]):
+    """The images of a reply's results wait for the last of them, since nothing may come between."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._waiting: list[bytes] = []
+
+    def add(self, item: Item, encoded: tuple[bytes, bytes]) -> None:
+        message, images = encoded
+        if not isinstance(item, ResultItem):
+            self._pieces += self._waiting
+            self._waiting = []
+        self._pieces += (b"," if self._pieces else b"", message)
+        if images:
+            self._waiting += (b",", images)
+
+    def pieces(self, request: Request) -> list[bytes]:
+        return self._pieces + self._waiting
+
+
 class ChatEncoder(Encoder[tuple[bytes, bytes]]):
     """An item is a message, and one more for a result's images, which a tool message cannot hold."""
-
-    history_field = b"messages"
 
     def fields(self, request: Request) -> Json:
         functions = [
@@ -51,10 +80,9 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
             fields["tool_choice"] = "none" if functions and request.purpose == "summary" else None
         return fields
 
-    def refresh_fields(self) -> Json:
-        """No host offers one, so no session asks. This is the least output that there can be."""
-        limit = "max_completion_tokens" if self.target.host.endswith("api.openai.com") else "max_tokens"
-        return {limit: 1}
+    def opening(self, request: Request) -> bytes:
+        system = dumps({"role": "system", "content": well_formed(request.instructions)})
+        return b'"messages":[%b,' % system if request.instructions.strip() else b'"messages":['
 
     def item(self, item: Item, blobs: Blobs) -> tuple[bytes, bytes]:
         match item:
@@ -92,19 +120,8 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
                 message.setdefault("reasoning_content", "")
         return message
 
-    def history(self, request: Request, encoded: list[tuple[bytes, bytes]]) -> list[bytes]:
-        messages: list[bytes] = []
-        if request.instructions.strip():
-            messages.append(dumps({"role": "system", "content": well_formed(request.instructions)}))
-        waiting: list[bytes] = []
-        for item, (message, images) in zip(request.items, encoded, strict=True):
-            if waiting and not isinstance(item, ResultItem):
-                messages += waiting
-                waiting = []
-            messages.append(message)
-            if images:
-                waiting.append(images)
-        return [b",".join(messages + waiting)]
+    def history(self) -> History[tuple[bytes, bytes]]:
+        return _Messages()
 
 
 def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:

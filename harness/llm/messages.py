@@ -8,6 +8,7 @@ an entry, and one turn may add more.
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from attrs import define, field
 
@@ -17,6 +18,7 @@ from harness.llm.wire import (
     Blobs,
     Decoder,
     Encoder,
+    History,
     Json,
     Target,
     arguments_text,
@@ -71,8 +73,34 @@ def cache_marker(ttl: CacheTtl) -> Json:
     return {"type": "ephemeral", "ttl": "1h"} if ttl == "1h" else {"type": "ephemeral"}
 
 
+class _Messages(History[bytes]):
+    """Neighbouring items of one side share a message."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._in_reply: bool | None = None
+        self._previous_end = -1
+
+    def add(self, item: Item, encoded: bytes) -> None:
+        if (is_reply := isinstance(item, AssistantItem)) is self._in_reply:
+            self._pieces += (b",", encoded)
+            return
+        if is_reply:
+            self._previous_end = len(self._pieces) - 1
+        self._pieces += (b"]}," if self._pieces else b"", _OPENERS[is_reply], encoded)
+        self._in_reply = is_reply
+
+    def pieces(self, request: Request) -> list[bytes]:
+        pieces = self._pieces.copy()
+        marker = b',"cache_control":%b}' % dumps(cache_marker(request.cache_ttl))
+        for end in {self._previous_end, -1}:
+            pieces[end] = pieces[end][:-1] + marker
+        pieces.append(b"]}")
+        return pieces
+
+
 class MessagesEncoder(Encoder[bytes]):
-    history_field = b"messages"
+    refresh_fields: ClassVar[JsonObject] = {"stream": None, "max_tokens": 0}
 
     def fields(self, request: Request) -> Json:
         """A summary changes nothing here: another `tool_choice` would invalidate the cached messages."""
@@ -80,9 +108,9 @@ class MessagesEncoder(Encoder[bytes]):
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
         ]
-        system: list[Json] = [{"type": "text", "text": request.instructions}] * bool(
-            request.instructions.strip()
-        )
+        system: list[Json] = []
+        if request.instructions.strip():
+            system.append({"type": "text", "text": request.instructions})
         if shared := system or tools:
             shared[-1]["cache_control"] = cache_marker(request.cache_ttl)
         fields = {
@@ -99,8 +127,8 @@ class MessagesEncoder(Encoder[bytes]):
             fields["output_config"] = {"effort": "low" if request.effort == "minimal" else request.effort}
         return fields
 
-    def refresh_fields(self) -> Json:
-        return {"stream": None, "max_tokens": 0}
+    def opening(self, request: Request) -> bytes:
+        return b'"messages":['
 
     def item(self, item: Item, blobs: Blobs) -> bytes:
         match item:
@@ -112,23 +140,8 @@ class MessagesEncoder(Encoder[bytes]):
             case AssistantItem():
                 return listed([_replayed(part) for part in self.own_parts(item)])
 
-    def history(self, request: Request, encoded: list[bytes]) -> list[bytes]:
-        pieces: list[bytes] = []
-        side: bool | None = None
-        previous_end = -1
-        for item, blocks in zip(request.items, encoded, strict=True):
-            if (is_reply := type(item) is AssistantItem) is side:
-                pieces += (b",", blocks)
-                continue
-            if is_reply:
-                previous_end = len(pieces) - 1
-            pieces += (b"" if side is None else b"]},", _OPENERS[is_reply], blocks)
-            side = is_reply
-        marker = b',"cache_control":%b}' % dumps(cache_marker(request.cache_ttl))
-        for end in {previous_end, -1}:
-            pieces[end] = pieces[end][:-1] + marker
-        pieces.append(b"]}")
-        return pieces
+    def history(self) -> History[bytes]:
+        return _Messages()
 
 
 def _blocks(content: Sequence[Part], blobs: Blobs) -> list[Json]:

@@ -103,7 +103,7 @@ _listings: dict[tuple[str, str | None, str | None], Listing] = {}
 async def look_up(model: str, *, provider: str | None = None, url: str | None = None) -> Listing:
     key = (model, provider, url)
     if key not in _listings:
-        _listings[key] = await trio.to_thread.run_sync(_find, *key)
+        _listings[key] = await trio.to_thread.run_sync(_find, *key, abandon_on_cancel=True)
     return _listings[key]
 
 

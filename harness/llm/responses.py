@@ -1,12 +1,13 @@
 """OpenAI Responses, with nothing stored at the provider.
 
-A reasoning item is one opaque part. The `id` and `phase` of any other item are an unsigned opaque part,
-its label, just before it. OpenAI refuses an id without the reasoning that came with it, and reasoning
-without the item that followed, so they are replayed together or not at all.
+A reasoning item is one opaque part. The `id` and `phase` of any other item are another, its label, just
+before it. OpenAI refuses an id without the reasoning that came with it, and reasoning without the item
+that followed, so they are replayed together or not at all. Neither is bound to the prefix.
 """
 
 import re
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from harness.llm import failures
 from harness.llm.prices import Prices, refreshes_per_miss
@@ -14,6 +15,7 @@ from harness.llm.wire import (
     Blobs,
     Decoder,
     Encoder,
+    History,
     Json,
     Target,
     arguments_text,
@@ -29,6 +31,8 @@ from harness.records.requests import AssistantItem, CacheTtl, Item, Refresh, Req
 from harness.records.text import JsonObject, dumps, well_formed
 
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
+_NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-([34]|.*-chat)")
+"""These refuse a request that asks for encrypted reasoning."""
 
 
 def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | None:
@@ -42,8 +46,19 @@ def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | N
     return Refresh(1800, refreshes_per_miss(prices, hour=False))
 
 
+class _Input(History[bytes]):
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def add(self, item: Item, encoded: bytes) -> None:
+        self._pieces += (b"," if self._pieces else b"", encoded)
+
+    def pieces(self, request: Request) -> list[bytes]:
+        return self._pieces
+
+
 class ResponsesEncoder(Encoder[bytes]):
-    history_field = b"input"
+    refresh_fields: ClassVar[JsonObject] = {"stream": None, "prompt_cache_options": {"prewarm": True}}
 
     def fields(self, request: Request) -> Json:
         tools = [
@@ -60,7 +75,7 @@ class ResponsesEncoder(Encoder[bytes]):
             "model": self.target.model,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": None if _NO_REASONING.match(self.target.model) else ["reasoning.encrypted_content"],
             "prompt_cache_key": request.cache_key,
             "instructions": request.instructions or None,
             "tools": tools or None,
@@ -69,8 +84,8 @@ class ResponsesEncoder(Encoder[bytes]):
             "max_output_tokens": request.max_output_tokens,
         }
 
-    def refresh_fields(self) -> Json:
-        return {"stream": None, "prompt_cache_options": {"prewarm": True}}
+    def opening(self, request: Request) -> bytes:
+        return b'"input":['
 
     def item(self, item: Item, blobs: Blobs) -> bytes:
         match item:
@@ -82,8 +97,8 @@ class ResponsesEncoder(Encoder[bytes]):
             case AssistantItem():
                 return listed(_replayed(self.own_parts(item)))
 
-    def history(self, request: Request, encoded: list[bytes]) -> list[bytes]:
-        return [b",".join(encoded)]
+    def history(self) -> History[bytes]:
+        return _Input()
 
 
 def _content(content: Sequence[Part], blobs: Blobs) -> str | list[Json]:
@@ -187,7 +202,7 @@ class ResponsesDecoder(Decoder):
                     data = {"summary": []} | {
                         name: item[name] for name in _REASONING_FIELDS if item.get(name)
                     }
-                    parts.append(self.opaque(data, signed="encrypted_content" in data))
+                    parts.append(self.opaque(data, signed=False))
                     kept = ("id", "phase")
                     continue
                 case "message":

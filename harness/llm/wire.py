@@ -1,7 +1,8 @@
 """What the wire protocols share: an encoder and a decoder, both pure.
 
 - A body depends only on the request, never on what its encoder saw before.
-- An encoder holds the items of its last request and no others.
+- An encoder holds the items of its last request and no others. For a request that extends that one, it
+  touches only the new items; the old ones are compared by address and their bytes joined.
 - A decoder raises one of `MALFORMED` for an event of the wrong shape, and passes over unknown kinds.
 """
 
@@ -41,15 +42,28 @@ class Target:
         return f"{self.provider}/{self.model}"
 
 
+class History(ABC, Generic[E]):
+    """Lays out encoded items, one after another."""
+
+    @abstractmethod
+    def add(self, item: Item, encoded: E) -> None: ...
+
+    @abstractmethod
+    def pieces(self, request: Request) -> list[bytes]:
+        """What stands between the encoder's opening and the closing bracket."""
+
+
 class Encoder(ABC, Generic[E]):
     """Turns one session's requests into bodies, encoding each item once, as an `E`."""
 
-    history_field: ClassVar[bytes]
+    refresh_fields: ClassVar[JsonObject] = {}
+    """What turns a request into one that produces no output, where the protocol has that."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self._items: tuple[Item, ...] = ()
         self._encoded: list[E] = []
+        self._history = self.history()
         self._options: object = None
         self._head = b""
 
@@ -65,12 +79,17 @@ class Encoder(ABC, Generic[E]):
     def encode(self, request: Request, blobs: Blobs) -> bytes:
         items = request.items
         if self._is_extended_by(items):
-            self._encoded += [self.item(item, blobs) for item in items[len(self._items) :]]
+            fresh = items[len(self._items) :]
+            encoded = [self.item(item, blobs) for item in fresh]
         else:
-            known = dict(zip(map(id, self._items), self._encoded, strict=True))
-            self._encoded = [known.get(id(item)) or self.item(item, blobs) for item in items]
+            fresh, known = items, dict(zip(map(id, self._items), self._encoded, strict=True))
+            encoded = [known.get(id(item)) or self.item(item, blobs) for item in items]
+            self._encoded, self._history = [], self.history()
+        for item, each in zip(fresh, encoded, strict=True):
+            self._history.add(item, each)
+        self._encoded += encoded
         self._items = items
-        return b"".join([self._head_of(request), *self.history(request, self._encoded), b"]}"])
+        return b"".join([self._head_of(request), *self._history.pieces(request), b"]}"])
 
     def _is_extended_by(self, items: tuple[Item, ...]) -> bool:
         # Tuples compare by identity first, so this reads no content.
@@ -84,8 +103,8 @@ class Encoder(ABC, Generic[E]):
         if options != self._options:
             fields = merged(self.fields(request), self.target.body)
             if request.purpose == "refresh":
-                fields = merged(fields, self.refresh_fields())
-            self._head = b'%b,"%b":[' % (dumps(cleaned(fields))[:-1], self.history_field)
+                fields = merged(fields, self.refresh_fields)
+            self._head = b"%b,%b" % (dumps(cleaned(fields))[:-1], self.opening(request))
             self._options = options
         return self._head
 
@@ -102,15 +121,15 @@ class Encoder(ABC, Generic[E]):
         """All of the body but the history. A field that is `None` is left out."""
 
     @abstractmethod
-    def refresh_fields(self) -> Json:
-        """What turns a request into one that produces no output."""
+    def opening(self, request: Request) -> bytes:
+        """From the name of the history's field to its first item."""
 
     @abstractmethod
     def item(self, item: Item, blobs: Blobs) -> E: ...
 
     @abstractmethod
-    def history(self, request: Request, encoded: list[E]) -> list[bytes]:
-        """The pieces of what stands between the history's brackets."""
+    def history(self) -> History[E]:
+        """An empty one."""
 
 
 class Decoder(ABC):

@@ -117,7 +117,9 @@ def _responses(body: Json) -> Iterator[Block]:
     for part in parts_of(body.get("instructions")):
         yield _part("system", -1, part, "text", "")
     items = body["input"]
-    for index, item in enumerate([{"role": "user", "content": items}] if isinstance(items, str) else items):
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    for index, item in enumerate(items):
         match item.get("type", "message"):
             case "message":
                 text_type = "output_text" if item["role"] == "assistant" else "input_text"

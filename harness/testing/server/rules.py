@@ -187,7 +187,7 @@ _OWN_RULES: dict[Wire, Callable[[Json, Sequence[Block]], Iterator[Refusal]]] = {
 
 
 def _signatures(wire: Wire, blocks: Sequence[Block]) -> Iterator[Refusal]:
-    """Messages binds reasoning to all that came before its message. Responses only checks that it is whole."""
+    """Messages binds reasoning to all that came before its message. Responses only wants it whole."""
     thoughts = [block for block in blocks if block.kind == "reasoning"]
     if wire == "responses":
         for block in thoughts:
