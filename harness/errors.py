@@ -1,5 +1,10 @@
 """What callers catch. Each error is named for who must act, and its message is one line."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.records.usage import Usage
+
 
 class HarnessError(Exception):
     """The base of every error that the harness raises on purpose."""
@@ -15,6 +20,18 @@ class InputError(HarnessError):
 
 class ToolError(HarnessError):
     """The model must change its call. Raise it in a tool: the model reads the message as it is."""
+
+
+class ModelError(HarnessError):
+    """The model failed for good, and that is logged. Mend the cause, then open the session again."""
+
+    def __init__(self, message: str, session_id: str, usage: "Usage") -> None:
+        super().__init__(message, session_id, usage)
+        self.session_id = session_id
+        self.usage = usage
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class SessionBusy(HarnessError):

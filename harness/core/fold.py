@@ -68,7 +68,7 @@ def apply(state: State, record: Record, at: float) -> None:
         case Setup():
             _setup(state, record)
         case Halt():
-            state.halt, state.tried = record, Attempts()
+            state.halt, state.halt_message, state.tried = record, record.message, Attempts()
             state.cut_replies = state.wrong_answers = 0
         case Closed():
             _abandon_turn(state)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from attrs import evolve
 
@@ -75,8 +75,8 @@ def clipped(part: Any, tokens: int) -> Any:
 
 def rewritten(item: Item, change: Callable[[Any], Any]) -> Item:
     """`change` maps a part to another, or to `None`. An item that it leaves alone stays the same object."""
-    content = tuple(new for part in item.content if (new := change(part)) is not None)
-    return item if content == item.content else evolve(item, content=content)
+    content: Any = tuple(new for part in item.content if (new := change(part)) is not None)
+    return item if content == item.content else evolve(cast(Any, item), content=content)
 
 
 def unsigned(item: Item) -> Item:

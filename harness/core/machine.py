@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from attrs import evolve, frozen
 
 from harness.core import calls, prompts, room
-from harness.core.ledger import Action, Ask, Ledger, Peek, Release, Rules, Run
+from harness.core.ledger import Action, Ask, Ledger, Peek, Release, Rules, Run, Signal
 from harness.core.state import State
 from harness.core.turns import Turns
 from harness.records.inputs import Approval, Cancel, Crash, HardStop, Heartbeat, Input, Message, StopWhenIdle
@@ -113,6 +113,10 @@ class Machine:
     def detach(self, timeout: float) -> None:
         if self._detach_by is None:
             self._detach_by = self._ledger.now + timeout
+
+    def patience(self, now: float) -> float:
+        """What is left of the time that a detach gives running work."""
+        return 0 if self._detach_by is None else max(0, self._detach_by - now)
 
     # What to do
 
@@ -239,7 +243,9 @@ class Machine:
         match action:
             case Run(operation=op):
                 now = self.state.calls[op.id].operation
-                return now and Run(evolve(now, resumed=op.id in self._resumed))
+                return Run(evolve(now or op, resumed=op.id in self._resumed))
+            case Signal(operation=op) if op.id not in self.state.calls:
+                return None
             case Release(operation=op) if op.id in self._resumed:
                 self._resumed.remove(op.id)
                 return Release(evolve(op, resumed=True))

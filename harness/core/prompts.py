@@ -36,6 +36,10 @@ def stayed_with(parent: str) -> str:
     return f"No result: this session was forked from {parent} while the call ran, and it stayed there."
 
 
+def answer_format(schema: str) -> str:
+    return f"Your final answer must be JSON alone, and must fit this schema: {schema}"
+
+
 def wrong_answer(problem: str) -> str:
     return f"[harness] That answer was not accepted: {problem}\nReply with the corrected JSON alone."
 

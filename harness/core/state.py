@@ -104,6 +104,8 @@ class State:
     stop_inherited: bool = False
     """The hard stop predates a crash, so a new message lifts it."""
     halt: Halt | None = None
+    halt_message: str = ""
+    """Of the last halt, which `closed` lifts."""
     closed: CloseReason | None = None
 
     @property

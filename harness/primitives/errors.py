@@ -18,3 +18,10 @@ def ungrouped() -> Iterator[None]:
             raise error
         finally:
             error.__context__ = context
+
+
+def sole(error: Exception) -> Exception:
+    """The first failure in a group. Those after it are most often its consequences."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,229 @@
+"""Takes a session's lock, replays its log, and runs its actors until it closes or breaks."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+import trio
+from attrs import frozen
+
+from harness.actors.coordinator import Coordinator, clock
+from harness.actors.feed import Feed
+from harness.actors.inbox import InboxActor
+from harness.actors.mail import QUEUE, Board, Mail
+from harness.actors.models import Models
+from harness.actors.post import Post
+from harness.actors.requester import Requester
+from harness.actors.runner import Runner
+from harness.core.fold import apply_commit
+from harness.core.ledger import Rules, Translator
+from harness.core.machine import Machine
+from harness.core.results import result_of
+from harness.core.state import State
+from harness.errors import ConfigError, LogError
+from harness.primitives.errors import sole
+from harness.protocols import (
+    ContextBuilder,
+    Executor,
+    Inbox,
+    Model,
+    OperationManager,
+    Owner,
+    SessionContext,
+    Sources,
+    Store,
+    Tool,
+    WakePolicy,
+)
+from harness.records.inputs import Configure, HardStop, Input
+from harness.records.log import Setup
+from harness.records.settings import Settings
+
+
+@frozen(kw_only=True)
+class Blueprint:
+    """All that one session is made of, connected and ready."""
+
+    session_id: str
+    create: bool
+    stop: HardStop | None
+    """Open it only to stop it: the logged setup stands, and nothing starts."""
+    setup: Setup
+    settings: Settings
+    store: Store
+    manager: OperationManager
+    tools: Sequence[Tool]
+    executors: Sequence[Executor]
+    resolve_model: Callable[[str], Model]
+    inbox: Callable[[Iterable[str]], Inbox]
+    wake_policy: WakePolicy
+    builder: ContextBuilder
+    sources: Sources
+    check_answer: Callable[[str], str | None] | None
+    workspace: Path
+    env: Mapping[str, str]
+    deps: object
+    depth: int
+
+
+async def replay(store: Store, session_id: str) -> State:
+    state = State()
+    async with aclosing(store.read(session_id)) as commits:
+        async for commit in commits:
+            try:
+                apply_commit(state, commit)
+            except (LookupError, ValueError) as error:
+                where = f"record {state.seq} of session {session_id}"
+                raise LogError(f"{where} does not follow from those before it: {error}") from error
+    return state
+
+
+async def serve(plan: Blueprint, task_status: trio.TaskStatus[Post]) -> None:
+    """Once it has started, no outer cancellation reaches it, and what breaks it goes to the board."""
+    owner = await plan.store.acquire(plan.session_id, create=plan.create)
+    assembly = None
+    try:
+        with trio.CancelScope() as scope:
+            state = await replay(plan.store, plan.session_id) if owner.last_seq else State()
+            assembly = _Assembly(plan, owner, state)
+            await assembly.run(scope, task_status)
+    except Exception as error:
+        if assembly is None or not assembly.opened:
+            raise sole(error) from sole(error).__cause__
+        assembly.post.board.error = sole(error)
+    finally:
+        with trio.CancelScope(shield=True):
+            await plan.store.release(owner)
+        if assembly:
+            assembly.end()
+
+
+class _Assembly:
+    def __init__(self, plan: Blueprint, owner: Owner, state: State) -> None:
+        self.plan, self.owner, self.state = plan, owner, state
+        self.opened = False
+        to_inbox, self.letters = trio.open_memory_channel[Mail](QUEUE)
+        self.to_coordinator, self.mail = trio.open_memory_channel[Mail](QUEUE)
+        self.post = Post(
+            state=state,
+            board=Board(result_of(plan.session_id, state, "working")),
+            feed=Feed(plan.session_id, state.seq, plan.store, plan.sources),
+            models=Models(plan.resolve_model, plan.settings),
+            sources=plan.sources,
+            store=plan.store,
+            inbox=to_inbox,
+        )
+
+    async def run(self, scope: trio.CancelScope, task_status: trio.TaskStatus[Post]) -> None:
+        plan, post = self.plan, self.post
+
+        def opened() -> None:
+            self.opened = True
+            task_status.started(post)
+
+        machine = await self._machine()
+        async with plan.manager.open(self._context(machine)) as post.operations:
+            async with trio.open_nursery() as releases, trio.open_nursery() as actors:
+                coordinator = self._start(machine, releases, actors)
+                # The first commit may start operations, so from here on only an orderly close will do.
+                scope.shield = True
+                reason = await coordinator.run(opened)
+                actors.cancel_scope.cancel()
+            if reason != "detached":
+                await post.operations.sweep()
+
+    def end(self) -> None:
+        self.letters.close()
+        self.post.feed.end()
+        self.post.board.end()
+
+    async def _machine(self) -> Machine:
+        plan, state, models = self.plan, self.state, self.post.models
+        rules = Rules(
+            session_id=plan.session_id,
+            settings=plan.settings,
+            tools={tool.spec.name: _translator(tool) for tool in plan.tools},
+            wake_policy=plan.wake_policy,
+            builder=plan.builder,
+            model_info=models.info,
+            site=lambda kind: self.post.operations.site(kind),
+            new_id=plan.sources.new_id,
+            check_answer=plan.check_answer,
+        )
+        machine = Machine(state, rules, clock(plan.sources))
+        machine.open(None if plan.stop else plan.setup, plan.sources.new_id(), self.owner.torn_bytes)
+        if plan.stop:
+            machine.accept(Input(plan.sources.new_id(), plan.stop))
+            return machine
+        try:
+            models.get(state.model)
+        except ConfigError:
+            # An earlier owner switched to a model object of its own, which this one lacks.
+            machine.accept(Input(plan.sources.new_id(), Configure(plan.setup.model)))
+        if self.owner.last_seq or plan.settings.max_cost is not None:
+            await models.prepare(state.model)
+        return machine
+
+    def _context(self, machine: Machine) -> SessionContext:
+        plan = self.plan
+        return SessionContext(
+            session_id=plan.session_id,
+            scope=f"{plan.session_id}/{self.state.nonce}",
+            workspace=plan.workspace,
+            env=plan.env,
+            settings=plan.settings,
+            executors=plan.executors,
+            sources=plan.sources,
+            link=self.post,
+            deps=plan.deps,
+            store=plan.store,
+            depth=plan.depth,
+            patience=lambda: machine.patience(plan.sources.now()),
+        )
+
+    def _start(self, machine: Machine, releases: trio.Nursery, actors: trio.Nursery) -> Coordinator:
+        plan, post = self.plan, self.post
+        inbox = InboxActor(
+            session_id=plan.session_id,
+            state=self.state,
+            policy=plan.inbox(self.state.input_ids),
+            models=post.models,
+            store=plan.store,
+            letters=self.letters,
+            coordinator=self.to_coordinator,
+        )
+        requester = Requester(
+            session_id=plan.session_id,
+            models=post.models,
+            settings=plan.settings,
+            sources=plan.sources,
+            store=plan.store,
+            feed=post.feed,
+            coordinator=self.to_coordinator,
+        )
+        runner = Runner(
+            session_id=plan.session_id,
+            operations=post.operations,
+            store=plan.store,
+            coordinator=self.to_coordinator,
+            waits=actors,
+            releases=releases,
+        )
+        actors.start_soon(inbox.run)
+        actors.start_soon(requester.run)
+        return Coordinator(
+            machine=machine,
+            store=plan.store,
+            owner=self.owner,
+            sources=plan.sources,
+            mail=self.mail,
+            requester=requester,
+            runner=runner,
+            feed=post.feed,
+            board=post.board,
+        )
+
+
+def _translator(tool: Tool) -> Translator:
+    executor = tool.executor
+    return Translator(tool.translate, executor.type, executor.version, executor.recovery)
