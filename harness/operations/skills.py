@@ -1,0 +1,103 @@
+"""Reads skills in the Agent Skills format, and loads one for the model."""
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import trio
+from attrs import frozen
+
+from harness.errors import ToolError
+from harness.primitives.files import read_bytes
+from harness.protocols import Job, Outcome, Recovery
+from harness.records.text import count_tokens
+
+MAX_BYTES = 2**20
+MAX_FRONT_MATTER = 16_000
+"""In characters."""
+
+_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+@frozen
+class Skill:
+    name: str
+    description: str
+    body: str
+
+
+def read_markdown(path: Path) -> str:
+    """Raises `ValueError`, which says why."""
+    try:
+        data = read_bytes(path, MAX_BYTES)
+        # These files go to the provider unasked, so a link must not bring `.env` or a key file along.
+        if path.resolve().suffix.lower() != ".md":
+            raise ValueError("it links to a file that is not Markdown")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except OSError as error:
+        raise ValueError(error.strerror) from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 (at byte {error.start}); save it as that") from error
+    if "\0" in text:
+        raise ValueError("it is not UTF-8 (it holds NUL bytes); save it as that")
+    return text
+
+
+def read_skill(path: Path) -> Skill:
+    """Raises `ValueError`, which says why."""
+    text = read_markdown(path)
+    if not (found := _FRONT_MATTER.match(text[:MAX_FRONT_MATTER])):
+        raise ValueError(
+            f"it must open with front matter between --- lines, of at most {MAX_FRONT_MATTER:,} characters"
+        )
+    fields = _fields(found[1], first_line=text.count("\n", 0, found.start(1)) + 1)
+    name, description = fields.get("name") or path.parent.name, fields.get("description")
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w .:-]{0,63}", name := name.strip())):
+        raise ValueError("its name must be up to 64 letters, digits and hyphens")
+    if not (isinstance(description, str) and description.strip()):
+        raise ValueError("its front matter needs a description, as text")
+    return Skill(name, " ".join(description.split()), text[found.end() :].strip())
+
+
+def _fields(front_matter: str, first_line: int) -> dict[str, object]:
+    import yaml
+
+    try:
+        # The base loader builds only strings, lists and mappings, whatever the tags say.
+        fields = yaml.load(front_matter, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
+        raise ValueError(f"line {line} is not valid YAML: {error.problem}; try quoting the value") from error
+    except yaml.YAMLError as error:
+        raise ValueError("its front matter holds a control character") from error
+    except RecursionError:
+        raise ValueError("its front matter nests too deep") from None
+    return {key.lower(): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+
+
+@frozen
+class SkillExecutor:
+    files: Mapping[str, Path]
+
+    type = "skill"
+    version = 1
+
+    @property
+    def recovery(self) -> Recovery:
+        return "repeat"
+
+    async def run(self, job: Job) -> Outcome:
+        name, workspace = str(job.state["name"]), job.session.workspace
+        if (path := self.files.get(name)) is None:
+            raise ToolError(f"The skill {name} is no longer there.")
+        try:
+            skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
+        except ValueError as error:
+            raise ToolError(f"Cannot load the skill {name}: {error}.") from error
+        # Relative where it can be, so that it also holds on a worker.
+        folder = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
+        opening = f"Paths in this skill start at {folder}/"
+        if count_tokens(skill.body) > job.session.settings.max_result_tokens:
+            opening += f", where {path.name} holds what is left out below"
+        return Outcome.of("completed", f"{opening}\n\n{skill.body}")

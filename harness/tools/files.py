@@ -1,0 +1,58 @@
+"""The `Write`, `Edit` and `ViewImage` tools."""
+
+from harness.errors import ToolError
+from harness.operations.files import EditExecutor, WriteExecutor
+from harness.operations.images import ViewImageExecutor
+from harness.protocols import JsonObject, Tool, Work
+from harness.tools.flat import FlatTool, NeedsApproval, asks
+
+LANE = "files"
+"""One for all files: links and letter case give a file names that only the disk can tell to be the same."""
+MAX_PATH = 4096
+
+
+def write(*, needs_approval: NeedsApproval = False) -> Tool:
+    """Creates or overwrites a file, wherever its user may. `needs_approval` is as for `bash`."""
+
+    def plan(arguments: JsonObject) -> Work:
+        _check_path(arguments)
+        return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
+
+    description = "Create or overwrite a text file, making its folders."
+    return FlatTool("Write", description, {"path": str, "content": str}, WriteExecutor(), plan)
+
+
+def edit(*, needs_approval: NeedsApproval = False) -> Tool:
+    """Replaces exact text in a file, wherever its user may. `needs_approval` is as for `bash`."""
+
+    def plan(arguments: JsonObject) -> Work:
+        _check_path(arguments)
+        if not arguments["old"]:
+            raise ToolError("old must not be empty.")
+        if arguments["old"] == arguments["new"]:
+            raise ToolError("old and new are the same.")
+        return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
+
+    description = (
+        "Replace the exact text `old` with `new` in a file. It must occur once, unless `all` is set. "
+        "Writes and edits apply in call order; other calls do not wait for them."
+    )
+    return FlatTool(
+        "Edit", description, {"path": str, "old": str, "new": str, "all": bool}, EditExecutor(), plan
+    )
+
+
+def view_image() -> Tool:
+    """Shows the model a PNG, JPEG, WebP, GIF, BMP or TIFF file, fitted to every provider's limits."""
+
+    def plan(arguments: JsonObject) -> Work:
+        _check_path(arguments)
+        return Work(arguments)
+
+    return FlatTool("ViewImage", "Look at an image file.", {"path": str}, ViewImageExecutor(), plan)
+
+
+def _check_path(arguments: JsonObject) -> None:
+    path = str(arguments["path"])
+    if not path.strip() or path.endswith("/") or "\0" in path or len(path) > MAX_PATH:
+        raise ToolError(f"path must name a file, in at most {MAX_PATH} characters and with no NUL.")
