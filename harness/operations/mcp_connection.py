@@ -1,6 +1,6 @@
 """One MCP server's connection, which many sessions may share.
 
-- One task, `own`, opens and closes it. Callers only borrow the client, so their ending or cancel closes nothing.
+- One task, `own`, opens and closes it. Callers only borrow the client, so their ending closes nothing.
 - A failure of the connection never leaves that task: each call that was using it fails, and the next call
   connects again.
 """

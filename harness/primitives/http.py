@@ -52,7 +52,8 @@ async def http_request(
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         # The error's own words may quote a header or the URL, either of which may hold a key.
         raise ToolError(f"The request failed ({type(error).__name__}).") from error
-    response.headers.pop("Content-Encoding", None)
+    if response.headers.pop("Content-Encoding", None):  # The body is unpacked now.
+        response.headers.pop("Content-Length", None)
     return httpx.Response(
         response.status_code, headers=response.headers, content=bytes(body), request=response.request
     )

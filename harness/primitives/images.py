@@ -8,7 +8,7 @@ import hashlib
 import io
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from harness.errors import InputError
 from harness.primitives.files import read_bytes
@@ -46,7 +46,7 @@ def fit(data: bytes) -> Image:
         picture, is_photo = _decode(data)
     except PIL.UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image") from None
-    except PIL.Image.DecompressionBombError:
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise ValueError(f"it is damaged ({error})") from error
@@ -82,9 +82,9 @@ def _decode(data: bytes) -> tuple["Picture", bool]:
 def _eight_bits(picture: "Picture") -> "Picture":
     """Converting alone would clip every value above 255 to white."""
     picture = picture.convert("F")
-    brightest = picture.getextrema()[1]
-    assert isinstance(brightest, float)
-    return picture.point(lambda value: value * (255 / (brightest or 1))).convert("L")
+    darkest, brightest = cast(tuple[float, float], picture.getextrema())
+    black = min(darkest, 0)
+    return picture.point(lambda value: (value - black) * (255 / (brightest - black or 1))).convert("L")
 
 
 def _encode(picture: "Picture", kind: str) -> bytes:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from harness.errors import ConfigError
 from harness.operations.mcp_server import Server
 from harness.primitives.files import read_bytes
@@ -19,7 +21,7 @@ MAX_BYTES = 4 * 2**20
 MAX_SERVERS = 100
 
 _TRANSPORTS = ("stdio", "http", "streamablehttp")
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:(\w+):)?(\w[\w-]*)(?::-([^{}]*))?\}")
 
 
 def mcp_servers(
@@ -27,7 +29,7 @@ def mcp_servers(
 ) -> Connectable[Sequence[Tool]]:
     """The tools of every server in an `mcpServers` JSON file.
 
-    `${NAME}` and `${NAME:-default}` are filled in from the environment.
+    `${NAME}` and `${NAME:-default}` are filled in from the environment. Commands start in the file's folder.
     """
     try:
         config = json.loads(read_bytes(Path(path), MAX_BYTES), object_pairs_hook=_unique)
@@ -36,7 +38,8 @@ def mcp_servers(
             raise ValueError('it needs an object under "mcpServers"')
         if len(entries) > MAX_SERVERS:
             raise ValueError(f"it names more than {MAX_SERVERS} servers")
-        servers = [server for name, entry in entries.items() if (server := _server(name, entry))]
+        folder = Path(path).absolute().parent
+        servers = [server for name, entry in entries.items() if (server := _server(name, entry, folder))]
     except json.JSONDecodeError as error:
         raise ConfigError(f"cannot use {path}: it is not valid JSON: {error}") from None
     except RecursionError:
@@ -52,7 +55,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _server(name: str, entry: object) -> Server | None:
+def _server(name: str, entry: object, folder: Path) -> Server | None:
     """Keys that only other programs know are passed over."""
     if not isinstance(entry, dict):
         raise ValueError(f"the MCP server {name!r:.100} must be an object")
@@ -66,7 +69,9 @@ def _server(name: str, entry: object) -> Server | None:
             f"the MCP server {name!r:.100} has the type {given['type']!r:.40}: use stdio or http"
         )
     known = ("command", "args", "env", "cwd", "url", "headers")
-    return Server(name, **{key: _filled(given[key]) for key in known if key in given})
+    server = Server(name, **{key: _filled(given[key]) for key in known if key in given})
+    # Not our own folder, which is often the workspace: `npx` and `python -m` run what they find there.
+    return evolve(server, cwd=folder / (server.cwd or ""))
 
 
 def _filled(value: Any) -> Any:
@@ -83,7 +88,9 @@ def _filled(value: Any) -> Any:
 
 
 def _variable(found: re.Match[str]) -> str:
-    name, default = found.groups()
+    kind, name, default = found.groups()
+    if kind not in (None, "env"):  # Such as an editor's `${input:token}`, which must not pass for a key.
+        raise ValueError(f"{found[0]!r:.100} cannot be filled in: use ${{NAME}} for an environment variable")
     if default is not None:
         return os.environ.get(name) or default
     if name not in os.environ:

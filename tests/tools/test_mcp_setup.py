@@ -1,0 +1,111 @@
+"""Names, schemas and the `mcpServers` file. No server runs here."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from harness.errors import ConfigError
+from harness.tools import mcp, mcp_servers
+from harness.tools.mcp import portable_schema, tool_name
+
+names = st.text("ab_.-é9 ", min_size=1, max_size=4) | st.text("ab_\n日", min_size=55, max_size=80)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.sets(st.tuples(names, names)))
+@example({("s", "a.b"), ("s", "a_b"), ("s", "x" * 80), ("s", "x" * 79 + "y")})
+@example({("a__b", "c"), ("a", "b__c"), ("a_", "b"), ("a", "_b")})
+def test_names_are_legal_and_unique(pairs):
+    made = {tool_name(*pair) for pair in pairs}
+    assert len(made) == len(pairs)
+    assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in made)
+
+
+def test_a_schema_becomes_a_plain_object():
+    a, b = {"a": {"type": "string"}}, {"b": {"$ref": "#/$defs/B"}}
+    schema = {"$schema": "x", "$defs": {"B": {}}, "required": None, "anyOf": [{"properties": a}, True]}
+    assert portable_schema({**schema, "properties": b}) == {
+        "$defs": {"B": {}},
+        "type": "object",
+        "properties": a | b,
+    }
+
+
+def load(folder, content, encoding="utf-8"):
+    text = content if isinstance(content, str) else json.dumps({"mcpServers": content}, indent=1)
+    (folder / "servers.json").write_text(text, encoding, newline="\r\n")
+    return mcp_servers(folder / "servers.json").servers
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_usual_file_is_read(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("TOKEN", "${INNER}")
+    monkeypatch.delenv("UNSET", raising=False)
+    entries = {
+        "local": {"command": "npx", "args": ["-p", 80, "${UNSET:-x}"], "env": {"A": True}, "autoApprove": []},
+        "nested": {"command": "./serve", "cwd": "bin", "env": None},
+        "web": {"type": "Streamable-HTTP", "url": "http://localhost/", "headers": {"K": "a ${env:TOKEN}"}},
+        "off": {"command": "${UNSET}", "disabled": True},
+    }
+    local, nested, web = load(tmp_path, entries, encoding)
+    assert (local.command, local.args, local.env) == ("npx", ["-p", "80", "x"], {"A": "true"})
+    assert (local.cwd, nested.cwd) == (tmp_path, tmp_path / "bin")
+    assert (web.url, web.headers) == ("http://localhost/", {"K": "a ${INNER}"})
+
+
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [
+        ("", "not valid JSON"),
+        ('{"mcpServers": {\n// secret\n}}', "not valid JSON.*line 2"),
+        ("[]", 'needs an object under "mcpServers"'),
+        ('{"servers": {}}', 'needs an object under "mcpServers"'),
+        ('{"mcpServers": {"a": {}, "a": {}}}', "'a' is given twice"),
+        ("[" * 100_000, "nests too deep"),
+        (" " * 5_000_000, "Larger than"),
+        ({str(number): {"command": "x"} for number in range(101)}, "more than 100 servers"),
+        ({"a": "secret"}, "'a' must be an object"),
+        ({" ": {"command": "x"}}, "needs a name"),
+        ({"a": {}}, "either a command or a url"),
+        ({"a": {"command": "x", "url": "http://localhost/secret"}}, "either a command or a url"),
+        ({"a": {"command": ["x", "secret"]}}, "strings for command"),
+        ({"a": {"command": "x", "args": "--key secret"}}, "list of strings for args"),
+        ({"a": {"command": "x", "env": ["KEY=secret"]}}, "for env"),
+        ({"a": {"command": "x", "disabled": "no"}}, "true or false"),
+        ({"a": {"command": "x", "env": {"KEY": "${UNSET}"}}}, "the variable UNSET is not set"),
+        ({"a": {"command": "x", "env": {"KEY": "${input:key}"}}}, r"'\$\{input:key\}' cannot be filled in"),
+        ({"a": {"url": "localhost/secret"}}, "starts with http"),
+        ({"a": {"url": "http://localhost/", "type": "sse"}}, "use stdio or http"),
+        ({"a": {"url": "http://localhost/", "headers": {"K": "secret\r\nX: 1"}}}, "printable ASCII"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_a_bad_file_is_named_with_the_cause_and_no_key(tmp_path, monkeypatch, content, why):
+    monkeypatch.delenv("UNSET", raising=False)
+    with pytest.raises(ConfigError, match=f"^cannot use .*servers.json: .*{why}") as caught:
+        load(tmp_path, content)
+    assert "secret" not in str(caught.value)
+
+
+def test_a_source_shows_no_key():
+    assert "secret" not in repr(mcp("a", command="x", args=["secret"], env={"KEY": "secret"}))
+    assert "secret" not in repr(mcp("a", url="http://localhost/secret", headers={"K": "secret"}))
+
+
+def test_without_the_sdk_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(ConfigError, match=r"install trio-harness\[mcp\]"):
+        mcp("a", command="x")
+
+
+def test_heavy_libraries_wait_until_they_are_used():
+    script = (
+        "import sys, harness.tools as t; t.mcp('a', command='x'), t.view_image(); "
+        "print({'mcp', 'PIL', 'yaml'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
