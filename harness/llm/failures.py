@@ -19,13 +19,14 @@ _SPENT = re.compile(
 )
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) is too long"
-    r"|maximum (context|prompt) length|exceeds? (the )?(available |model's )?context (window|size|limit|length)"
+    r"|maximum (context|prompt) length"
+    r"|exceeds? (the )?(available |model's )?context (window|size|limit|length)"
     r"|input token count.{0,40}exceeds"
 )
 _REASONING = re.compile(
     r"encrypted[_ ]content|bound to a different conversation|thought[_ ]signature|invalid .?signature.? in"
-    r"|thinking.? blocks?|thinking\.signature|reasoning_(content|details)|.reasoning. item|of type .reasoning."
-    r"|item with id .rs_"
+    r"|thinking.? blocks?|thinking\.signature|reasoning_(content|details)|.reasoning. item"
+    r"|of type .reasoning.|item with id .rs_"
 )
 _REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter")
 

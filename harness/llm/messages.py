@@ -212,7 +212,8 @@ class MessagesDecoder(Decoder):
 
     def whole(self, body: Json) -> None:
         if body.get("error"):
-            return self.fail(failures.from_event(body))
+            self.fail(failures.from_event(body))
+            return
         self._blocks = [_Block(block) for block in body["content"]]
         self._count(body.get("usage"))
         self.stop = _STOPS.get(string(body.get("stop_reason")), "end")

@@ -175,7 +175,8 @@ class ResponsesDecoder(Decoder):
                 count(usage, "output_tokens_details", "reasoning_tokens"),
             )
         if body.get("error") or body["status"] not in ("completed", "incomplete"):
-            return self.fail(failures.from_event(body.get("error")))
+            self.fail(failures.from_event(body.get("error")))
+            return
         if len(output := body.get("output") or []) > len(self._items):
             self._items = output
         elif self._unfinished:
@@ -199,7 +200,7 @@ class ResponsesDecoder(Decoder):
             match item.get("type"):
                 # With neither field, it is only an id of something that was not stored.
                 case "reasoning" if item.get("encrypted_content") or item.get("content"):
-                    data = {"summary": []} | {
+                    data: Json = {"summary": []} | {
                         name: item[name] for name in _REASONING_FIELDS if item.get(name)
                     }
                     parts.append(self.opaque(data, signed=False))

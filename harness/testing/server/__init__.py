@@ -4,7 +4,24 @@
 would take the request, and one request extends another if its blocks start with the other's.
 """
 
+from harness.testing.server.answers import thinking
 from harness.testing.server.blocks import Block, Wire, flatten, signature
+from harness.testing.server.faults import Broken, HttpError, Raw, Slow
+from harness.testing.server.provider import ProviderServer, Received
 from harness.testing.server.rules import Refusal, refusal
 
-__all__ = ["Block", "Refusal", "Wire", "flatten", "refusal", "signature"]
+__all__ = [
+    "Block",
+    "Broken",
+    "HttpError",
+    "ProviderServer",
+    "Raw",
+    "Received",
+    "Refusal",
+    "Slow",
+    "Wire",
+    "flatten",
+    "refusal",
+    "signature",
+    "thinking",
+]

@@ -90,11 +90,11 @@ def _any_wire(wire: Wire, body: Json, blocks: Sequence[Block]) -> Iterator[Refus
             yield Refusal(f"{where}: the name {block.name!r} does not match {_NAME.pattern}.")
         if block.kind == "call" and not _ID[wire].fullmatch(block.id):
             yield Refusal(f"{where}: the id {block.id!r} does not match {_ID[wire].pattern}.")
-        if block.kind == "call" and not _is_object(block.text):
+        if block.kind == "call" and not is_object(block.text):
             yield Refusal(f"{where}: the arguments of {block.id} must be a JSON object.")
 
 
-def _is_object(arguments: str) -> bool:
+def is_object(arguments: str) -> bool:
     try:
         return isinstance(json.loads(arguments), dict)
     except (ValueError, RecursionError):

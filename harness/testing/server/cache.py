@@ -1,0 +1,86 @@
+"""Bills a prompt by its longest live prefix.
+
+Responses  an entry at each request's end, for 30 minutes; writes are reported
+Messages   entries only at markers, for their lifetimes; a marker looks back 20 positions
+Chat       every prefix, for 5 minutes, and no writes; with `cache_control`, as Messages
+
+A lifetime runs from the start of the last request that wrote or read the entry.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from attrs import frozen
+
+from harness.testing.server.blocks import Block, Json, Wire, digests, marker_of
+
+LIFETIMES = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43200}
+LOOK_BACK = 20
+_SCOPE = ("model", "prompt_cache_key", "session_id")
+_MESSAGE_OPTIONS = ("tool_choice", "thinking", "output_config", "reasoning", "reasoning_effort")
+
+
+@frozen
+class Prompt:
+    """Its tokens, in three parts that do not overlap."""
+
+    input: int
+    cached: int = 0
+    written: int = 0
+    written_for_an_hour: int = 0
+    """A part of `written`."""
+
+
+class Cache:
+    def __init__(self, min_tokens: int) -> None:
+        self._min_tokens = min_tokens
+        self._entries: dict[str, tuple[float, int]] = {}
+        """When each was last used, and its lifetime."""
+
+    def bill(self, wire: Wire, body: Json, blocks: Sequence[Block], now: float) -> Prompt:
+        self._entries = {key: entry for key, entry in self._entries.items() if sum(entry) > now}
+        keys = _keys(wire, body, blocks)
+        sizes = [0, *accumulate(block.tokens for block in blocks)]
+        markers = {end: block.marker for end, block in enumerate(blocks, 1) if block.marker}
+        if marker := marker_of(body):
+            markers[len(blocks)] = marker
+        automatic = wire != "messages" and not markers
+        if automatic:
+            seen = set(range(len(keys)))
+            ttl = body.get("prompt_cache_options", {}).get("ttl", "30m")
+            markers = {len(blocks): ttl} if wire == "responses" else dict.fromkeys(seen, "5m")
+        else:
+            seen = {end for start in markers for end in _looked_at(blocks, start)}
+
+        hit = max((end for end in seen if keys[end] in self._entries), default=0)
+        if hit:
+            self._entries[keys[hit]] = (now, self._entries[keys[hit]][1])
+        kept = {end: ttl for end, ttl in markers.items() if sizes[end] >= self._min_tokens}
+        self._entries |= {keys[end]: (now, LIFETIMES[ttl]) for end, ttl in kept.items()}
+        cached = sizes[hit]
+        if automatic and wire == "chat":
+            return Prompt(sizes[-1] - cached, cached)
+        written = sizes[max([hit, *kept])] - cached
+        for_an_hour = sizes[max([hit, *(end for end in kept if kept[end] == "1h")])] - cached
+        return Prompt(sizes[-1] - cached - written, cached, written, for_an_hour)
+
+
+def _keys(wire: Wire, body: Json, blocks: Sequence[Block]) -> list[str]:
+    """One for each prefix. Some options invalidate the history, but not the tools and instructions."""
+    scope = json.dumps([wire, *map(body.get, _SCOPE)])
+    options = json.dumps([body.get(name) for name in _MESSAGE_OPTIONS[wire != "messages" :]])
+    in_history = [False, *(block.role != "system" for block in blocks)]
+    return [
+        scope + options * inside + digest for inside, digest in zip(in_history, digests(blocks), strict=True)
+    ]
+
+
+def _looked_at(blocks: Sequence[Block], end: int) -> Iterator[int]:
+    """A run of calls, or of results, is one position."""
+    positions = 0
+    while end and positions < LOOK_BACK:
+        yield end
+        end -= 1
+        kind = blocks[end].kind
+        positions += not (kind in ("call", "result") and end and blocks[end - 1].kind == kind)
