@@ -14,7 +14,7 @@ from typing import Protocol
 import trio
 
 from harness.primitives.home import home
-from harness.primitives.process_folder import read_link, tell_supervisor, tidy
+from harness.primitives.process_folder import read_link, take_claim, tell_supervisor, tidy
 from harness.protocols import Site
 from harness.records.settings import Settings
 
@@ -57,7 +57,7 @@ class DiskFolders:
         return self._session(scope) / call
 
     async def release(self, key: str, *, tombstone: bool) -> None:
-        await trio.to_thread.run_sync(partial(tidy, self.directory(key), tombstone=tombstone))
+        await trio.to_thread.run_sync(_release, self.directory(key), tombstone)
 
     async def sweep(self, scope: str, settings: Settings) -> None:
         folder = self._session(scope)
@@ -83,11 +83,19 @@ async def _end_processes(folder: Path, kill_grace: float) -> None:
     def tell(directories: list[Path], message: bytes) -> list[Path]:
         return [directory for directory in directories if tell_supervisor(directory, message)]
 
-    living = await trio.to_thread.run_sync(lambda: tell(_directories(folder), b"end"))
-    with trio.move_on_after(kill_grace + _PATIENCE):
+    with trio.move_on_after(kill_grace + _PATIENCE), suppress(OSError):
+        living = await trio.to_thread.run_sync(lambda: tell(_directories(folder), b"end"))
         while living:
             await trio.sleep(0.01)
             living = await trio.to_thread.run_sync(tell, living, b"")
+
+
+def _release(directory: Path, tombstone: bool) -> None:
+    if tombstone:
+        with suppress(OSError):  # Work that was cancelled, or failed, may never have made a claim.
+            directory.mkdir(0o700, parents=True, exist_ok=True)
+            take_claim(directory, "released")
+    tidy(directory, tombstone=tombstone)
 
 
 def _tidy_session(folder: Path) -> None:

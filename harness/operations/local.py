@@ -1,6 +1,7 @@
 """The built-in operation manager: it runs each operation in the task that waits for it.
 
-- One key has at most one executor running, and one outcome from its end until its release.
+- One key has at most one executor running, and one outcome from its end until its release. After that
+  it never runs again.
 - A `report` operation is begun at most once. Every other kind may be asked again after its waiter left.
 - Only a cancel ends an operation as `canceled`. The deadline ends it as `failed`.
 - The disk is reached only through `folders`, and only for types that re-attach.
@@ -13,10 +14,11 @@ from contextlib import asynccontextmanager, suppress
 import trio
 from attrs import define, evolve, field
 
+from harness.errors import InputError
 from harness.operations.folders import DiskFolders, Folders
 from harness.operations.outcomes import failure, timed_out, timeout_of, unknown
 from harness.primitives.errors import ungrouped
-from harness.protocols import Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
+from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
 
 
 class LocalOperations:
@@ -51,6 +53,7 @@ class SessionOperations:
         self._executors = {(executor.type, executor.version): executor for executor in session.executors}
         self._with_folder = {each.type for each in session.executors if each.recovery == "reattach"}
         self._entries: defaultdict[str, _Entry] = defaultdict(_Entry)
+        self._released: set[str] = set()
 
     def site(self, operation_type: str) -> Site | None:
         if operation_type in self._with_folder:
@@ -59,6 +62,8 @@ class SessionOperations:
         return None
 
     async def run(self, operation: Operation) -> Outcome:
+        if operation.key in self._released:
+            return unknown("its result has been given and deleted")
         entry = self._entries[operation.key]
         if operation.status == "canceling":
             entry.stop.set()
@@ -68,7 +73,8 @@ class SessionOperations:
             return entry.outcome
 
     async def cancel(self, operation: Operation) -> None:
-        self._entries[operation.key].stop.set()
+        if operation.key not in self._released:
+            self._entries[operation.key].stop.set()
 
     async def peek(self, operation: Operation) -> str:
         entry = self._entries.get(operation.key)
@@ -82,6 +88,7 @@ class SessionOperations:
             return f"The latest output could not be read: {error}"
 
     async def release(self, operation: Operation) -> None:
+        self._released.add(operation.key)
         self._entries.pop(operation.key, None)
         if operation.recovery == "reattach":
             await self._folders.release(operation.key, tombstone=operation.resumed)
@@ -153,3 +160,19 @@ class SessionOperations:
         versions = sorted(version for name, version in self._executors if name == operation.type)
         known = f"only version {', '.join(map(str, versions))} is" if versions else "that type is not"
         return f"Cannot run version {operation.version} of the operation {operation.type!r}: {known} known."
+
+
+class NoLink:
+    """For operations that run away from their session."""
+
+    def progress(self, call: str, text: str) -> None:
+        pass
+
+    async def spend(self, call: str, total: Bill) -> None:
+        raise InputError("spending cannot be counted here")
+
+    async def peek(self, call: str) -> str:
+        raise InputError("other calls cannot be reached from here")
+
+    async def cancel(self, call: str, reason: str, input_id: str) -> None:
+        raise InputError("other calls cannot be reached from here")

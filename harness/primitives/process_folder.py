@@ -3,6 +3,7 @@
 claim       a link, made once and exclusively; it points at who took it. Only its maker may start the process
 alive       a FIFO, held open for writing by every supervisor that has the claim or may yet take it
 control     a FIFO that the supervisor reads for as long as anything that it started lives
+input       the process's standard input
 output      what the process wrote: all of it, or its head, a notice and its tail
 status      a link, made last; it points at "exit code, reason, bytes written"
 output.txt  the output again, if the model was told of it
@@ -10,6 +11,7 @@ output.txt  the output again, if the model was told of it
 Links are used because making one is atomic and exclusive, content included, and works on a full disk.
 """
 
+import errno
 import os
 import shutil
 from contextlib import suppress
@@ -38,7 +40,9 @@ def tell_supervisor(directory: Path, message: bytes) -> bool:
     """Say whether a supervisor lives. Any message but the empty one makes it end all that it started."""
     try:
         control = os.open(directory / CONTROL, os.O_WRONLY | os.O_NONBLOCK)
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
         return False
     with suppress(BrokenPipeError, BlockingIOError):
         os.write(control, message)

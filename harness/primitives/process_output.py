@@ -1,0 +1,83 @@
+"""Turns what a process wrote into text that is worth a model's tokens. Everything here blocks."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from harness.primitives.process_folder import KEPT, OUTPUT
+from harness.records.text import BYTES_PER_TOKEN
+
+WINDOW = 2**20
+"""How much is read of each end, unless a result may hold more."""
+LATEST = 2000
+HEADLINE_ROOM = 160
+"""Bytes left for what the executor and the core say about the ending."""
+BINARY = "[binary data]"
+
+_JUNK = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd]")
+_TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])?|\a")
+
+
+def clean(data: bytes) -> str:
+    """What a terminal would be left showing, without colours, and without what is plainly no text."""
+    text, junk = _JUNK.subn("\ufffd", data.decode(errors="replace"))
+    if junk > max(64, len(text) // 5):
+        text = text[: text.index("\ufffd")] + BINARY + text[text.rindex("\ufffd") + 1 :]
+    text = _ESCAPE.sub("", _TO_FIRST_COLUMN.sub("\r", text))
+    return "\n".join(map(_as_last_drawn, text.split("\n"))) if "\r" in text or "\b" in text else text
+
+
+def _as_last_drawn(line: str) -> str:
+    line = line.rstrip("\r")
+    if "\r" in line:
+        line = line.rstrip("\r ").rpartition("\r")[2]
+    if "\b" not in line:
+        return line
+    shown: list[str] = []
+    for character in line:
+        if character == "\b":
+            del shown[-1:]
+        else:
+            shown.append(character)
+    return "".join(shown)
+
+
+def latest_output(directory: Path) -> str:
+    with suppress(FileNotFoundError), open(directory / OUTPUT, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 32 * LATEST))
+        return clean(file.read(32 * LATEST))[-LATEST:]
+    return ""
+
+
+def render_output(directory: Path, tokens: int, written: int = 0) -> str:
+    """Fit the output into `tokens`. If that leaves some out, keep the file and say where it is."""
+    budget = tokens * BYTES_PER_TOKEN - HEADLINE_ROOM
+    window = max(WINDOW, budget)
+    try:
+        with open(directory / OUTPUT, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            head = tail = clean(file.read(size if size <= 2 * window else window)).encode()
+            if size > 2 * window:
+                file.seek(size - window)
+                tail = clean(file.read(window)).encode()
+    except FileNotFoundError:
+        size, head, tail = 0, b"", b""
+    written = max(written, size)
+    fits = size <= 2 * window and len(head) <= budget
+    if fits and written - len(head) <= max(256, written // 2) and written == size:
+        return head.decode().rstrip("\n")
+
+    with suppress(OSError):
+        os.link(directory / OUTPUT, directory / KEPT)
+    kept = "all are" if written == size else f"{size} are"
+    where = f"; {kept} in {directory / KEPT}" if (directory / KEPT).exists() else ""
+    room = max(2, budget - len(where.encode()) - 64)
+    if fits and len(head) <= room:
+        tail = b""
+    else:
+        head, tail = head[: room // 2], tail[-(room // 2) :]
+    notice = f"[{max(0, written - len(head) - len(tail))} of {written} bytes left out{where}]"
+    parts = (head.decode(errors="ignore").rstrip("\n"), notice, tail.decode(errors="ignore").rstrip("\n"))
+    return "\n".join(filter(None, parts))

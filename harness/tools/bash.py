@@ -1,0 +1,58 @@
+"""The `Bash` tool."""
+
+from collections.abc import Callable
+
+from attrs import frozen
+
+from harness.errors import ToolError
+from harness.operations.shell import ShellExecutor
+from harness.protocols import JsonObject, Tool, ToolSpec, Work
+
+MAX_TIMEOUT = 30 * 24 * 3600
+
+_ARGUMENTS = {
+    "command": {"type": "string"},
+    "timeout": {"type": "number", "description": "Seconds"},
+    "background": {"type": "boolean", "description": "Carry on meanwhile; the result comes later"},
+}
+
+
+@frozen
+class Bash:
+    needs_approval: bool | Callable[[JsonObject], bool]
+
+    executor = ShellExecutor()
+    spec = ToolSpec(
+        "Bash",
+        "Run a command in a new shell in the workspace, with no input. Start servers with `cmd >log 2>&1 &`.",
+        {"type": "object", "properties": _ARGUMENTS, "required": ["command"]},
+    )
+
+    def translate(self, arguments: JsonObject) -> Work:
+        command, timeout, background = map(arguments.get, _ARGUMENTS)
+        if extra := [name for name in arguments if name not in _ARGUMENTS]:
+            raise ToolError(f"Bash takes command, timeout and background, not {extra[0]!r:.100}.")
+        if not isinstance(command, str) or not command.strip():
+            raise ToolError("command must be a string that is not blank.")
+        if "\0" in command:
+            raise ToolError("command holds a NUL character, which a shell cannot take.")
+        if not isinstance(background, bool | None):
+            raise ToolError("background must be true or false.")
+        ask = self.needs_approval(arguments) if callable(self.needs_approval) else self.needs_approval
+        return Work(arguments, bool(background), _seconds(timeout), needs_approval=ask)
+
+
+def _seconds(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 <= timeout <= MAX_TIMEOUT:
+        raise ToolError(f"timeout must be a number of seconds, at most {MAX_TIMEOUT}.")
+    return timeout or None  # Small models fill every field, and write 0 for "no opinion".
+
+
+def bash(*, needs_approval: bool | Callable[[JsonObject], bool] = False) -> Tool:
+    """Shell commands that survive the harness. Without a sandbox they can do whatever its user can.
+
+    `needs_approval` may be a function of the call's arguments.
+    """
+    return Bash(needs_approval)

@@ -1,0 +1,33 @@
+"""What the tests of commands share."""
+
+import subprocess
+
+from harness.operations.local import LocalOperations
+from harness.operations.shell import ShellExecutor
+from harness.records.settings import Settings
+from harness.testing.operations_rig import Rig
+
+WAIT = "until [ -e go ]; do sleep 0.02; done"
+
+
+def shell_rig(workspace, **settings):
+    return Rig(LocalOperations(), workspace, [ShellExecutor()], Settings(**{"kill_grace": 0.2} | settings))
+
+
+async def run(workspace, command, timeout=60, **settings):
+    rig = shell_rig(workspace, **settings)
+    async with rig.open() as operations:
+        operation = rig.operation(operations, "shell", timeout, command=command)
+        outcome = await operations.run(operation)
+        await operations.release(operation)
+        await operations.sweep()
+    return outcome
+
+
+def lives(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(int(pid))], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+def files_under(folder):
+    return sorted(path.name for path in folder.rglob("*") if not path.is_dir() and path.name != ".id")
