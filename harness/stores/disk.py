@@ -14,12 +14,12 @@ import trio
 T = TypeVar("T")
 
 THREADS = 32
-_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("store threads")
+_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("store threads", None)
 
 
 async def in_thread(work: Callable[[], T]) -> T:
     """Stores have threads of their own: slow tools, which fill Trio's default pool, must not stall a log."""
-    if (limiter := _limiter.get(None)) is None:
+    if (limiter := _limiter.get()) is None:
         _limiter.set(limiter := trio.CapacityLimiter(THREADS))
     return await trio.to_thread.run_sync(work, limiter=limiter)
 

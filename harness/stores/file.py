@@ -17,12 +17,11 @@ from harness.records.log import Commit, check_session_id
 from harness.stores import framing, rules
 from harness.stores.blobs import read_blob, write_blob
 from harness.stores.disk import LocalDisk
+from harness.stores.rules import FIRST_POLL, SLOWEST_POLL
 from harness.stores.scanner import BATCH, Line, Scanner
 from harness.stores.writer import Writer
 
 T = TypeVar("T")
-
-FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
 
 
 class FileStore:
@@ -140,9 +139,10 @@ class FileStore:
         def erase() -> None:
             try:
                 self._lock(writer, create=False)
-                if not Scanner(self._disk, writer.path).has_begun():
+                existed = Scanner(self._disk, writer.path).has_begun()
+                writer.erase()  # Even so: a delete or a create that was cut short leaves files.
+                if not existed:
                     raise rules.not_found(session_id, self.path)
-                writer.erase()
             finally:
                 writer.close()
 
@@ -150,7 +150,9 @@ class FileStore:
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
         folder = self._log(session_id).with_suffix(".blobs")
-        return await self._run("write to", folder, partial(write_blob, self._disk, folder, data))
+        return await self._run(
+            "write to", folder, partial(write_blob, self._disk, folder, rules.check_size(data))
+        )
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
         path = self._log(session_id).with_suffix(".blobs") / rules.check_hash(sha256)
@@ -185,7 +187,8 @@ class FileStore:
             return []
         found = []
         for session_id in (name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl")):
-            with suppress(HarnessError, OSError):  # One bad file must not hide the others.
+            # A file that is not our log must not hide the others, but a failing disk must not pass for empty.
+            with suppress(HarnessError, FileNotFoundError, IsADirectoryError, PermissionError):
                 if last := Scanner(self._disk, self._log(session_id)).last():
                     found.append(rules.describe(session_id, framing.load_commit(last, session_id)))
         return found

@@ -82,7 +82,7 @@ def extend(tip: Link, commit: Commit) -> tuple[Link, bytes]:
     """The line that puts `commit` after `tip`, and the new tip. Repeating `tip` takes no bytes."""
     repeats = commit.seq != tip.last_seq + 1
     prev = tip.prev if repeats else tip.crc
-    rest = b'"prev":"%08x","last":%d,%b' % (prev, commit.last_seq, memoryview(dump_commit(commit))[1:])
+    rest = b'"prev":"%08x","last":%d,%b' % (prev, commit.last_seq, dump_commit(commit)[1:])
     link = Link(crc32(rest), prev, commit.seq, commit.last_seq)
     if not repeats:
         return link, b'%b%08x",%b\n' % (MARK, link.crc, rest)
@@ -98,3 +98,12 @@ def verify(line: bytes) -> Link | None:
     if start is None or (crc := int(start[1], 16)) != crc32(memoryview(line)[start.start(2) :]):
         return None
     return Link(crc, int(start[3], 16), int(start[5]), int(start[4]))
+
+
+def is_reformatted(line: bytes) -> bool:
+    """Say whether a line is a whole commit in a layout other than ours, which no crash makes."""
+    try:
+        fields = None if line.startswith(MARK) else json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(fields, dict) and fields.keys() >= {"crc", "prev", "last", "seq", "at", "records"}

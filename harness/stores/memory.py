@@ -116,7 +116,7 @@ class MemoryStore:
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
         await _enter(session_id)
-        sha256 = rules.blob_hash(data)
+        sha256 = rules.blob_hash(rules.check_size(data))
         self._blobs.setdefault(session_id, {})[sha256] = bytes(data)
         return sha256
 

@@ -8,6 +8,10 @@ from harness.errors import LogError, SessionBusy, SessionExists, SessionNotFound
 from harness.protocols import SessionInfo
 from harness.records.log import Closed, Commit
 
+MAX_BLOB = 256 * 2**20
+FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
+"""Seconds between a follower's looks, which grow rarer while nothing is written."""
+
 
 def not_found(session_id: str, where: object) -> SessionNotFound:
     return SessionNotFound(f"no session {session_id} in {where}")
@@ -35,6 +39,12 @@ def out_of_order(commit: Commit, last_seq: int) -> StorageError:
 
 def blob_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def check_size(data: bytes) -> bytes:
+    if len(data) > MAX_BLOB:
+        raise StorageError(f"a blob of {len(data):,} bytes is over the limit of {MAX_BLOB:,}")
+    return data
 
 
 def check_hash(sha256: str) -> str:

@@ -3,7 +3,8 @@
 - A header arrives by rename, so no crash garbles one. A file that starts with neither a header nor the first
   part of one is somebody else's.
 - At most one line is ever unsynced. So what follows the last good line is a torn tail, unless it shows that
-  more was written: the start of a later commit, or a whole line that does not fit the chain.
+  more was written: the start of a later commit, or a whole line that does not fit the chain. Nor is
+  a commit that was reformatted, as by `jq -c`, a torn one.
 """
 
 import json
@@ -50,7 +51,7 @@ class Scanner:
         if not newline and len(page) < _PAGE and _is_cut_header(line):
             return False
         try:
-            fields = json.loads(line)
+            fields = json.loads(line.decode())
         except (ValueError, RecursionError):
             fields = None
         if not isinstance(fields, dict) or fields.get("format") != framing.FORMAT:
@@ -72,6 +73,8 @@ class Scanner:
             if link is None and not data.isspace():
                 if self._holds_mark(start + 1, size):
                     raise LogError(f"{self.path}, line {number}: damaged, and later commits follow it")
+                if framing.is_reformatted(data):
+                    raise LogError(f"{self.path}, line {number}: damaged by a program that rewrote its JSON")
                 return
             if link and not link.follows(self.tip):
                 raise LogError(f"{self.path}, line {number}: does not follow the line before it")

@@ -72,11 +72,11 @@ class Writer:
         if not line:
             return
         self._failed = True
-        if self._disk.size(self.path) != self._size:
-            raise StorageError(f"another program has changed {self.path}: open the session again")
+        self._check_size()
         size = self._size
         try:
             self.write(line)
+            self._check_size()  # If a copy has taken the log's name, it has not grown.
             self._disk.sync(self._handles[0])
         except OSError:
             # After a failed sync the kernel may drop the bytes, and still show them to the next owner.
@@ -92,8 +92,7 @@ class Writer:
 
     def draft(self) -> None:
         """Start a new log beside this one. `write` adds to it, and `publish` puts it in place."""
-        self._handles.append(self._disk.open(self.path.with_suffix(".new"), create=True))
-        self._disk.truncate(self._handles[-1], 0)
+        self._open_draft()
         header = framing.header(self.path.stem)
         self.tip, self._size = framing.origin(header), 0
         self.write(header)
@@ -111,7 +110,18 @@ class Writer:
         self._remove(".blobs", ".new")
 
     def erase(self) -> None:
-        self._remove(".blobs", ".new", ".torn")
+        """An empty file first takes the log's place: that is atomic, keeps the lock, and needs no room."""
+        self._open_draft()
+        self.publish()
+        self._remove(".blobs", ".torn")
+
+    def _open_draft(self) -> None:
+        self._handles.append(self._disk.open(self.path.with_suffix(".new"), create=True))
+        self._disk.truncate(self._handles[-1], 0)
+
+    def _check_size(self) -> None:
+        if self._disk.size(self.path) != self._size:
+            raise StorageError(f"another program has changed {self.path}: open the session again")
 
     def _remove(self, *suffixes: str) -> None:
         """The log goes last, because its lock guards the rest."""
