@@ -133,6 +133,9 @@ async def _over_stdio(server: Server, link: Link) -> AsyncIterator[Client]:
 async def _over_http(server: Server, link: Link) -> AsyncIterator[Client]:
     async def note_status(response: httpx2.Response) -> None:
         link.refusal = response.status_code if response.is_error else None
+        # Some servers, the reference one too, refuse a session that they have lost with 400 and not 404.
+        if response.status_code == 400 and "mcp-session-id" in response.request.headers:
+            response.status_code = 404
 
     async with httpx2.AsyncClient(
         headers=dict(server.headers),

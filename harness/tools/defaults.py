@@ -28,7 +28,7 @@ BUILT_IN: Mapping[str, Callable[[Path, Warn], Tool | None]] = {
 
 def built_in_tools(workspace: Path, warn: Warn, names: Iterable[str] = BUILT_IN) -> list[Tool]:
     """Always in the table's order, so that the order and case of `names` do not change the prefix."""
-    wanted = {name.strip().lower(): name for name in names}
+    wanted = {name.strip().lower(): name for name in names if name.strip()}
     makers = [make for name, make in BUILT_IN.items() if wanted.pop(name.lower(), None)]
     if wanted:
         raise ConfigError(f"there is no tool {wanted.popitem()[1]!r}: choose from {', '.join(BUILT_IN)}")

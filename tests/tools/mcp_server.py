@@ -1,0 +1,75 @@
+"""A server written with the official SDK. With an argument, it serves HTTP on that inherited socket."""
+
+import io
+import json
+import os
+import socket
+import sys
+
+import anyio
+import PIL.Image
+import uvicorn
+from mcp import types
+from mcp.server.mcpserver import Audio, Context, Image, MCPServer
+
+server = MCPServer("test", log_level="CRITICAL")
+counts = {"started": 0, "ended": 0}
+
+for name in ("x" * 80, "a_b", "a.b"):
+    server.tool(name, description=name)((lambda name: lambda: name)(name))
+
+
+@server.tool()
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@server.tool()
+def about(context: Context) -> str:
+    headers = getattr(context.request_context.request, "headers", {})
+    return json.dumps({"pid": os.getpid(), "env": dict(os.environ), "headers": dict(headers)})
+
+
+@server.tool()
+async def hang(context: Context) -> None:
+    counts["started"] += 1
+    try:
+        await context.report_progress(1, 2, "halfway")
+        await anyio.sleep_forever()
+    finally:
+        counts["ended"] += 1
+
+
+@server.tool()
+async def until(count: str, reaches: int) -> int:
+    while counts[count] < reaches:
+        await anyio.sleep(0.01)
+    return counts[count]
+
+
+@server.tool()
+async def die() -> None:
+    await until("started", 1)
+    os._exit(1)
+
+
+@server.tool()
+def media(images: int):
+    PIL.Image.new("RGB", (9000, 1)).save(wide := io.BytesIO(), "BMP")
+    broken = [Image(data=b"junk", format="png"), Audio(data=b"junk", format="wav")]
+    return [*broken, *[Image(data=wide.getvalue(), format="png")] * images]
+
+
+@server.tool()
+def structured() -> types.CallToolResult:
+    return types.CallToolResult(content=[], structured_content={"é": [1]})
+
+
+if len(sys.argv) == 1:
+    print("A banner that is not JSON.", flush=True)
+    print("A long log. " * 20_000, file=sys.stderr)
+    server.run()
+else:
+    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
