@@ -1,0 +1,154 @@
+"""Runs statements on a few shared connections, and repeats them across a restart of the server.
+
+psycopg's async side needs asyncio, so its blocking side runs in threads. Its own pool is not used, because
+that reports a wrong password or host only as a timeout.
+"""
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+import psycopg
+import trio
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from harness.errors import ConfigError, LogError, StorageError
+from harness.stores.postgres import sql
+
+Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+Rows: TypeAlias = list[tuple[Any, ...]]
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
+_DEFAULTS = {
+    "application_name": "harness",
+    "connect_timeout": "10",
+    # Without these, a thread would wait for hours on a server whose machine has gone.
+    "keepalives_idle": "10",
+    "keepalives_interval": "2",
+    "keepalives_count": "5",
+    "tcp_user_timeout": "20000",
+}
+_PASSING = ("08", "40", "57P")
+"""SQLSTATEs of a broken connection, a rolled-back statement, and a server that stops or starts."""
+
+
+class Database:
+    def __init__(self, url: str, *, connections: int, timeout: float) -> None:
+        self._options = _DEFAULTS | _parse(url)
+        self.name = "postgresql://{}{}/{}".format(
+            self._options.get("host", ""),
+            f":{self._options['port']}" if "port" in self._options else "",
+            self._options.get("dbname", ""),
+        )
+        self._connections, self._timeout = connections, timeout
+        self._limiters = trio.lowlevel.RunVar[dict[bool, trio.CapacityLimiter] | None]("connections", None)
+        self._lock = threading.RLock()  # The garbage collector may end a dropped reader at any point.
+        self._idle: list[Connection] = []
+        self._users = 0
+        self._reached = False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Connections are kept for as long as anyone is inside this."""
+        with self._lock:
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._close_idle()
+
+    async def run(self, statement: str, values: Mapping[str, object], *, urgent: bool = False) -> Rows:
+        """A statement that was cancelled, or that failed, may still take effect.
+
+        One connection is kept for `urgent` ones, so that a busy store does not lose its leases.
+        """
+        if (limiters := self._limiters.get()) is None:
+            limiters = {True: trio.CapacityLimiter(1), False: trio.CapacityLimiter(self._connections - 1)}
+            self._limiters.set(limiters)
+        pause, cause = FIRST_PAUSE, "no answer"
+        with self.in_use(), trio.move_on_after(self._timeout):
+            while True:
+                try:
+                    return await trio.to_thread.run_sync(
+                        self._execute, statement, values, limiter=limiters[urgent], abandon_on_cancel=True
+                    )
+                except psycopg.Error as error:
+                    cause = " ".join((error.diag.message_primary or str(error)).split())
+                    # Before any success, a failure is more likely a mistake, which should be told at once.
+                    if not (self._reached and _may_pass(error)):
+                        raise StorageError(f"cannot use {self.name}: {cause}") from error
+                await trio.sleep(pause)
+                pause = min(2 * pause, LONGEST_PAUSE)
+        raise StorageError(f"gave up on {self.name} after {self._timeout:g} s: {cause}")
+
+    def _execute(self, statement: str, values: Mapping[str, object]) -> Rows:
+        with self._lock:
+            connection = self._idle.pop() if self._idle else None
+        connection = connection or self._connect()
+        try:
+            cursor = connection.execute(statement, values, binary=True)
+            return [] if cursor.rownumber is None else cursor.fetchall()
+        finally:
+            with self._lock:
+                self._idle.append(connection)
+                # What broke one has most likely broken them all.
+                if connection.broken or not self._users:
+                    self._close_idle()
+
+    def _connect(self) -> Connection:
+        with ExitStack() as stack:
+            connection = psycopg.connect(make_conninfo(**self._options), autocommit=True)
+            stack.callback(connection.close)
+            connection.execute(sql.CONFIGURE)
+            if (version := _schema_version(connection)) != sql.VERSION:
+                raise LogError(
+                    f"the schema harness in {self.name} is at version {version}, "
+                    f"and this release knows only version {sql.VERSION}"
+                )
+            stack.pop_all()
+        self._reached = True
+        return connection
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+def _parse(url: str) -> dict[str, str]:
+    """libpq's own complaints quote the URL, and it reads a password with a raw @ or / as host and path."""
+    refusal = ConfigError(
+        "the store's URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, "
+        "with libpq's options, and with @ / ? % in a value written as %40 %2F %3F %25"
+    )
+    if parts := re.fullmatch(r"(?i:postgres(?:ql)?)(://(?:[^@/?\0]*@)?[^@\0]*)", url.strip()):
+        try:
+            options = {name: str(value) for name, value in conninfo_to_dict(f"postgresql{parts[1]}").items()}
+        except (psycopg.Error, UnicodeError):
+            pass
+        else:
+            if re.fullmatch(r"[0-9,]*", options.get("port", "")):
+                return options
+    raise refusal
+
+
+def _may_pass(error: psycopg.Error) -> bool:
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(_PASSING)
+
+
+def _schema_version(connection: Connection) -> object:
+    """Make the tables unless they are there. All that is sent in one string is one transaction."""
+    ((has_schema, has_tables),) = connection.execute(sql.FIND_SCHEMA)
+    if not has_tables:
+        try:
+            connection.execute(sql.CREATE_TABLES if has_schema else sql.CREATE_SCHEMA + sql.CREATE_TABLES)
+        except psycopg.DatabaseError:
+            ((_, another_made_them),) = connection.execute(sql.FIND_SCHEMA)
+            if not another_made_them:
+                raise
+    ((version,),) = connection.execute(sql.GET_VERSION)
+    return version

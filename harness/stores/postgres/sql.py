@@ -1,0 +1,140 @@
+"""All that is said to the database.
+
+- Each change is one statement that commits by itself, so a client that is paused holds no lock.
+- Each change to a log locks the session's row and finds its `token` there. That is the fence. A lease only
+  says when another may replace the token, and runs by the database's clock.
+- Each statement is safe to repeat, since its answer may be lost.
+- A log is the commits that carry the row's `log`, up to the row's `last_seq`. So those of an unfinished
+  `create` are never seen, and a reader can tell a session from a later one with the same id.
+"""
+
+VERSION = 1
+
+CREATE_SCHEMA = "CREATE SCHEMA harness;"
+CREATE_TABLES = f"""
+CREATE TABLE harness.version AS SELECT {VERSION} AS version;
+CREATE TABLE harness.sessions (
+    id text COLLATE "C" PRIMARY KEY,
+    log bigint NOT NULL,
+    format integer NOT NULL,
+    token bigint,
+    expires timestamptz NOT NULL,
+    last_seq bigint NOT NULL DEFAULT 0,
+    updated double precision,
+    closed text
+);
+CREATE TABLE harness.commits (
+    session text COLLATE "C",
+    log bigint,
+    last_seq bigint,
+    body bytea NOT NULL,
+    PRIMARY KEY (session, log, last_seq)
+);
+CREATE TABLE harness.blobs (
+    session text COLLATE "C",
+    sha256 text COLLATE "C",
+    data bytea NOT NULL,
+    PRIMARY KEY (session, sha256)
+);
+"""
+FIND_SCHEMA = """
+SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'harness'),
+       EXISTS (SELECT FROM pg_tables WHERE schemaname = 'harness' AND tablename = 'version')
+"""
+GET_VERSION = "SELECT max(version) FROM harness.version"
+
+CONFIGURE = """
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+_RENEWED = "clock_timestamp() + make_interval(secs => %(lease)s)"
+_MINE = "id = %(id)s AND token = %(token)s"
+_TIP = "last_seq = %(last_seq)s, updated = %(updated)s, closed = %(closed)s"
+
+# Ownership
+
+TAKE = f"""
+WITH taken AS (
+    INSERT INTO harness.sessions AS s (id, log, format, token, expires)
+    SELECT %(id)s, %(token)s, %(format)s, %(token)s, {_RENEWED}
+    WHERE %(create)s OR EXISTS (SELECT FROM harness.sessions WHERE id = %(id)s)
+    ON CONFLICT (id) DO UPDATE SET
+        token = excluded.token,
+        expires = excluded.expires,
+        log = CASE s.last_seq WHEN 0 THEN excluded.log ELSE s.log END,
+        format = CASE s.last_seq WHEN 0 THEN excluded.format ELSE s.format END
+    WHERE s.token IS NULL OR s.token = excluded.token OR s.expires < clock_timestamp()
+    RETURNING log, format, last_seq
+), swept AS (
+    DELETE FROM harness.commits c USING taken
+    WHERE taken.last_seq = 0 AND c.session = %(id)s AND c.log <> taken.log
+)
+SELECT format, last_seq FROM taken
+"""
+LOOK = """
+SELECT last_seq, ceil(extract(epoch FROM expires - clock_timestamp()))::integer
+FROM harness.sessions WHERE id = %(id)s
+"""
+RENEW = f"""
+UPDATE harness.sessions s SET expires = {_RENEWED}
+FROM unnest(%(ids)s::text[], %(tokens)s::bigint[]) AS held (id, token)
+WHERE s.id = held.id AND s.token = held.token
+RETURNING s.token
+"""
+RELEASE = f"""
+WITH unused AS (DELETE FROM harness.sessions WHERE {_MINE} AND last_seq = 0)
+UPDATE harness.sessions SET token = NULL WHERE {_MINE} AND last_seq > 0
+"""
+
+# Writing
+
+APPEND = f"""
+WITH mine AS (
+    UPDATE harness.sessions SET {_TIP}, expires = {_RENEWED}
+    WHERE {_MINE} AND last_seq = %(seq)s::bigint - 1
+    RETURNING id, log, last_seq
+)
+INSERT INTO harness.commits SELECT id, log, last_seq, %(body)s FROM mine RETURNING last_seq
+"""
+COMPARE_LAST = f"""
+SELECT s.last_seq, EXISTS (
+    SELECT FROM harness.commits c
+    WHERE (c.session, c.log, c.last_seq) = (s.id, s.log, s.last_seq) AND c.body = %(body)s
+)
+FROM harness.sessions s WHERE {_MINE}
+"""
+STAGE = f"""
+WITH mine AS (UPDATE harness.sessions SET expires = {_RENEWED} WHERE {_MINE} RETURNING id, log)
+INSERT INTO harness.commits
+SELECT id, log, new.* FROM mine, unnest(%(ends)s::bigint[], %(bodies)b::bytea[]) AS new
+ON CONFLICT DO NOTHING
+"""
+PUBLISH = f"UPDATE harness.sessions SET {_TIP} WHERE {_MINE} RETURNING id"
+ERASE = f"""
+WITH mine AS (DELETE FROM harness.sessions WHERE {_MINE} RETURNING id),
+     commits AS (DELETE FROM harness.commits WHERE session = (SELECT id FROM mine)),
+     blobs AS (DELETE FROM harness.blobs WHERE session = (SELECT id FROM mine))
+SELECT id FROM mine
+"""
+PUT_BLOB = """
+INSERT INTO harness.blobs AS b VALUES (%(id)s, %(sha256)s, %(data)s)
+ON CONFLICT (session, sha256) DO UPDATE SET data = excluded.data WHERE b.data <> excluded.data
+"""
+
+# Reading
+
+READ = """
+SELECT s.log, s.format, s.last_seq, page.body
+FROM harness.sessions s LEFT JOIN LATERAL (
+    SELECT last_seq, body,
+           sum(length(body)) OVER (ORDER BY last_seq ROWS UNBOUNDED PRECEDING) - length(body) AS start
+    FROM harness.commits
+    WHERE session = s.id AND log = s.log AND last_seq > %(after)s
+    ORDER BY last_seq LIMIT 1000
+) page ON page.start < %(bytes)s
+WHERE s.id = %(id)s AND s.last_seq > 0
+ORDER BY page.last_seq
+"""
+LIST = "SELECT id, updated, last_seq, closed FROM harness.sessions WHERE last_seq > 0"
+GET_BLOB = "SELECT data FROM harness.blobs WHERE session = %(id)s AND sha256 = %(sha256)s"
