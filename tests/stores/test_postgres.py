@@ -25,7 +25,10 @@ def store(postgres_url):
 
 
 class TestPostgresStore(StoreConformance):
-    pass
+    @pytest.fixture
+    def store(self, postgres):
+        yield open_store(postgres.url())
+        execute(postgres.url(), "DROP SCHEMA IF EXISTS harness CASCADE")
 
 
 async def test_many_that_start_at_once_make_the_schema_once(postgres_url):
