@@ -21,6 +21,8 @@ from harness.protocols import (
 from harness.records.content import text_of
 from harness.records.settings import Settings
 
+_DEFAULTS = Settings()
+
 
 class Rig:
     def __init__(
@@ -28,7 +30,7 @@ class Rig:
         manager: OperationManager | Connectable[OperationManager],
         workspace: Path,
         executors: Sequence[Executor],
-        settings: Settings = Settings(kill_grace=0.2),  # noqa: B008
+        settings: Settings = _DEFAULTS,
     ) -> None:
         self.manager, self.workspace = manager, workspace
         self._calls = 0
