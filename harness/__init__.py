@@ -1,0 +1,79 @@
+"""An LLM agent harness on Trio, with durable tool calls and an append-only log."""
+
+from typing import TYPE_CHECKING
+
+from harness import protocols, tools
+from harness.agent import Agent
+from harness.core.results import Result
+from harness.errors import (
+    ConfigError,
+    HarnessError,
+    InputError,
+    LogError,
+    ModelError,
+    SessionBusy,
+    SessionClosed,
+    SessionExists,
+    SessionNotFound,
+    StorageError,
+    ToolError,
+)
+from harness.lazy import lazy_names
+from harness.llm.catalogue import Prices, model
+from harness.logs import fork, read_events
+from harness.operations.function import ToolContext
+from harness.primitives.images import image
+from harness.records.events import Event
+from harness.records.settings import Settings
+from harness.records.usage import Usage
+from harness.session import Session
+from harness.stores.copy import copy_session
+from harness.stores.file import FileStore
+from harness.stores.memory import MemoryStore
+from harness.tools.function import tool
+
+if TYPE_CHECKING:
+    from harness.remote import Worker
+    from harness.stores.postgres import PostgresStore
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "PostgresStore": "harness.stores.postgres",
+            "Worker": "harness.remote",
+        },
+    )
+
+__all__ = [
+    "Agent",
+    "ConfigError",
+    "Event",
+    "FileStore",
+    "HarnessError",
+    "InputError",
+    "LogError",
+    "MemoryStore",
+    "ModelError",
+    "PostgresStore",
+    "Prices",
+    "Result",
+    "Session",
+    "SessionBusy",
+    "SessionClosed",
+    "SessionExists",
+    "SessionNotFound",
+    "Settings",
+    "StorageError",
+    "ToolContext",
+    "ToolError",
+    "Usage",
+    "Worker",
+    "copy_session",
+    "fork",
+    "image",
+    "model",
+    "protocols",
+    "read_events",
+    "tool",
+    "tools",
+]

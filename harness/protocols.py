@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import NoReturn, Protocol, TypeVar, runtime_checkable
 
 import trio
 from attrs import define, field, frozen
@@ -46,6 +46,7 @@ __all__ = [
     "Item",
     "Job",
     "JsonObject",
+    "Leasing",
     "Model",
     "ModelInfo",
     "Opaque",
@@ -205,6 +206,14 @@ class Store(Protocol):
         """Store bytes durably, once however often they are put, and return their SHA-256 in hex."""
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes: ...
+
+
+@runtime_checkable
+class Leasing(Protocol):
+    """A store that may give a session to another writer while its owner lives."""
+
+    async def guard(self, owner: Owner) -> NoReturn:
+        """Wait until `owner` has lost its session, then raise `StorageError`."""
 
 
 class Disk(Protocol):

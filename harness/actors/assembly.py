@@ -10,7 +10,7 @@ from attrs import frozen
 from harness.actors.coordinator import Coordinator, clock
 from harness.actors.feed import Feed
 from harness.actors.inbox import InboxActor
-from harness.actors.mail import QUEUE, Board, Mail
+from harness.actors.mail import QUEUE, Board, Leave, Mail
 from harness.actors.models import Models
 from harness.actors.post import Post
 from harness.actors.requester import Requester
@@ -26,6 +26,7 @@ from harness.protocols import (
     ContextBuilder,
     Executor,
     Inbox,
+    Leasing,
     Model,
     OperationManager,
     Owner,
@@ -64,6 +65,7 @@ class Blueprint:
     env: Mapping[str, str]
     deps: object
     depth: int
+    parent: str
 
 
 async def replay(store: Store, session_id: str) -> State:
@@ -78,15 +80,15 @@ async def replay(store: Store, session_id: str) -> State:
     return state
 
 
-async def serve(plan: Blueprint, task_status: trio.TaskStatus[Post]) -> None:
-    """Once it has started, no outer cancellation reaches it, and what breaks it goes to the board."""
+async def serve(plan: Blueprint, opener: trio.MemorySendChannel[Post]) -> None:
+    """Once it has opened, no outer cancellation reaches it, and what breaks it goes to the board."""
     owner = await plan.store.acquire(plan.session_id, create=plan.create)
     assembly = None
     try:
         with trio.CancelScope() as scope:
             state = await replay(plan.store, plan.session_id) if owner.last_seq else State()
             assembly = _Assembly(plan, owner, state)
-            await assembly.run(scope, task_status)
+            await assembly.run(scope, opener)
     except Exception as error:
         if assembly is None or not assembly.opened:
             raise sole(error) from sole(error).__cause__
@@ -114,12 +116,15 @@ class _Assembly:
             inbox=to_inbox,
         )
 
-    async def run(self, scope: trio.CancelScope, task_status: trio.TaskStatus[Post]) -> None:
+    async def run(self, scope: trio.CancelScope, opener: trio.MemorySendChannel[Post]) -> None:
         plan, post = self.plan, self.post
 
         def opened() -> None:
             self.opened = True
-            task_status.started(post)
+            try:
+                opener.send_nowait(post)
+            except trio.WouldBlock:  # It was cancelled, so nobody would ever close the session.
+                post.inbox.send_nowait(Leave(detach_within=0))
 
         machine = await self._machine()
         async with plan.manager.open(self._context(machine)) as post.operations:
@@ -151,7 +156,9 @@ class _Assembly:
             check_answer=plan.check_answer,
         )
         machine = Machine(state, rules, clock(plan.sources))
-        machine.open(None if plan.stop else plan.setup, plan.sources.new_id(), self.owner.torn_bytes)
+        machine.open(
+            None if plan.stop else plan.setup, plan.sources.new_id(), self.owner.torn_bytes, plan.parent
+        )
         if plan.stop:
             machine.accept(Input(plan.sources.new_id(), plan.stop))
             return machine
@@ -211,6 +218,8 @@ class _Assembly:
         )
         actors.start_soon(inbox.run)
         actors.start_soon(requester.run)
+        if isinstance(plan.store, Leasing):
+            actors.start_soon(plan.store.guard, self.owner)
         return Coordinator(
             machine=machine,
             store=plan.store,

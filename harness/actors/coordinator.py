@@ -72,7 +72,8 @@ class Coordinator:
     def _acknowledge(self, step: Step) -> None:
         # The result comes first, so that `wait` after `send` cannot see the rest from before it.
         standing = step.closed or step.rest or "working"
-        self.board.post(result_of(self.owner.session_id, self.machine.state, standing))
+        state = self.machine.state
+        self.board.post(result_of(self.owner.session_id, state, standing), state.bill)
         for receipt in self._receipts:
             receipt.settled.set()
         self._receipts.clear()

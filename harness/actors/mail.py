@@ -70,14 +70,15 @@ class Board:
 
     def __init__(self, result: Result) -> None:
         self.result = result
+        self.bill = Bill()
         self.error: Exception | None = None
         """What broke the session, if anything did."""
         self.ended = trio.Event()
         self._receipts: set[Receipt] = set()
         self._watchers = trio.lowlevel.ParkingLot()
 
-    def post(self, result: Result) -> None:
-        self.result = result
+    def post(self, result: Result, bill: Bill) -> None:
+        self.result, self.bill = result, bill
         self._watchers.unpark_all()
 
     def end(self) -> None:

@@ -27,7 +27,7 @@ class Requester:
     coordinator: trio.MemorySendChannel[Mail]
     _scope: trio.CancelScope = field(factory=trio.CancelScope, init=False)
     _asks: tuple[trio.MemorySendChannel[Ask], trio.MemoryReceiveChannel[Ask]] = field(
-        factory=lambda: trio.open_memory_channel(1), init=False
+        factory=lambda: trio.open_memory_channel[Ask](1), init=False
     )
     _ticket: int | None = field(default=None, init=False)
 

@@ -44,6 +44,9 @@ def admit(ledger: Ledger, call: ToolCall) -> None:
         work = tool.translate(parse_arguments(call.arguments))
     except ToolError as error:
         return refuse(ledger, call, f"Not run: {error}")
+    except Exception as error:
+        # The model chose these arguments, so they must not be able to break the session.
+        return refuse(ledger, call, f"Not run: checking the call raised {type(error).__name__}: {error}")
     status = ToolCallStatus(
         call.id, "needs_approval" if work.needs_approval else "accepted", (), work.background
     )

@@ -49,11 +49,12 @@ class Machine:
         self._detach_by: float | None = None
         self.answered = self._turns.answered
 
-    def open(self, setup: Setup | None, nonce: str, torn_bytes: int) -> None:
+    def open(self, setup: Setup | None, nonce: str, torn_bytes: int, parent: str = "") -> None:
         """Log what creating or resuming calls for. Without `setup`, the logged one stands."""
         ledger, state = self._ledger, self.state
         if not state.seq:
-            ledger.log(Created(hashlib.sha256(ledger.rules.session_id.encode()).hexdigest()[:32], nonce))
+            cache_key = hashlib.sha256(ledger.rules.session_id.encode()).hexdigest()[:32]
+            ledger.log(Created(cache_key, nonce, parent))
         elif not state.closed or torn_bytes:
             ledger.log(Input(ledger.rules.new_id(), Crash(torn_bytes)))
         if setup and setup != state.setup:

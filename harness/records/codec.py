@@ -1,6 +1,7 @@
 """Records to JSON values and back. Tags go under "type"; fields at their default are left out."""
 
 from collections.abc import Callable
+from enum import Enum
 from functools import cache
 from typing import Any, TypeVar, get_args
 
@@ -27,13 +28,16 @@ _ALSO_WRITTEN: dict[type, dict[str, Any]] = {Input: {"kind": _DERIVED}, Turn: {"
 def strict_converter(**options: Any) -> cattrs.Converter:
     """A converter that checks scalars. By default cattrs coerces them, and `null` becomes "None"."""
     converter = cattrs.Converter(**options)
-    converter.register_structure_hook_func(lambda cls: cls in (str, bool, int, float), _scalar)
+    for cls in (str, bool, int, float):
+        converter.register_structure_hook(cls, _scalar)
     return converter
 
 
 def _scalar(value: Any, cls: type) -> Any:
     if type(value) is cls:
         return value
+    if issubclass(cls, Enum):  # One that derives from str or int comes here too.
+        return cls(value)
     if (cls is float and type(value) is int) or (cls is int and type(value) is float and value.is_integer()):
         return cls(value)
     raise TypeError(f"expected {cls.__name__}, got {value!r:.80}")

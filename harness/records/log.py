@@ -30,6 +30,8 @@ class Created:
     cache_key: str
     nonce: str
     """Keeps apart the operations of sessions that share an id, in two stores or one after another."""
+    parent: str = ""
+    """The session that runs this one as a subagent."""
 
 
 @frozen

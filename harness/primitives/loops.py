@@ -1,0 +1,40 @@
+"""Reaches Trio from code that does not run on it."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import copy_context
+from typing import TypeVar
+
+import trio
+
+from harness.errors import ConfigError
+
+T = TypeVar("T")
+
+
+def require_trio() -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise ConfigError("this API runs on Trio: under asyncio, use harness.aio")
+
+
+def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
+    """Run `work` in a thread, since this one may have a loop already. Ctrl-C cancels it, and waits."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    scope = trio.CancelScope()
+    token: Future[trio.lowlevel.TrioToken] = Future()
+
+    async def main() -> T:
+        token.set_result(trio.lowlevel.current_trio_token())
+        with scope:
+            return await work()
+        raise KeyboardInterrupt
+
+    with ThreadPoolExecutor(1, "harness") as pool:
+        outcome = pool.submit(copy_context().run, lambda: trio.run(main))
+        try:
+            return outcome.result()
+        finally:
+            if not outcome.done():
+                with suppress(trio.RunFinishedError):
+                    token.result().run_sync_soon(scope.cancel)

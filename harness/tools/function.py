@@ -1,0 +1,156 @@
+"""Python functions as tools."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints, overload
+
+import attrs
+
+from harness.errors import ConfigError, ToolError
+from harness.operations.function import FunctionExecutor, ToolContext
+from harness.protocols import JsonObject, ToolSpec, Work
+from harness.tools.flat import NeedsApproval, asks
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class FunctionTool(Generic[P, R]):
+    """It can still be called as the function that it was made from."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+        needs_approval: NeedsApproval = False,
+        background: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        import docstring_parser
+
+        from harness.tools.shapes import Shape
+
+        origin = _origin(function)
+        name = check_tool_name(name or getattr(origin, "__name__", type(origin).__name__))
+        docstring = docstring_parser.parse(inspect.getdoc(origin) or "")
+        self._parameters = _Parameters(name, function)
+        self._shape = Shape(self._parameters.as_class(), f"the tool {name}")
+        notes = {each.arg_name: each.description for each in docstring.params} | self._parameters.notes
+        for parameter, schema in self._shape.schema["properties"].items():
+            if note := notes.get(parameter):
+                schema["description"] = note
+
+        update_wrapper(self, origin, updated=())
+        self._function: Callable[..., R] = function
+        self._needs_approval = needs_approval
+        self._work = Work({}, bool(background), check_timeout(timeout))
+        self.spec = ToolSpec(name, description or (docstring.description or "").strip(), self._shape.schema)
+        self.executor = FunctionExecutor(f"function:{name}", "repeat" if idempotent else "report", self._bind)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:
+            return self
+        raise ConfigError(
+            f"{self.spec.name} is a method: leave it plain, and pass harness.tool(object.method)"
+        )
+
+    def translate(self, arguments: JsonObject) -> Work:
+        self._values(arguments)
+        return attrs.evolve(self._work, state=arguments, needs_approval=asks(self._needs_approval, arguments))
+
+    def _values(self, arguments: JsonObject) -> dict[str, Any]:
+        try:
+            checked = self._shape.parse(arguments)
+        except ValueError as error:
+            raise ToolError(f"Invalid arguments: {error}") from error
+        return attrs.asdict(checked, recurse=False)
+
+    def _bind(self, arguments: JsonObject, context: ToolContext) -> partial[Any]:
+        values = self._values(arguments) | dict.fromkeys(self._parameters.contexts, context)
+        positional = [values.pop(name) for name in self._parameters.positional_only]
+        return partial(self._function, *positional, **values)
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Any) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    idempotent: bool = False,
+    needs_approval: NeedsApproval = False,
+    background: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a tool of a function, sync or async. Its hints and docstring are what the model sees.
+
+    After a crash, an `idempotent` function is run again with the same key; any other is never run again.
+    `needs_approval` may be a function of the call's arguments, as a dict.
+    """
+    return partial(tool, **options) if function is None else FunctionTool(function, **options)
+
+
+def check_tool_name(name: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
+        raise ConfigError(f"{name!r:.100} cannot name a tool: give name= up to 64 letters, digits, _ and -")
+    return name
+
+
+def check_timeout(timeout: float | None) -> float | None:
+    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
+        raise ConfigError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    return timeout
+
+
+def _origin(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _origin(function.func) if isinstance(function, partial) else function
+
+
+class _Parameters:
+    """Sorts a function's parameters into those that the model fills and those that get the context."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        origin = _origin(function)
+        try:
+            signature = inspect.signature(function)
+            annotated = origin if inspect.isroutine(origin) else type(origin).__call__
+            self._hints = get_type_hints(annotated, include_extras=True)
+        except (NameError, TypeError, ValueError) as error:
+            raise ConfigError(f"the hints of the tool {name} cannot be read: {error}") from error
+        bound = function.keywords if isinstance(function, partial) else {}
+        self._all = [each for each in signature.parameters.values() if each.name not in bound]
+        if starred := [each for each in self._all if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]:
+            raise ConfigError(f"the tool {name} takes {starred[0]}, which a schema cannot describe")
+        self.positional_only = [each.name for each in self._all if each.kind == each.POSITIONAL_ONLY]
+        self.contexts = [
+            key for key, hint in self._hints.items() if hint in (ToolContext, ToolContext | None)
+        ]
+        self.notes = {
+            key: note
+            for key, hint in self._hints.items()
+            if get_origin(hint) is Annotated
+            for note in get_args(hint)[1:]
+            if isinstance(note, str)
+        }
+
+    def as_class(self) -> type:
+        fields = {
+            each.name: attrs.field(
+                default=attrs.NOTHING if each.default is each.empty else each.default, alias=each.name
+            )
+            for each in self._all
+            if each.name not in self.contexts
+        }
+        namespace = fields | {"__annotations__": {name: self._hints.get(name, Any) for name in fields}}
+        return attrs.define(type("Arguments", (), namespace), kw_only=True, slots=False, eq=False, repr=False)

@@ -1,0 +1,98 @@
+"""A Python type as a model meets it: a JSON Schema to write to, and a check of what it wrote."""
+
+import datetime
+from collections import abc, deque
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin
+from uuid import UUID
+
+import cattrs
+import msgspec
+from cattrs.strategies import configure_union_passthrough
+
+from harness.errors import ConfigError
+from harness.records.codec import strict_converter
+
+_ARRAYS: set[object] = {list, tuple, set, frozenset, deque, abc.Sequence, abc.MutableSequence, abc.Set}
+_IN_STRINGS = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, UUID, Decimal, bytes)
+_MAX_PROBLEMS = 10
+
+
+class Shape:
+    def __init__(self, cls: Any, owner: str) -> None:
+        self._cls = cls
+        try:
+            self.schema = _schema(cls)
+            self._structure = _converter().get_structure_hook(cls)
+        except (TypeError, NameError, cattrs.errors.StructureHandlerNotFoundError) as error:
+            cause = str(error).partition(" - ")[0]
+            raise ConfigError(f"{owner} has a type that JSON cannot express: {cause}") from error
+
+    def parse(self, value: object) -> Any:
+        """Raises `ValueError`, which says what is wrong and where."""
+        try:
+            return self._structure(value, self._cls)
+        except Exception as error:
+            problems = cattrs.transform_error(error, format_exception=_problem)
+            raise ValueError("; ".join(problems[:_MAX_PROBLEMS])) from error
+
+
+def _schema(cls: Any) -> dict[str, Any]:
+    """Providers want the object itself at the root, and titles only cost tokens."""
+    (root,), named = msgspec.json.schema_components([cls], schema_hook=_path, ref_template="#/$defs/{name}")
+    for definition in named.values():
+        definition.pop("title", None)
+        if definition.get("required") == []:
+            del definition["required"]
+    if reference := root.get("$ref"):
+        name = reference.removeprefix("#/$defs/")
+        recursive = msgspec.json.encode(reference) in msgspec.json.encode(named)
+        root = dict(named[name]) if recursive else named.pop(name)
+    return root | ({"$defs": named} if named else {})
+
+
+def _path(cls: type) -> dict[str, Any]:
+    if cls is not Path:
+        raise NotImplementedError
+    return {"type": "string"}
+
+
+def _converter() -> cattrs.Converter:
+    converter = strict_converter(forbid_extra_keys=True)
+    configure_union_passthrough(str | bool | int | float | None, converter)
+    # Formats and bounds are checked by the library that put them in the schema.
+    converter.register_structure_hook_func(_is_bounded, msgspec.convert)
+    for cls in _IN_STRINGS:
+        converter.register_structure_hook(cls, msgspec.convert)
+    guarded: set[Any] = set()
+
+    def only_arrays(cls: Any) -> Callable[[Any, Any], Any]:
+        """By itself, cattrs takes "abc" for the list of its letters."""
+        guarded.add(cls)
+        structure = converter.get_structure_hook(cls, cache_result=False)
+        guarded.remove(cls)
+
+        def hook(value: Any, _: Any) -> Any:
+            if not isinstance(value, list):
+                raise TypeError(f"expected an array, got {value!r:.80}")
+            return structure(value, cls)
+
+        return hook
+
+    converter.register_structure_hook_factory(
+        lambda cls: (get_origin(cls) or cls) in _ARRAYS and cls not in guarded, only_arrays
+    )
+    return converter
+
+
+def _is_bounded(cls: Any) -> bool:
+    return get_origin(cls) is Annotated and any(isinstance(note, msgspec.Meta) for note in get_args(cls))
+
+
+def _problem(error: BaseException, cls: type | None) -> str:
+    if isinstance(error, KeyError | AttributeError | cattrs.errors.ForbiddenExtraKeysError):
+        return cattrs.v.format_exception(error, cls)
+    # attrs validators put the attribute and the value after their message.
+    return f"{error.args[0] if error.args else error!s:.300}"
