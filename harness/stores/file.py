@@ -79,12 +79,12 @@ class FileStore:
         self, session_id: str, *, after: int = 0, follow: bool = False
     ) -> AsyncGenerator[Commit, None]:
         scanner = Scanner(self._disk, self._log(session_id))
-        pause = FIRST_POLL
+        path, pause = str(scanner.path), FIRST_POLL
         while True:
             lines = await self._run("read", scanner.path, partial(self._batch, scanner))
             for line in lines:
                 if line.link.last_seq > after:
-                    yield framing.load_commit(line.data, f"{scanner.path}, line {line.number}")
+                    yield framing.load_commit(line.data, f"{path}, line {line.number}")
             if lines:
                 pause = FIRST_POLL
             elif follow:

@@ -11,9 +11,8 @@
 
 import json
 import re
+from typing import NamedTuple
 from zlib import crc32
-
-from attrs import frozen
 
 from harness.errors import LogError, StorageError
 from harness.records.codec import decode, encode
@@ -31,8 +30,7 @@ _START = re.compile(
 )
 
 
-@frozen
-class Link:
+class Link(NamedTuple):
     """A line's place in the chain, which is known without parsing its JSON."""
 
     crc: int

@@ -143,9 +143,10 @@ class Scanner:
                 break
             position, start = position + len(chunk), 0
             while end := chunk.find(b"\n", start) + 1:
-                line, parts, held = b"".join([*parts, chunk[start:end]]), [], 0
+                line, start = chunk[start:end], end
+                if parts:
+                    line, parts, held = b"".join([*parts, line]), [], 0
                 yield line
-                start = end
             parts.append(chunk[start:])
             held += len(chunk) - start
         if held:
