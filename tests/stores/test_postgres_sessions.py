@@ -21,8 +21,10 @@ async def test_a_session_is_resumed_and_forked_by_other_agents(postgres_url):
         assert [item.text for item in model.requests[-1].items] == ["a \0 b", "one", "again"]
 
 
-async def test_a_session_that_was_taken_logs_nothing_more(postgres_url):
-    store, other = PostgresStore(postgres_url, lease=1000), PostgresStore(postgres_url)
+@pytest.mark.parametrize("learns_at", ["append", "renewal"])
+async def test_a_session_that_was_taken_ends_and_logs_nothing_more(postgres_url, learns_at):
+    store = PostgresStore(postgres_url, lease=1000 if learns_at == "append" else 0.5)
+    other = PostgresStore(postgres_url)
     started, taken = trio.Event(), trio.Event()
 
     async def work() -> str:
@@ -36,8 +38,11 @@ async def test_a_session_that_was_taken_logs_nothing_more(postgres_url):
         async with Agent(model, tools=[work], store=store).open("s") as session:
             await session.send("Go.")
             await started.wait()
-            execute(postgres_url, "UPDATE harness.sessions SET expires = '-infinity'")
+            execute(postgres_url, "UPDATE harness.sessions SET token = NULL")
             owner = await other.acquire("s", create=False)
-            taken.set()
+            if learns_at == "append":
+                taken.set()
+            with trio.fail_after(60):
+                await session.wait()
     assert ((await read(other))[-1].last_seq, len(model.requests)) == (owner.last_seq, 1)
     await other.release(owner)
