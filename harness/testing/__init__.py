@@ -7,12 +7,14 @@ from harness.testing.scripted import ScriptedModel, call
 
 if TYPE_CHECKING:
     from harness.testing.disk import SimulatedDisk
+    from harness.testing.operations_conformance import OperationsConformance
     from harness.testing.server import ProviderServer
     from harness.testing.store_conformance import StoreConformance
 else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "OperationsConformance": "harness.testing.operations_conformance",
             "ProviderServer": "harness.testing.server",
             "SimulatedDisk": "harness.testing.disk",
             "StoreConformance": "harness.testing.store_conformance",
@@ -20,6 +22,7 @@ else:
     )
 
 __all__ = [
+    "OperationsConformance",
     "ProviderServer",
     "ScriptedModel",
     "SimulatedDisk",
