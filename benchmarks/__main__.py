@@ -1,0 +1,28 @@
+"""`python -m benchmarks NAME`. Each benchmark is a module with a click command named `command`."""
+
+from importlib import import_module
+
+import click
+
+BENCHMARKS = {
+    "cost": "benchmarks.cost.cli",
+}
+
+
+class Benchmarks(click.Group):
+    """Imports only the benchmark that is asked for, so that none pays for another's libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(BENCHMARKS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in BENCHMARKS:
+            return None
+        command: click.Command = import_module(BENCHMARKS[cmd_name]).command
+        return command
+
+
+main = Benchmarks(help="Measure the harness. docs/benchmarks.md has the method and the results.")
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")
