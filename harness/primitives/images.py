@@ -24,6 +24,7 @@ MAX_SIDE = 2000
 MAX_BYTES = 2 * 2**20
 """Well within the strictest host's 5 MB of base64, and several fit in one request."""
 MAX_PIXELS = 80_000_000
+_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def image(source: str | os.PathLike[str] | bytes, /) -> Image:
@@ -45,7 +46,7 @@ def fit(data: bytes) -> Image:
     try:
         picture, is_photo = _decode(data)
     except PIL.UnidentifiedImageError:
-        raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image") from None
+        raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image, or is damaged") from None
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
@@ -63,7 +64,7 @@ def _decode(data: bytes) -> tuple["Picture", bool]:
     import PIL.Image
     from PIL import ImageOps
 
-    picture: Picture = PIL.Image.open(io.BytesIO(data), formats=FORMATS)
+    picture: Picture = PIL.Image.open(io.BytesIO(_without_png_notes(data)), formats=FORMATS)
     is_photo = picture.format in ("JPEG", "MPO")
     picture.draft(None, (MAX_SIDE, MAX_SIDE))  # A JPEG can be decoded at a fraction of its size.
     if picture.width * picture.height > MAX_PIXELS:
@@ -77,6 +78,19 @@ def _decode(data: bytes) -> tuple["Picture", bool]:
     picture.thumbnail((MAX_SIDE, MAX_SIDE), PIL.Image.Resampling.LANCZOS)
     picture.info.clear()
     return picture, is_photo
+
+
+def _without_png_notes(data: bytes) -> bytes:
+    """Pillow refuses a picture for a large or damaged note or colour profile, which we would drop anyway."""
+    if not data.startswith(_PNG):
+        return data
+    kept, start = bytearray(_PNG), len(_PNG)
+    while start < len(data):
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        if data[start + 4 : start + 8] not in (b"iCCP", b"iTXt", b"tEXt", b"zTXt"):
+            kept += data[start:end]
+        start = end
+    return bytes(kept)
 
 
 def _eight_bits(picture: "Picture") -> "Picture":

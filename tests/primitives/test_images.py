@@ -5,6 +5,7 @@ import struct
 import zlib
 
 import PIL.Image
+import PIL.PngImagePlugin
 import pytest
 
 from harness.errors import InputError
@@ -97,6 +98,13 @@ def test_a_photo_is_turned_upright_and_loses_its_metadata():
     fitted = image(red("JPEG", exif=exif, comment="my home address"))
     assert decoded(fitted).size == (30, 40)
     assert b"address" not in fitted.data
+
+
+def test_a_png_is_not_refused_for_its_metadata():
+    notes = PIL.PngImagePlugin.PngInfo()
+    notes.add_text("history", "x" * 2**21, zip=True)
+    wrong_checksum = red("PNG", icc_profile=b"profile").replace(b"ICC Profile", b"ICC profile")
+    assert image(red("PNG", pnginfo=notes)) == image(wrong_checksum) == image(red("PNG"))
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])

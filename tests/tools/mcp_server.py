@@ -15,8 +15,13 @@ from mcp.server.mcpserver import Audio, Context, Image, MCPServer
 server = MCPServer("test", log_level="CRITICAL")
 counts = {"started": 0, "ended": 0}
 
+
+def saying(words):
+    return lambda: words
+
+
 for name in ("x" * 80, "a_b", "a.b"):
-    server.tool(name, description=name)((lambda name: lambda: name)(name))
+    server.tool(name, description=name)(saying(name))
 
 
 @server.tool()

@@ -1,4 +1,5 @@
 import io
+import itertools
 import random
 
 import PIL.Image
@@ -45,7 +46,7 @@ async def test_old_images_go_in_logged_batches_so_the_101st_is_seen(tmp_path):
             assert images(rig.model.requests[-1])[-1].width == width
     requests = rig.model.requests
     assert max(len(images(request)) for request in requests) == 50
-    pairs = zip(requests, requests[1:], strict=False)
+    pairs = itertools.pairwise(requests)
     new_prefixes = sum(later.items[: len(earlier.items)] != earlier.items for earlier, later in pairs)
     assert new_prefixes == len(await rig.records("s", "repair")) == 2
 

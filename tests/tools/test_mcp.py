@@ -1,4 +1,4 @@
-"""Against a real server, written with the official SDK. It is slow to start, so tests check several things."""
+"""Against a real server, written with the official SDK. It is slow to start, so a test checks much."""
 
 import json
 import os
@@ -46,7 +46,7 @@ async def check_results(rig):
     images = [(part.media_type, part.width) for part in media.content if isinstance(part, Image)]
     assert images == [("image/png", 2000)] * 19
     assert text(media).splitlines() == [
-        "[image/png left out: it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image]",
+        "[image/png left out: it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image, or is damaged]",
         "[audio/wav left out: only text and images can be shown]",
         *["[image/png left out: a result shows at most 20 images]"] * 2,
     ]

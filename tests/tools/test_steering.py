@@ -71,7 +71,7 @@ async def test_a_call_that_does_not_run_is_named(autojump_clock, tool, target, s
 async def test_two_cancels_of_each_other_end(autojump_clock):
     _, results = await steer(20, call("Cancel", call="c3"), call("Cancel", call="c2"))
     assert results[0] == ("completed", "built")
-    assert {status for status, _ in results[1:]} <= {"canceled", "completed", "failed"}
+    assert "canceled" in {status for status, _ in results[1:]}
 
 
 async def test_a_real_command_is_looked_at_and_ended(tmp_path):
