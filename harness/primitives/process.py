@@ -78,7 +78,7 @@ async def run_process(
 def _settle_claim(job: Job, request: bytes) -> str:
     verdict: Ending = "lost" if not job.at_site else "stopped" if job.canceled.is_set() else "unstarted"
     complaint = ""
-    for _ in range(3):  # A fork server that is killed can swallow one request and refuse the next.
+    for _ in range(2):  # The first may find that the fork server has been killed.
         if verdict == "unstarted" and read_link(job.directory / CLAIM) is None:
             complaint = launch(request)
     if read_link(job.directory / CLAIM) is None:

@@ -26,7 +26,10 @@ class _Launcher:
             try:
                 self._server = self._server or _start_server()
                 socket.send_fds(self._server[0], [b"."], [link.fileno()])
-            except ConnectionError:
+                # macOS can lose a handle that its sender closes before it has arrived.
+                if not self._server[0].recv(1):
+                    raise ConnectionError("no process could be made to supervise it")
+            except OSError:
                 self.close()
                 raise
 

@@ -213,7 +213,6 @@ def is_zombie(pid: int) -> bool:
 
 def supervise(harness: socket.socket) -> None:
     """Closing `harness` says that the claim is settled. A request that was cut short does not load."""
-    os.setsid()
     with harness:
         request = b"".join(iter(lambda: harness.recv(2**16), b""))
         folder, cap, grace, *process = marshal.loads(request)
@@ -228,23 +227,34 @@ def supervise(harness: socket.socket) -> None:
     supervisor.run(*process)
 
 
+def take_request(requests: socket.socket, tell: int) -> socket.socket:
+    """Raises once the harness is gone. The server then gets no byte, and leaves too."""
+    os.setsid()
+    with requests:
+        (handle,) = socket.recv_fds(requests, 1, 1)[1]
+        requests.sendall(b".")
+    attempt(os.write, tell, b".")
+    os.close(tell)
+    return socket.socket(fileno=handle)
+
+
 def serve() -> None:
     for name in (*IGNORED, "CHLD"):
         signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)
-    while handles := socket.recv_fds(requests, 1, 1)[1]:
-        with socket.socket(fileno=handles[0]) as harness:
+    while True:  # A supervisor is forked before it is needed, so that no command waits for that.
+        taken, tell = os.pipe()
+        if os.fork() == 0:
             try:
-                child = os.fork() == 0
-            except OSError:
-                continue
-            if child:
-                try:
-                    requests.close()
-                    supervise(harness)
-                finally:
-                    os._exit(0)
+                os.close(taken)
+                supervise(take_request(requests, tell))
+            finally:
+                os._exit(0)
+        os.close(tell)
+        if not os.read(taken, 1):
+            return
+        os.close(taken)
 
 
 if __name__ == "__main__":

@@ -128,6 +128,11 @@ async def test_endless_output_stops_at_the_disk_cap_but_the_command_does_not(tmp
     assert len(kept) <= 50_000 and "bytes were not kept" in kept
 
 
+async def test_a_command_that_never_stops_printing_still_times_out(tmp_path):
+    result = text(await run(tmp_path, "yes", timeout=0.5, max_output_bytes=50_000, max_result_tokens=500))
+    assert result.startswith("Timed out after 0.5 s.") and count_tokens(result) <= 500
+
+
 async def test_random_bytes_cost_few_tokens_and_keep_the_exit_code(tmp_path):
     result = text(await run(tmp_path, "echo before; head -c 1000000 /dev/urandom; exit 4"))
     assert result.startswith("before\n") and result.endswith("[exit code 4]")

@@ -106,8 +106,9 @@ async def test_an_exit_status_wins_over_another_boot_a_cancel_and_the_deadline(t
 async def test_a_killed_fork_server_is_replaced(tmp_path):
     await run(tmp_path, "true")
     process_launcher._launcher._server[1].kill()
-    assert text(await run(tmp_path, "echo ran | tee -a runs")) == "ran"
-    assert (tmp_path / "runs").read_text() == "ran\n"
+    for _ in range(3):
+        assert text(await run(tmp_path, "echo ran | tee -a runs")) == "ran"
+    assert (tmp_path / "runs").read_text() == "ran\n" * 3
 
 
 async def test_a_passing_lack_of_file_handles_loses_no_result(tmp_path, monkeypatch):
