@@ -6,6 +6,7 @@ from typing import Literal
 from attrs import field, frozen
 
 from harness.records.requests import Failure
+from harness.testing.scripted import Step
 
 
 @frozen
@@ -29,7 +30,7 @@ class Broken:
     keep_alives  only keep-alives come, one `every` so many seconds
     """
 
-    reply: object
+    reply: Step
     how: Literal["cut", "reset", "error", "silence", "keep_alives"] = "cut"
     every: float = 1
 
@@ -38,7 +39,7 @@ class Broken:
 class Slow:
     """A reply that pauses for `seconds` before its ending."""
 
-    reply: object
+    reply: Step
     seconds: float
 
 

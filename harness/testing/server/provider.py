@@ -14,9 +14,9 @@ import trio
 from attrs import define, field
 
 from harness.primitives.errors import ungrouped
-from harness.records.content import Text
 from harness.records.requests import Failure, Reply, Request
 from harness.records.usage import Usage
+from harness.testing.scripted import as_outcome
 from harness.testing.server import chat, messages, responses
 from harness.testing.server.answers import Answer, Rendering, to_json, to_sse
 from harness.testing.server.blocks import Block, Json, Wire, flatten
@@ -62,7 +62,7 @@ class ProviderServer:
 
     `async with` serves on the caller's event loop and clock, and `with` in a thread. `script` is that of a
     `ScriptedModel`, and may also hold `thinking` parts and the faults `HttpError`, `Broken`, `Slow` and
-    `Raw`. Refused requests and cache refreshes use up no step.
+    `Raw`. Refused requests and cache refreshes never reach the script.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class ProviderServer:
         self.connections = 0
         self.window = window
         self._key = key
-        self._script = script if callable(script) else iter(script)
+        self._script = script if callable(script) else iter([script] if isinstance(script, str) else script)
         self._cache = Cache(min_cached)
         self._answers = 0
         self._skipped = 0.0
@@ -156,8 +156,6 @@ class ProviderServer:
             return await _fail(peer, wire, HttpError(problem.status, problem.message, problem.code))
         blocks = received.blocks
         match step := await self._next_step(received.body, blocks):
-            case Failure():
-                return await _fail(peer, wire, error_for(step))
             case HttpError():
                 return await _fail(peer, wire, step)
             case Raw():
@@ -165,7 +163,9 @@ class ProviderServer:
                 chunks = [step.body] if isinstance(step.body, bytes) else step.body
                 return await peer.send(*chunks, end=True)
         fault = step if isinstance(step, Broken | Slow) else None
-        answer = self._bill(received, blocks, _as_reply(fault.reply if fault else step))
+        if isinstance(outcome := as_outcome(fault.reply if fault else step), Failure):
+            return await _fail(peer, wire, error_for(outcome))
+        answer = self._bill(received, blocks, outcome)
         return await _write(peer, received, _WRITERS[wire].render(answer), fault)
 
     def _judge(self, received: Received, data: bytes) -> Refusal | None:
@@ -183,10 +183,12 @@ class ProviderServer:
             return Refusal("anthropic-version: header is required.")
         return refusal(received.wire, received.body, window=self.window)
 
-    async def _next_step(self, body: Json, blocks: list[Block]) -> object:
-        if purpose_of(body, blocks) == "refresh":
+    async def _next_step(self, body: Json, blocks: list[Block]) -> Any:
+        if (purpose := purpose_of(body, blocks)) == "refresh":
             return Reply(())
         if not callable(self._script):
+            if purpose == "summary":
+                return "A scripted summary."
             return next(self._script, HttpError(400, "The script has no more replies."))
         step = self._script(request_of(body, blocks))
         return await step if inspect.isawaitable(step) else step
@@ -198,13 +200,6 @@ class ProviderServer:
         received.usage = answer.usage
         self.usage += answer.usage
         return answer
-
-
-def _as_reply(step: Any) -> Reply:
-    if isinstance(step, Reply):
-        return step
-    parts = step if isinstance(step, list | tuple) else [step]
-    return Reply(tuple(Text(part) if isinstance(part, str) else part for part in parts))
 
 
 async def _fail(peer: Peer, wire: Wire, error: HttpError) -> None:
