@@ -17,15 +17,7 @@ class WorkerProcess:
     async def start(self) -> None:
         async def run(task_status: trio.TaskStatus[trio.Process]) -> None:
             await trio.run_process(
-                [
-                    sys.executable,
-                    "-c",
-                    "from harness.cli.worker import worker; worker()",
-                    "--port",
-                    "0",
-                    "-C",
-                    self._workspace,
-                ],
+                [sys.executable, "-m", "harness", "worker", "--port", "0", "-C", self._workspace],
                 env=os.environ | {"HARNESS_HOME": str(self._home), "HARNESS_WORKER_TOKEN": self.token},
                 stdout=subprocess.PIPE,
                 check=False,

@@ -1,18 +1,17 @@
 """`harness worker`."""
 
 import ipaddress
-import os
 import signal
 import ssl
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import trio
 
+from harness.cli.options import command_environment
 from harness.errors import ConfigError
-
-if TYPE_CHECKING:
-    from harness.remote.server import Server
+from harness.remote import wire
+from harness.remote.server import Server
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -29,18 +28,13 @@ def worker(port: int, host: str, workspace: Path, cert: Path | None, key: Path |
 
     Both sides need the same secret in HARNESS_WORKER_TOKEN. The first line of output is the URL.
     """
-    import trio
-
-    from harness.remote import wire
-    from harness.remote.server import Server
-
     if key and not cert:
         raise click.UsageError("--key needs --cert")
     if not host.strip():
         raise click.UsageError("--host needs an address")
     server = Server(
         workspace=workspace,
-        env=_environment(),
+        env=command_environment(),
         authorization=wire.authorization(None),
         tls=_tls(cert, key) if cert else None,
     )
@@ -49,14 +43,6 @@ def worker(port: int, host: str, workspace: Path, cert: Path | None, key: Path |
     except OSError as error:
         raise ConfigError(f"cannot keep the worker's records: {error}; set HARNESS_HOME") from error
     raise SystemExit(128 + trio.run(_serve, server, host, port))
-
-
-def _environment() -> dict[str, str]:
-    from harness.llm.providers import PROVIDERS
-    from harness.remote.wire import TOKEN_VARIABLE
-
-    secrets = {name for each in PROVIDERS.values() for name in (each.key_variable, each.token_variable)}
-    return {name: value for name, value in os.environ.items() if name not in {TOKEN_VARIABLE, *secrets}}
 
 
 def _tls(cert: Path, key: Path | None) -> ssl.SSLContext:
@@ -68,10 +54,8 @@ def _tls(cert: Path, key: Path | None) -> ssl.SSLContext:
     return context
 
 
-async def _serve(server: "Server", host: str, port: int) -> int:
+async def _serve(server: Server, host: str, port: int) -> int:
     """Returns the signal that ended it. Commands go on, for the next worker to find."""
-    import trio
-
     try:
         listeners = await trio.open_tcp_listeners(port, host=host)
     except (OSError, UnicodeError) as error:

@@ -1,5 +1,6 @@
 """An executor and folders that do each step on the worker."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,7 +25,6 @@ from harness.remote import wire
 from harness.remote.link import Link, Lost
 from harness.remote.wire import Ask
 
-_OF_THE_MACHINE = ("PATH", "HOME", "LANG", "TMPDIR")
 _WINDING_UP = 15
 """Seconds, beyond the link's patience and `kill_grace`, that a worker has to finish a cancel or a sweep."""
 
@@ -124,7 +124,8 @@ class Remote:
 
     def _run(self, operation: Operation) -> Ask:
         session = self.session
-        env = tuple(pair for pair in session.env.items() if pair[0] not in _OF_THE_MACHINE)
+        # What the session inherited is this machine's business, and may be secret.
+        env = tuple((name, value) for name, value in session.env.items() if os.environ.get(name) != value)
         return Ask("run", operation.key, operation, session.settings, env, session.sources.now())
 
     def _cancel(self, operation: Operation) -> Ask:

@@ -52,8 +52,7 @@ def runs(rig):
 
 async def test_commands_and_file_tools_use_the_workers_workspace(served, tmp_path_factory):
     rig, here = served.rig(), tmp_path_factory.mktemp("here")
-    env = {"PATH": "/nowhere", "GIVEN": "yes"}
-    rig.session = evolve(rig.session, workspace=here, env=env)
+    rig.session = evolve(rig.session, workspace=here, env={**rig.session.env, "GIVEN": "yes"})
     PIL.Image.new("RGB", (3, 2)).save(served.workspace / "a.png")
     async with rig.open() as operations:
 
