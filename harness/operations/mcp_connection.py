@@ -8,12 +8,15 @@
 import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
+import anyio
 import httpx2
 import trio
 from attrs import define, field
 from mcp import Client, StdioServerParameters, types
+from mcp.client import Transport
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -45,6 +48,8 @@ class Link:
     """The end of its standard error."""
     refusal: int | None = None
     """The latest HTTP status, if it was an error."""
+    hung_up: bool = False
+    """Its standard output has ended."""
 
 
 class Connection:
@@ -79,6 +84,8 @@ class Connection:
         return link.tools
 
     async def borrow(self) -> tuple[Link, Client]:
+        if self._link.hung_up:
+            self.drop(self._link)
         link = self._link
         link.wanted.set()
         await link.settled.wait()
@@ -122,10 +129,27 @@ async def _over_stdio(server: Server, link: Link) -> AsyncIterator[Client]:
     with open(writing, "w") as errors:
         async with trio.lowlevel.FdStream(reading) as stream, trio.open_nursery() as nursery:
             nursery.start_soon(keep_last_words, stream)
-            async with Client(
-                stdio_client(parameters, errors), cache=None, validate_tool_results=False
-            ) as client:
+            transport = _watched(stdio_client(parameters, errors), link)
+            async with Client(transport, cache=None, validate_tool_results=False) as client:
                 yield client
+            nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _watched(transport: Transport, link: Link) -> AsyncIterator[Any]:
+    """The SDK tells only a call that its server is gone, and not whether that call was sent."""
+
+    async def relay() -> None:
+        with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in incoming:
+                await sender.send(message)
+            link.hung_up = link.settled.is_set()
+
+    sender, receiver = anyio.create_memory_object_stream[Any]()
+    with sender, receiver:
+        async with transport as (incoming, outgoing), trio.open_nursery() as nursery:
+            nursery.start_soon(relay)
+            yield receiver, outgoing
             nursery.cancel_scope.cancel()
 
 

@@ -48,7 +48,7 @@ def skill_tool(catalogue: Catalogue) -> Tool:
 
 def find_skills(workspace: Path, warn: Warn) -> Catalogue:
     found: dict[str, tuple[str, Path]] = {}
-    for path in _skill_files(workspace.resolve(), warn):
+    for path in _skill_files(Path(os.path.abspath(workspace.expanduser())), warn):
         if len(found) == MAX_SKILLS:
             warn(f"skipped {str(path)!r} and all after it: there are more than {MAX_SKILLS} skills")
             break

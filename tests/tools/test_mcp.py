@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 
 from harness.errors import ConfigError
 from harness.protocols import Image
@@ -34,6 +36,14 @@ def url():
 
 async def about(rig):
     return json.loads((await rig.one("s__about"))[1])
+
+
+async def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    state = ["ps", "-o", "stat=", "-p", str(pid)]
+    while (await trio.run_process(state, capture_stdout=True, check=False)).stdout.strip()[:1] not in b"Z":
+        await trio.sleep(0.01)
+    await trio.testing.wait_all_tasks_blocked(0.05)
 
 
 async def check_results(rig):
@@ -74,6 +84,16 @@ async def check_sharing_and_cancel(rig):
     assert (text(waited), (await about(rig))["pid"]) == ("1", pid)
 
 
+async def check_a_call_is_not_sent_again(rig):
+    async with rig.agent.open("left") as session:
+        await session.send(batch(call("s__hang")))
+        await rig.one("s__until", count="started", reaches=2)
+        await session.detach(0)
+    await rig.agent.run(session="left")
+    assert "outcome unknown" in text((await rig.results("left"))[0]).lower()
+    assert await rig.one("s__until", count="started", reaches=2) == ("completed", "2")
+
+
 async def check_death(rig):
     results = await rig.run(call("s__hang"), call("s__die"))
     assert all(each.status == "failed" and "outcome unknown" in text(each) for each in results)
@@ -87,9 +107,11 @@ async def test_stdio(monkeypatch, capfd):
             await check_results(rig)
             await check_names(rig)
             await check_sharing_and_cancel(rig)
+            await check_a_call_is_not_sent_again(rig)
             before = await about(rig)
             await check_death(rig)
-            after = await about(rig)
+            await kill((await about(rig))["pid"])
+            after = await about(rig)  # A death between calls costs no call.
     assert before["env"]["TOKEN"] == "server-key" and "OPENAI_API_KEY" not in before["env"]
     assert after["pid"] != before["pid"]
     with pytest.raises(ProcessLookupError):
@@ -109,6 +131,7 @@ async def test_streamable_http(url):
             await check_results(rig)
             await check_names(rig)
             await check_sharing_and_cancel(rig)
+            await check_a_call_is_not_sent_again(rig)
             assert (await about(rig))["headers"]["authorization"] == "Bearer server-key"
             await check_death(rig)
             assert (await rig.one("s__add", a=1, b=1))[0] == "failed"

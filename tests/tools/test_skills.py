@@ -9,8 +9,9 @@ def add(workspace, body):
 
 
 async def test_the_body_is_sent_only_when_it_is_asked_for(tmp_path):
-    add(tmp_path, "Step one.\nStep two.")
-    rig = Rig([skills(tmp_path)], tmp_path)
+    add(tmp_path / "real", "Step one.\nStep two.")
+    (workspace := tmp_path / "link").symlink_to("real")
+    rig = Rig([skills(workspace)], workspace)
     assert await rig.one("SkillUse", name="pdf") == (
         "completed",
         "Paths in this skill start at .agents/skills/pdf/\n\nStep one.\nStep two.",
