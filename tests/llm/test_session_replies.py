@@ -51,7 +51,7 @@ async def test_a_result_that_lands_mid_stream_comes_after_the_whole_reply(wire, 
     async with serving(wire, [first, Slow(second, 30), "Done", "Done"]) as rig:
         await rig.run(grace=1)
     order = ["reasoning", "call", "call"] if wire == "chat" else ["reasoning", "call"] * 2
-    assert kinds(rig.received()[-1])[2:] == order
+    assert kinds(rig.received()[2])[2:] == order
     *_, one, two, late = rig.received()[2].request.items
     assert results([one, two]) == [one, two]
     assert "slow" in late.text
