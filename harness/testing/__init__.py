@@ -6,6 +6,7 @@ from harness.lazy import lazy_names
 from harness.testing.scripted import ScriptedModel, call
 
 if TYPE_CHECKING:
+    from harness.testing.checkers import audit
     from harness.testing.disk import SimulatedDisk
     from harness.testing.operations_conformance import OperationsConformance
     from harness.testing.server import ProviderServer
@@ -18,6 +19,7 @@ else:
             "ProviderServer": "harness.testing.server",
             "SimulatedDisk": "harness.testing.disk",
             "StoreConformance": "harness.testing.store_conformance",
+            "audit": "harness.testing.checkers",
         },
     )
 
@@ -27,5 +29,6 @@ __all__ = [
     "ScriptedModel",
     "SimulatedDisk",
     "StoreConformance",
+    "audit",
     "call",
 ]

@@ -1,0 +1,113 @@
+"""One checker for each guarantee. A checker takes `Evidence` and yields a line for each breach."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import TypeAlias
+
+from attrs import frozen
+
+from harness.errors import LogError, StorageError
+from harness.protocols import Commit, ContextBuilder, Store
+from harness.records.log import images_in
+from harness.testing.checkers.delivery import input_once, no_idle_turn, progress, result_once
+from harness.testing.checkers.evidence import Evidence
+from harness.testing.checkers.operations import commit_before_effect, effect_once, legal_transitions
+from harness.testing.checkers.requests import replay_equal, stable_prefix, valid_request
+from harness.testing.checkers.storage import append_only, durable_ack, single_writer
+
+Checker: TypeAlias = Callable[[Evidence], Iterable[str]]
+
+CHECKERS: Sequence[Checker] = (
+    append_only,
+    durable_ack,
+    input_once,
+    result_once,
+    commit_before_effect,
+    effect_once,
+    legal_transitions,
+    replay_equal,
+    stable_prefix,
+    valid_request,
+    no_idle_turn,
+    single_writer,
+    progress,
+)
+
+SHOWN_BY_A_LOG = {
+    "append_only": "the store finds no damage, and no record is missing",
+    "input_once": "each input is logged once, and each message is delivered once",
+    "result_once": "each call that ended has one result, which is delivered once",
+    "commit_before_effect": "a call's status and its operation are one commit",
+    "effect_once": "keys are unique, and nothing that is unsafe to repeat is taken up again",
+    "legal_transitions": "every status follows from the one before",
+    "replay_equal": "the log replays, and its images are stored",
+    "stable_prefix": "each request extends the last, unless the log says why not",
+    "valid_request": "the rules of all three protocols accept the requests",
+    "no_idle_turn": "every regular turn carries news",
+    "progress": "it never closed as done with work left",
+}
+NEEDS_A_WITNESS = {
+    "durable_ack": "a log does not show what was acknowledged",
+    "single_writer": "a log does not show who held it",
+}
+
+
+@frozen
+class Breach:
+    guarantee: str
+    session: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.guarantee}: session {self.session}: {self.message}"
+
+
+@frozen
+class Audit:
+    breaches: tuple[Breach, ...]
+    checked: Mapping[str, str]
+    """By guarantee, the part of it that a log can show."""
+    skipped: Mapping[str, str]
+    """By guarantee, why."""
+
+
+def judge(evidence: Evidence, checkers: Iterable[Checker] = CHECKERS) -> list[Breach]:
+    return [
+        Breach(checker.__name__, evidence.session, message)
+        for checker in checkers
+        for message in checker(evidence)
+    ]
+
+
+async def audit(store: Store, session: str, *, context_builder: ContextBuilder | None = None) -> Audit:
+    """Check a stored session against the guarantees that a log can show. It takes no lock."""
+    commits, damage = await read_log(store, session)
+    if damage and not commits:
+        raise damage
+    evidence = Evidence(session, commits, (), context_builder, {}, await lost_blobs(store, session, commits))
+    breaches = [Breach("append_only", session, str(damage))] if damage else []
+    breaches += judge(evidence, (each for each in CHECKERS if each.__name__ in SHOWN_BY_A_LOG))
+    return Audit(tuple(breaches), dict(SHOWN_BY_A_LOG), dict(NEEDS_A_WITNESS))
+
+
+async def read_log(store: Store, session: str) -> tuple[list[Commit], LogError | None]:
+    """The commits before any damage, and the damage."""
+    commits = []
+    try:
+        async with aclosing(store.read(session)) as stored:
+            async for commit in stored:
+                commits.append(commit)
+    except LogError as damage:
+        return commits, damage
+    return commits, None
+
+
+async def lost_blobs(store: Store, session: str, commits: Iterable[Commit]) -> list[str]:
+    named = (image for commit in commits for record in commit.records for image in images_in(record))
+    lost = []
+    for sha256 in dict.fromkeys(image.sha256 for image in named):
+        try:
+            await store.get_blob(session, sha256)
+        except StorageError:
+            lost.append(sha256)
+    return lost

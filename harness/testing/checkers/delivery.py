@@ -1,0 +1,150 @@
+"""The guarantees about what the model is told, and when.
+
+A text is known by its first bytes, which is all that is sure to outlast a repair that clips it.
+"""
+
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import combinations
+
+from harness.records.content import Text, ToolCall
+from harness.records.inputs import Input, Message
+from harness.records.log import Closed, Record, ToolCallStatus, Turn
+from harness.records.operations import Operation, Transition
+from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
+from harness.testing.checkers.evidence import ENDINGS, Evidence
+from harness.testing.checkers.sightings import Acknowledged, Finished, Rested, Stuck
+
+_LATE = re.compile(r'<tool_output call="([^"]+)"')
+_OURS = (b"<tool_output", b"[harness]", b"[image dropped")
+
+
+def heads(content: Iterable[object]) -> list[bytes]:
+    return [part.text[:32].encode()[:32] for part in content if isinstance(part, Text)]
+
+
+def input_once(evidence: Evidence) -> Iterator[str]:
+    inputs = evidence.logged(Input)
+    for input_id, count in Counter(record.id for _, record in inputs).items():
+        if count > 1:
+            yield f"input {input_id} is logged {count} times"
+
+    def said(record: Record) -> list[bytes]:
+        if isinstance(record, Input) and isinstance(record.payload, Message):
+            return [head for head in heads(record.payload.content) if not head.startswith(_OURS)]
+        return []
+
+    def shown(items: list[Item]) -> Iterator[tuple[int, bytes]]:
+        for index, item in enumerate(items):
+            if isinstance(item, UserItem):
+                yield from ((index, head) for head in heads(item.content))
+
+    yield from _told_once(evidence, "the message", said, shown)
+
+    logged = {record.id: seq for seq, record in inputs}
+    firsts = [ack for ack in evidence.seen(Acknowledged) if ack.new and ack.input_id in logged]
+    for one, other in combinations(sorted(firsts, key=lambda ack: ack.sent_at), 2):
+        if one.input_id == other.input_id:
+            yield f"input {one.input_id} was acknowledged as new twice"
+        elif one.sent_at < other.sent_at and logged[one.input_id] > logged[other.input_id]:
+            yield f"input {other.input_id} overtook input {one.input_id}"
+
+
+def result_once(evidence: Evidence) -> Iterator[str]:
+    statuses = [record for _, record in evidence.logged(ToolCallStatus)]
+    results = Counter(each.call for each in statuses if each.status in ENDINGS)
+    ended = [move.id for _, move in evidence.logged(Transition) if move.status in ENDINGS]
+    for call in dict.fromkeys([*results, *ended]):
+        if results[call] != 1:
+            yield f"call {call} ended, and has {results[call]} results"
+
+    placeholders = {each.call: heads(each.content) for each in statuses if each.status == "running"}
+    messages = {
+        head
+        for _, record in evidence.logged(Input)
+        if isinstance(record.payload, Message)
+        for head in heads(record.payload.content)
+    }
+
+    def said(record: Record) -> list[bytes]:
+        return (
+            [record.call.encode()] if isinstance(record, ToolCallStatus) and record.status in ENDINGS else []
+        )
+
+    def shown(items: list[Item]) -> Iterator[tuple[int, bytes]]:
+        calls: dict[str, str] = {}
+        for index, item in enumerate(items):
+            match item:
+                case AssistantItem():
+                    calls = {part.wire_id: part.id for part in item.content if isinstance(part, ToolCall)}
+                case ResultItem(wire_id=wire_id) if wire_id in calls:
+                    if heads(item.content) != placeholders.get(calls[wire_id]):
+                        yield index, calls[wire_id].encode()
+                case UserItem(content=(Text(text=text), *_)) if late := _LATE.match(text):
+                    if heads(item.content)[0] not in messages:
+                        yield index, late[1].encode()
+
+    yield from _told_once(evidence, "the result of", said, shown)
+    yield from _true_results(evidence, {each.call: each for each in statuses if each.status in ENDINGS})
+
+
+def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Iterator[str]:
+    if not evidence.sightings:
+        return
+    finished = {each.operation.id: each for each in evidence.seen(Finished)}
+    for _, operation in evidence.logged(Operation):
+        result, work = results.get(operation.id), finished.get(operation.id)
+        if result and work and (work.kept or result.status == "completed"):
+            if (result.status, heads(result.content)) != (work.outcome.status, heads(work.outcome.content)):
+                yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
+        elif result and result.status == "completed" and not operation.type.startswith("agent:"):
+            yield f"call {operation.id} is logged as completed, and never finished"
+
+
+def _told_once(
+    evidence: Evidence,
+    what: str,
+    said: Callable[[Record], list[bytes]],
+    shown: Callable[[list[Item]], Iterator[tuple[int, bytes]]],
+) -> Iterator[str]:
+    """No request shows a thing more often than it was said, or lacks one that is undelivered."""
+    most = Counter(key for _, record in evidence.records for key in said(record))
+    askings = {asking.seq: asking for asking in evidence.askings}
+    places: dict[int, dict[bytes, list[int]]] = {}
+    for seq, _, news in evidence.with_news():
+        if not (asking := askings.get(seq)):
+            continue
+        if id(asking.prefix) not in places:
+            found = places[id(asking.prefix)] = defaultdict[bytes, list[int]](list)
+            for index, key in shown(asking.prefix):
+                found[key].append(index)
+            for key, indexes in found.items():
+                if len(indexes) > most[key] > 0:
+                    name = key.decode(errors="ignore")
+                    yield f"from turn {asking.turn.id} on, {what} {name!r} comes {len(indexes)} times"
+        due = Counter(key for record in news for key in said(record) if not asking.turn.summarise)
+        for key, count in due.items():
+            if bisect_left(places[id(asking.prefix)][key], asking.size) < count:
+                yield f"turn {asking.turn.id} lacks {what} {key.decode(errors='ignore')!r}, which is due"
+
+
+def no_idle_turn(evidence: Evidence) -> Iterator[str]:
+    for seq, record, news in evidence.with_news():
+        if isinstance(record, Turn) and not record.summarise and not news:
+            yield f"record {seq}: turn {record.id} carries no news"
+
+
+def progress(evidence: Evidence) -> Iterator[str]:
+    for stuck in evidence.seen(Stuck):
+        yield stuck.why
+    idle = {each.result.seq for each in evidence.seen(Rested) if each.result.status == "done"}
+    calls: set[str] = set()
+    for seq, record, news in evidence.with_news():
+        if isinstance(record, ToolCallStatus):
+            (calls.discard if record.status in ENDINGS else calls.add)(record.call)
+        if (seq in idle or record == Closed("done")) and (news or calls):
+            yield f"record {seq}: done, with {len(news)} news undelivered and {len(calls)} calls open"
+    if not evidence.unfinished and evidence.records and (calls or not isinstance(record, Closed)):
+        yield "it never came to rest"

@@ -1,0 +1,126 @@
+"""What a checker judges: one session's log and, from a simulation, what the world saw.
+
+The core is used here only to produce what is judged: the requests and states of a replay. What is
+expected of them is worked out from the records, with none of its code.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from attrs import define, evolve, field, frozen
+
+from harness.core.policies import ContextBuilder
+from harness.core.requests import replay_requests
+from harness.records.inputs import Heartbeat, Input, Message
+from harness.records.log import Commit, Fork, ModelResponse, Notice, Record, ToolCallStatus, Turn
+from harness.records.requests import Item, Request
+from harness.testing.checkers.sightings import Sighting
+
+S = TypeVar("S", bound=Sighting)
+R = TypeVar("R")
+
+ENDINGS = ("completed", "failed", "canceled", "refused")
+
+
+@frozen(eq=False)
+class Asking:
+    """A turn, and the request that a replay builds for it."""
+
+    seq: int
+    turn: Turn
+    head: Request
+    """Without its items."""
+    prefix: list[Item]
+    """One list for all the regular turns that extend each other, so that memory stays linear."""
+    size: int
+    extends: bool
+    """It starts with all that the last regular request held."""
+
+    @property
+    def request(self) -> Request:
+        return evolve(self.head, items=tuple(self.prefix[: self.size]))
+
+
+@define(slots=False, eq=False)
+class Evidence:
+    session: str
+    commits: Sequence[Commit]
+    sightings: Sequence[Sighting] = ()
+    """Of this session and of the process, in order. There are none for a real log."""
+    builder: ContextBuilder | None = None
+    blobs: Mapping[str, bytes] = field(factory=dict)
+    """The images that the world made."""
+    lost_blobs: Sequence[str] = ()
+    """Images that the log names and the store lacks."""
+    unfinished: bool = True
+    """Whether the session may be anywhere in its work. Otherwise it had its chance to come to rest."""
+
+    def seen(self, kind: type[S]) -> list[S]:
+        return [each for each in self.sightings if isinstance(each, kind)]
+
+    def logged(self, kind: type[R]) -> list[tuple[int, R]]:
+        return [(seq, record) for seq, record in self.records if isinstance(record, kind)]
+
+    @cached_property
+    def records(self) -> list[tuple[int, Record]]:
+        """Each with its sequence number."""
+        return [each for commit in self.commits for each in enumerate(commit.records, commit.seq)]
+
+    @cached_property
+    def inherited(self) -> int:
+        """Records up to this one were copied from a parent, without their operations."""
+        return max((seq for seq, _ in self.logged(Fork)), default=0)
+
+    @property
+    def askings(self) -> list[Asking]:
+        """As far as the log can be replayed."""
+        return self._replay[0]
+
+    @property
+    def replay_error(self) -> Exception | None:
+        return self._replay[1]
+
+    def with_news(self) -> Iterator[tuple[int, Record, list[Record]]]:
+        """Each record, and the news that is undelivered after it. The list is reused."""
+        news: list[Record] = []
+        carried: dict[int, int] = {}
+        for seq, record in self.records:
+            match record:
+                case Input(payload=Message() | Heartbeat()) | Notice():
+                    news.append(record)
+                case ToolCallStatus(status=status, background=background):
+                    if status in ENDINGS or (status == "accepted" and background):
+                        news.append(record)
+                case Turn(id=turn, summarise=None):
+                    carried = {turn: len(news)}
+                case ModelResponse(turn=turn, stop="end" | "length" | "refusal"):
+                    del news[: carried.pop(turn, 0)]
+            yield seq, record, news
+
+    @cached_property
+    def _replay(self) -> tuple[list[Asking], Exception | None]:
+        askings: list[Asking] = []
+        prefix: list[Item] = []
+        last: Request | None = None
+        try:
+            requests = replay_requests(self.commits, self.builder)
+            for request, (seq, turn) in zip(requests, self.logged(Turn), strict=True):
+                extends, items = last is None or extends_request(request, last), request.items
+                if turn.summarise:
+                    own = list(items)
+                else:
+                    own = prefix = prefix if extends else []
+                    prefix += items[len(prefix) :]
+                    last = request
+                askings.append(Asking(seq, turn, evolve(request, items=()), own, len(items), extends))
+        except Exception as error:  # A log that no session wrote can break the fold in any way.
+            return askings, error
+        return askings, None
+
+
+def extends_request(request: Request, earlier: Request) -> bool:
+    def fixed(each: Request) -> object:
+        return each.model, each.instructions, each.tools, each.cache_key
+
+    return fixed(request) == fixed(earlier) and request.items[: len(earlier.items)] == earlier.items

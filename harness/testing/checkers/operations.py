@@ -1,0 +1,83 @@
+"""The guarantees about operations and other effects."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from harness.records.content import ToolCall
+from harness.records.log import ModelResponse, ToolCallStatus
+from harness.records.operations import Operation, Transition
+from harness.testing.checkers.evidence import ENDINGS, Evidence
+from harness.testing.checkers.requests import turn_of
+from harness.testing.checkers.sightings import Asked, Effect
+
+MOVES = {
+    "ready": {"awaiting", "canceled", "failed"},
+    "awaiting": {"awaiting", "completed", "failed", "canceling"},
+    "canceling": {"canceled", "completed", "failed"},
+}
+"""Written out again here, so that a change to the lifecycle table cannot excuse itself."""
+_LICENCE = {"started": ("awaiting",), "signalled": ("canceling",), "erased": ENDINGS}
+
+
+def legal_transitions(evidence: Evidence) -> Iterator[str]:
+    status: dict[str, str] = {}
+    for seq, record in evidence.records:
+        match record:
+            case Operation(id=call):
+                if call in status or record.status != "ready":
+                    yield f"record {seq}: operation {call} does not begin as a new one that is ready"
+                status[call] = record.status
+            case Transition(id=call, status=new):
+                if new not in MOVES.get(old := status.get(call, "unknown"), ()):
+                    yield f"record {seq}: operation {call} went from {old} to {new}"
+                status[call] = new
+            case ToolCallStatus(call=call, status=ending) if ending in ENDINGS:
+                if status.get(call, ending) != ending:
+                    yield f"record {seq}: call {call} is {ending}, and its operation is {status[call]}"
+
+
+def commit_before_effect(evidence: Evidence) -> Iterator[str]:
+    yield from _atomic_calls(evidence)
+    moves: dict[str, list[tuple[int, str]]] = {}
+    for seq, move in evidence.logged(Transition):
+        moves.setdefault(move.id, []).append((seq, move.status))
+    for effect in evidence.seen(Effect):
+        call, wanted = effect.operation.id, _LICENCE[effect.what]
+        if not any(seq <= effect.on_disk and status in wanted for seq, status in moves.get(call, ())):
+            yield f"operation {call} was {effect.what} before the record that calls for it was on disk"
+    for asked in evidence.seen(Asked):
+        if (turn := turn_of(evidence, asked)) and turn.seq > asked.on_disk:
+            yield f"the request of turn {turn.turn.id} left before the turn was on disk"
+
+
+def _atomic_calls(evidence: Evidence) -> Iterator[str]:
+    for commit in (commit for commit in evidence.commits if commit.seq > evidence.inherited):
+        statuses = [record for record in commit.records if isinstance(record, ToolCallStatus)]
+        admitted = {each.call for each in statuses if each.status in ("accepted", "needs_approval")}
+        operations = {record.id for record in commit.records if isinstance(record, Operation)}
+        for call in sorted(admitted ^ operations):
+            yield f"record {commit.seq}: the status and the operation of call {call} are not one commit"
+        answered = {each.call for each in statuses}
+        for record in commit.records:
+            if isinstance(record, ModelResponse):
+                for part in record.content:
+                    if isinstance(part, ToolCall) and part.id and part.id not in answered:
+                        yield f"record {commit.seq}: call {part.id} was committed without a status"
+
+
+def effect_once(evidence: Evidence) -> Iterator[str]:
+    operations = {record.id: record for _, record in evidence.logged(Operation)}
+    for key, count in Counter(each.key for each in operations.values()).items():
+        if count > 1:
+            yield f"{count} operations share the key {key}"
+    begun = Counter(move.id for _, move in evidence.logged(Transition) if move.status == "awaiting")
+    for call, count in begun.items():
+        if count > 1 and call in operations and operations[call].recovery == "report":
+            yield f"operation {call} is not safe to repeat, and was taken up {count} times"
+    starts = [effect.operation for effect in evidence.seen(Effect) if effect.what == "started"]
+    for (call, recovery), count in Counter((each.id, each.recovery) for each in starts).items():
+        if count > 1 and recovery != "repeat":
+            yield f"operation {call} is not safe to repeat, and started {count} times"
+    for start in starts:
+        if start.id in operations and start.key != operations[start.id].key:
+            yield f"operation {start.id} ran with the key {start.key}, not {operations[start.id].key}"

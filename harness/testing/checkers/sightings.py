@@ -1,0 +1,121 @@
+"""What the simulated world saw, from outside the harness.
+
+`on_disk` is the number of the session's last record that a power loss would have spared at that moment.
+"""
+
+from attrs import field, frozen
+
+from harness.core.results import Result
+from harness.core.state import State
+from harness.records.log import Commit
+from harness.records.operations import Operation, Outcome
+from harness.records.requests import Request
+from harness.testing.server.blocks import Block, Json, Wire
+
+
+@frozen(kw_only=True)
+class Sighting:
+    at: float
+    """Seconds since the plan began."""
+    life: int
+    """Which process it was, from 0."""
+    session: str
+    """Blank for what concerns the whole process."""
+
+
+@frozen(kw_only=True)
+class Remark(Sighting):
+    """Only for the timeline."""
+
+    text: str
+
+
+@frozen(kw_only=True)
+class Struck(Sighting):
+    """A fault happened."""
+
+    kind: str
+    point: str
+
+
+@frozen(kw_only=True)
+class Acquired(Sighting):
+    last_seq: int
+
+
+@frozen(kw_only=True)
+class Released(Sighting):
+    pass
+
+
+@frozen(kw_only=True)
+class Offered(Sighting):
+    """A commit was given to the store."""
+
+    commit: Commit
+
+
+@frozen(kw_only=True)
+class Committed(Sighting):
+    """The store took a commit, or gave it to the session's owner."""
+
+    commit: Commit
+
+
+@frozen(kw_only=True)
+class Acknowledged(Sighting):
+    input_id: str
+    new: bool
+    sent_at: float
+    on_disk: int
+
+
+@frozen(kw_only=True)
+class Asked(Sighting):
+    request: Request = field(repr=False)
+    wire: Wire
+    encoded_for: str
+    """The model whose encoder made `body`."""
+    body: bytes = field(repr=False)
+    parsed: Json = field(repr=False, eq=False)
+    blocks: list[Block] = field(repr=False, eq=False)
+    on_disk: int
+
+
+@frozen(kw_only=True)
+class Effect(Sighting):
+    """`what` is `started`, `signalled` (before its deadline) or `erased` (its evidence)."""
+
+    what: str
+    operation: Operation
+    on_disk: int
+
+
+@frozen(kw_only=True)
+class Finished(Sighting):
+    """The work ran to its end. If `kept`, a later process can still find the outcome."""
+
+    operation: Operation
+    outcome: Outcome
+    kept: bool
+
+
+@frozen(kw_only=True)
+class Rested(Sighting):
+    """`wait` returned."""
+
+    result: Result
+
+
+@frozen(kw_only=True)
+class Left(Sighting):
+    """A session closed in good order, with this state."""
+
+    state: State = field(repr=False)
+
+
+@frozen(kw_only=True)
+class Stuck(Sighting):
+    """A process hung, spun, or raised what no fault explains."""
+
+    why: str
