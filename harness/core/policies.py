@@ -9,6 +9,7 @@ from harness.records.requests import Item
 from harness.records.settings import Settings
 
 TOKENS_PER_GRACE_SECOND = 4000
+TOKENS_PER_OVERLAPPING_SECOND = 16_000
 
 
 @frozen
@@ -31,14 +32,19 @@ class WakePolicy(Protocol):
 
 
 class GraceWindow:
-    """Wake once the batch has ended, or after a window that is longer when a wake costs more."""
+    """Wake once the batch has ended, or after a window that is longer when a wake costs more.
+
+    A model that has gone on working beside older calls is likely to use an early wake, so it waits less.
+    """
 
     def wake_at(self, pending: Pending, settings: Settings) -> float:
         if not pending.batch_running:
             return pending.since
         if settings.grace is not None:
             return pending.since + settings.grace
-        return pending.since + max(1, pending.context_tokens / TOKENS_PER_GRACE_SECOND)
+        overlapping = pending.running > pending.batch_running
+        rate = TOKENS_PER_OVERLAPPING_SECOND if overlapping else TOKENS_PER_GRACE_SECOND
+        return pending.since + max(1, pending.context_tokens / rate)
 
 
 class ContextBuilder(Protocol):

@@ -36,7 +36,7 @@ _TTL = _must_be("5m or 1h", lambda value: value in ("5m", "1h"))
 
 PRESETS: Mapping[str, Mapping[str, Any]] = {
     "default": {},
-    "economy": {"compact_at": 100_000, "max_result_tokens": 4_000},
+    "economy": {"compact_at": 70_000, "keep_tokens": 8_000, "max_result_tokens": 2_000, "cache_ttl": "5m"},
 }
 
 
@@ -63,7 +63,8 @@ class Settings:
     """An attempt fails when its stream sends only keep-alives for this long."""
     output_retries: int = field(default=3, validator=_whole(0))
 
-    cache_ttl: CacheTtl = field(default="5m", validator=_TTL)
+    cache_ttl: CacheTtl = field(default="1h", validator=_TTL)
+    """An hour is the cheaper where people pause, and 5 minutes in a run that nobody attends."""
     keep_warm: bool = field(default=True, validator=_FLAG)
 
     context_window: int | None = field(default=None, validator=_whole(1000))

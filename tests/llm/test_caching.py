@@ -103,7 +103,7 @@ async def test_the_cache_key_goes_where_the_host_wants_it(name, places):
 @pytest.mark.parametrize("wire", ["responses", "messages"])
 async def test_a_refresh_keeps_the_entry_and_produces_nothing(wire, mock_clock):
     async with server_of_calls() as server:
-        offer = (await client(server, wire).describe(Settings())).refresh
+        offer = (await client(server, wire).describe(Settings(cache_ttl=BIG.cache_ttl))).refresh
         first = await ask(server, wire, BIG)
         server.age_cache(offer.lifetime - 1)
         refresh = await ask(server, wire, evolve(BIG, purpose="refresh"))

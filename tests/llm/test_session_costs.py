@@ -16,7 +16,7 @@ def waiting(seconds):
 @pytest.mark.parametrize("keep_warm", [True, False])
 async def test_a_long_wait_ends_in_a_hit_only_if_the_cache_is_kept_warm(wire, seconds, keep_warm, clock):
     async with serving(wire, waiting(seconds)) as rig:
-        result = await rig.run(LONG, heartbeat=0, keep_warm=keep_warm)
+        result = await rig.run(LONG, heartbeat=0, cache_ttl="5m", keep_warm=keep_warm)
     first, last = rig.received()
     assert last.usage.cached == first.usage.prompt * keep_warm
     assert len(rig.received("refresh")) == len(await rig.records("spend")) == 2 * keep_warm
@@ -26,7 +26,7 @@ async def test_a_long_wait_ends_in_a_hit_only_if_the_cache_is_kept_warm(wire, se
 async def test_refreshes_stop_once_they_have_cost_as_much_as_a_miss(clock):
     prices = harness.Prices(input=1, output=1, cached=0.25, cache_write=1.25)
     async with serving("messages", waiting(3000)) as rig:
-        await rig.run(LONG, model=client(rig.server, "messages", prices=prices), heartbeat=0)
+        await rig.run(LONG, model=client(rig.server, "messages", prices=prices), heartbeat=0, cache_ttl="5m")
     assert [round(each.at) for each in rig.received("refresh")] == [285, 570, 855, 1140]
 
 
@@ -35,7 +35,7 @@ async def test_refreshes_stop_once_they_have_cost_as_much_as_a_miss(clock):
 )
 async def test_nothing_is_refreshed_where_it_would_not_help(wire, prompt, clock):
     async with serving(wire, waiting(700)) as rig:
-        await rig.run(prompt, heartbeat=0)
+        await rig.run(prompt, heartbeat=0, cache_ttl="5m")
     assert len(rig.server.requests) == 2
 
 
