@@ -1,0 +1,117 @@
+"""Bills each request by its longest live cached prefix.
+
+An entry is written at the end of the instructions and at the end of every request. It lives from the start of
+the last request that used it, so the prefix that a request shares with the one before is the longest that can
+be live.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self, TypeAlias
+
+from attrs import define, evolve, field, frozen
+
+from benchmarks.cost.sheets import SECONDS, Sheet
+from harness import Usage
+
+Purpose: TypeAlias = Literal[
+    "work", "early wake", "heartbeat", "poll", "summary", "refresh", "wasted refresh"
+]
+
+
+@frozen
+class Sent:
+    """One request."""
+
+    at: float
+    purpose: Purpose
+    prompt: int
+    shared: int
+    """The longest cache entry that it has in common with the cacheable request before it."""
+    output: int = 0
+    reasoning: int = 0
+    cacheable: bool = True
+
+
+@frozen
+class Trace:
+    requests: Sequence[Sent]
+    seconds: float
+    if_left_open: Sequence[Sent] = ()
+    """What follows if nobody ever closes the session."""
+
+    def without_refreshes(self) -> "Trace":
+        return Trace([sent for sent in self.requests if sent.purpose != "refresh"], self.seconds)
+
+    def left_open(self) -> "Trace":
+        return evolve(self, requests=[*self.requests, *self.if_left_open], if_left_open=())
+
+
+@define
+class Total:
+    requests: int = 0
+    usage: Usage = Usage()
+    seconds: float = 0.0
+    spent_on: Counter[Purpose] = field(factory=Counter)
+    """Dollars."""
+
+    @property
+    def dollars(self) -> float:
+        return math.fsum(self.spent_on.values())
+
+    @classmethod
+    def of(cls, totals: Iterable["Total"]) -> Self:
+        pooled = cls()
+        for each in totals:
+            pooled.requests += each.requests
+            pooled.usage += each.usage
+            pooled.seconds += each.seconds
+            pooled.spent_on.update(each.spent_on)
+        return pooled
+
+    def charge(self, sheet: Sheet, sent: Sent, cached: int, lifetime: str) -> float:
+        """Add a request that finds `cached` tokens and writes the rest for `lifetime`. Returns its cost."""
+        usage, dollars = price(sheet, sent, cached, lifetime)
+        self.requests += 1
+        self.usage += usage
+        self.spent_on[sent.purpose] += dollars  # type: ignore[assignment]
+        return dollars
+
+
+def is_cached(sheet: Sheet, sent: Sent) -> bool:
+    return sent.cacheable and sent.prompt >= sheet.min_cached
+
+
+def reusable(sheet: Sheet, sent: Sent) -> int:
+    return sent.shared if sent.cacheable and sent.shared >= sheet.min_cached else 0
+
+
+def price(sheet: Sheet, sent: Sent, cached: int, lifetime: str) -> tuple[Usage, float]:
+    written = sent.prompt - cached if is_cached(sheet, sent) else 0
+    plain = sent.prompt - cached - written
+    prompt_rate, reply_rate = sheet.rates(sent.prompt)
+    dollars = (plain * sheet.input + cached * sheet.read + written * sheet.write[lifetime]) * prompt_rate
+    usage = Usage(plain, cached, written, sent.output - sent.reasoning, sent.reasoning)
+    return usage, dollars + sent.output * sheet.output * reply_rate
+
+
+def bill(trace: Trace, sheet: Sheet, lifetime: str) -> Total:
+    total, used_at = Total(seconds=trace.seconds), -math.inf
+    for sent in _judge_refreshes(trace.requests, SECONDS[lifetime]):
+        live = sent.at - used_at <= SECONDS[lifetime]
+        total.charge(sheet, sent, reusable(sheet, sent) * live, lifetime)
+        used_at = sent.at if sent.cacheable else used_at
+    return total
+
+
+def _judge_refreshes(requests: Sequence[Sent], lifetime: float) -> Iterable[Sent]:
+    """A refresh is wasted if the entry dies before another kind of request reads it."""
+    judged, read_at = [], math.inf
+    for sent in reversed(requests):
+        if sent.purpose == "refresh" and read_at - sent.at > lifetime:
+            sent, read_at = evolve(sent, purpose="wasted refresh"), math.inf
+        else:
+            read_at = sent.at
+        judged.append(sent)
+    return reversed(judged)

@@ -1,0 +1,141 @@
+"""The results as Markdown tables, for the terminal and the docs alike."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from benchmarks.cost.results import Json
+
+KINDS = {
+    "input": "Input",
+    "cached": "Cached",
+    "cache_write": "Written",
+    "output": "Output",
+    "reasoning": "Reasoning",
+}
+EXTRAS = ("early wake", "heartbeat", "poll", "summary", "refresh", "wasted refresh")
+
+
+def tables(results: Json) -> dict[str, str]:
+    """By the name of their marker in the docs."""
+    return {
+        "targets": _targets(results),
+        "pooled": "\n\n".join(_pooled(sheet, totals) for sheet, totals in results["totals"].items()),
+        "mechanisms": _mechanisms(results),
+        "extras": _extras(results),
+        "economy": _economy(results),
+        "graphs": _graphs(results),
+        "workloads": _workloads(results),
+    }
+
+
+def rewrite(page: str, results: Json) -> str:
+    """Replace what stands between each `<!-- cost:NAME -->` and the next `<!-- end -->`."""
+    made = tables(results)
+    pattern = rf"(<!-- cost:({'|'.join(made)}) -->).*?(<!-- end -->)"
+    return re.sub(pattern, lambda found: f"{found[1]}\n{made[found[2]]}\n{found[3]}", page, flags=re.DOTALL)
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
+    """The first `labels` columns are text, and the rest are figures."""
+    cells = [[re.sub(r"[^\w ,.:;/$%+'()*-]", "?", cell) for cell in row] for row in (head, *rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * (width - 1) + "-:"[at >= labels] for at, width in enumerate(widths)])
+    lines = (
+        [cell.ljust(widths[at]) if at < labels else cell.rjust(widths[at]) for at, cell in enumerate(row)]
+        for row in cells
+    )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def baseline(dollars: Json) -> str:
+    """The blocking loop with the shorter lifetime."""
+    return next(iter(dollars))
+
+
+def _targets(results: Json) -> str:
+    rows = (
+        [
+            each["target"],
+            each["on"],
+            f"{each['at_most']:.2f}",
+            f"{each['ratio']:.3f}",
+            "met" if each["met"] else "**missed**",
+        ]
+        for each in results["targets"]
+    )
+    return _table(["Target", "On", "At most", "Measured", "Result"], rows, labels=2)
+
+
+def _row(label: str, figures: Json, base: Json) -> list[str]:
+    return [
+        label,
+        f"{figures['requests']:,}",
+        *(f"{figures['tokens'][kind]:,}" for kind in KINDS),
+        f"{figures['dollars']:.2f}",
+        f"{figures['dollars'] / base['dollars']:.3f}",
+        f"{figures['seconds'] / 3600:.2f}",
+    ]
+
+
+_COLUMNS = ["Requests", *KINDS.values(), "$", "Share", "Hours"]
+
+
+def _pooled(sheet: str, totals: Json) -> str:
+    base = totals[baseline(totals)]
+    return _table(
+        [sheet, *_COLUMNS], (_row(name, each, base) for name, each in totals.items() if name != "economy")
+    )
+
+
+def _economy(results: Json) -> str:
+    rows = (_row(sheet, each["economy"], each[baseline(each)]) for sheet, each in results["totals"].items())
+    return _table(["economy (lossy)", *_COLUMNS], rows)
+
+
+def _mechanisms(results: Json) -> str:
+    pooled = results["pooled"]
+    changes = {
+        sheet: {
+            **results["mechanisms"][sheet],
+            **{f"{name}, if never closed": added for name, added in open_.items()},
+        }
+        for sheet, open_ in results["if_left_open"].items()
+    }
+    rows = (
+        [name, *(f"{changes[sheet][name] / each[baseline(each)]:+z.1%}" for sheet, each in pooled.items())]
+        for name in next(iter(changes.values()))
+    )
+    return _table(["Mechanism", *pooled], rows)
+
+
+def _extras(results: Json) -> str:
+    sheet, totals = next(iter(results["totals"].items()))
+    rows = (
+        [name, *(f"{each['spent_on'].get(kind, 0):.2f}" for kind in EXTRAS)] for name, each in totals.items()
+    )
+    return _table([f"$ on {sheet}", *(kind.capitalize() for kind in EXTRAS)], rows)
+
+
+def _graphs(results: Json) -> str:
+    names = ["blocking", "polling", "unreal", "default"]
+    rows = (
+        [
+            name,
+            f"{graph['critical_path']:,.0f}",
+            *(f"{graph['policies'][each]['seconds'] / graph['critical_path']:.2f}" for each in names),
+            *(f"{graph['policies'][each]['dollars']:.2f}" for each in names),
+        ]
+        for name, graph in results["graphs"].items()
+    )
+    return _table(
+        ["Graph", "Critical path, s", *(f"Time: {n}" for n in names), *(f"$: {n}" for n in names)], rows
+    )
+
+
+def _workloads(results: Json) -> str:
+    sheet, policies = next(iter(results["pooled"].items()))
+    rows = (
+        [name, *(f"{each[sheet][policy]['dollars']:.2f}" for policy in policies)]
+        for name, each in results["workloads"].items()
+    )
+    return _table([f"$ on {sheet}", *policies], rows)
