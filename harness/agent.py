@@ -1,8 +1,8 @@
 """An agent: a model, instructions and tools, from which sessions are opened."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -15,7 +15,7 @@ from harness.core.fold import apply_commit
 from harness.core.policies import GraceWindow, WholeContext
 from harness.core.results import Result
 from harness.core.state import State
-from harness.errors import ConfigError
+from harness.errors import ConfigError, InputError
 from harness.llm import catalogue
 from harness.operations.local import LocalOperations
 from harness.output import Output
@@ -128,7 +128,8 @@ class Agent:
         if input_id is not None:
             check_input_id(input_id)
         async with self.open(session, deps=deps, create=prompt is not None) as opened:
-            new = prompt is None or await opened.send(prompt, input_id=input_id)
+            async with harmless_refusal(opened):
+                new = prompt is None or await opened.send(prompt, input_id=input_id)
             result = await opened.wait()
             return result if new or input_id is None else await answer_to(opened, input_id, result)
 
@@ -156,17 +157,32 @@ class Agent:
         return Subagent(self._parts, name, description, needs_approval, background, timeout)
 
 
+@asynccontextmanager
+async def harmless_refusal(session: Session) -> AsyncIterator[None]:
+    """An input that is refused must not cost the session its running commands and pending approvals."""
+    try:
+        yield
+    except (InputError, ConfigError):
+        await session.detach()
+        raise
+
+
 async def answer_to(session: Session, input_id: str, latest: Result) -> Result:
-    """Later messages may have been answered since: this one's answer stood at the first rest after it."""
     if session._post.state.last_message == input_id:
         return latest
+    earlier = await earlier_answer(session._post.store, input_id, latest)
+    return session._answered(earlier) if earlier else latest
+
+
+async def earlier_answer(store: Store, input_id: str, latest: Result) -> Result | None:
+    """Later messages may have been answered since: this one's answer stood at the first rest after it."""
     state = State()
-    async with aclosing(session._post.store.read(session.id)) as commits:
+    async with aclosing(store.read(latest.session_id)) as commits:
         async for commit in commits:
             apply_commit(state, commit)
             if input_id in state.input_ids and not (state.turn or state.news or state.calls):
-                return session._answered(evolve(latest, status="done", text=state.text, reason=""))
-    return latest
+                return evolve(latest, status="done", text=state.text, reason="")
+    return None
 
 
 def store_from(store: StoreSource) -> Store | Connectable[Store]:

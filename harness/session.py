@@ -15,6 +15,7 @@ from harness.core.results import Result
 from harness.errors import ConfigError, HarnessError, InputError, ModelError, SessionClosed
 from harness.output import Output
 from harness.primitives.errors import ungrouped
+from harness.primitives.loops import require_trio
 from harness.protocols import Image, Input, Model, Part, Text
 from harness.records.events import Event
 from harness.records.inputs import (
@@ -61,6 +62,7 @@ class Session:
 
     async def wait(self) -> Result:
         """Wait until the session rests. Raises `ModelError` if the model failed for good."""
+        require_trio()
         await trio.lowlevel.checkpoint()
         board = self._board
         while board.result.status == "working" and not board.ended.is_set():
@@ -72,6 +74,7 @@ class Session:
 
     def events(self, after: int = 0) -> AsyncIterator[Event]:
         """The records past `after`, then all that happens until the session closes."""
+        require_trio()
         return self._post.feed.read(check_position(after))
 
     async def configure(
@@ -84,13 +87,13 @@ class Session:
         return await self._submit(Configure(model, Settings(effort=effort).effort), input_id)
 
     async def cancel(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
-        return await self._submit(Cancel(call, _reason(reason)), input_id)
+        return await self._submit(Cancel(call, check_reason(reason)), input_id)
 
     async def approve(self, call: str, *, input_id: str | None = None) -> bool:
         return await self._submit(Approval(call, True), input_id)
 
     async def deny(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
-        return await self._submit(Approval(call, False, _reason(reason)), input_id)
+        return await self._submit(Approval(call, False, check_reason(reason)), input_id)
 
     async def compact(self, *, input_id: str | None = None) -> bool:
         """Have the older part of the context summarised."""
@@ -99,18 +102,20 @@ class Session:
     async def stop(self, reason: str = "", *, when_idle: bool = False) -> Result:
         """Cancel the request and every call, and close. With `when_idle`, close at the next rest instead."""
         with suppress(SessionClosed):
-            await self._submit(StopWhenIdle() if when_idle else HardStop(_reason(reason)), None)
+            await self._submit(StopWhenIdle() if when_idle else HardStop(check_reason(reason)), None)
         await self._board.ended.wait()
         return self._last_result()
 
     async def detach(self, timeout: float = 30) -> Result:
         """Start nothing new, give the request and functions `timeout` seconds, and close. Commands run on."""
+        require_trio()
         if type(timeout) not in (int, float) or not 0 <= timeout <= math.inf:
             raise ConfigError(f"timeout must be a number of seconds, not {timeout!r}")
         await self._post.leave(timeout)
         return self._last_result()
 
     async def _submit(self, payload: Payload, input_id: str | None) -> bool:
+        require_trio()
         chosen = self._post.sources.new_id() if input_id is None else check_input_id(input_id)
         return await self._post.submit(Input(chosen, payload))
 
@@ -190,7 +195,7 @@ def check_position(after: int) -> int:
     return after
 
 
-def _reason(reason: str) -> str:
+def check_reason(reason: str) -> str:
     if not isinstance(reason, str):
         raise InputError(f"a reason must be text, not {type(reason).__name__}")
     return clip(well_formed(reason), REASON_TOKENS)

@@ -22,8 +22,12 @@ _NOBODY = "Nobody can be asked for approval within a subagent."
 _BUSY_DELAY = 1
 
 
+def child_prefix(parent: str) -> str:
+    return f"{parent[:100]}:"
+
+
 def child_id(parent: str, key: str) -> str:
-    return f"{parent[:100]}:{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    return child_prefix(parent) + hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 class Subagent:

@@ -13,6 +13,7 @@ from attrs import define, field, frozen
 
 from harness.actors.assembly import Blueprint
 from harness.core import prompts
+from harness.core.state import State
 from harness.errors import ConfigError
 from harness.llm import catalogue
 from harness.output import Output
@@ -67,6 +68,8 @@ class Parts:
     context_builder: ContextBuilder
     sources: Sources
     launch: JsonObject | None = None
+    system_prompt: str | None = None
+    """A logged one, to be kept word for word."""
     shared: Connected | None = None
     """Within `async with agent`."""
 
@@ -91,7 +94,7 @@ class Parts:
         sections = [tools and prompts.PREAMBLE, self.instructions, schema and prompts.answer_format(schema)]
         return Setup(
             model=self.model.name,
-            instructions="\n\n".join(section for section in sections if section),
+            instructions=self.system_prompt or "\n\n".join(section for section in sections if section),
             tools=tuple(tool.spec for tool in tools),
             workspace=str(self.workspace),
             effort=self.settings.effort,
@@ -125,6 +128,7 @@ async def open_session(
     patience: Callable[[], float] | None = None,
     parent: str = "",
     depth: int = 0,
+    known: State | None = None,
 ) -> AsyncIterator[Session]:
     """`store`, which is connected already, takes the place of the agent's. See also `running`."""
     require_trio()
@@ -154,6 +158,7 @@ async def open_session(
             deps=deps,
             depth=depth,
             parent=parent,
+            known=known,
         )
         async with running(plan, parts.output, patience) as session:
             yield session

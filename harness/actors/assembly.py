@@ -66,11 +66,13 @@ class Blueprint:
     deps: object
     depth: int
     parent: str
+    known: State | None
+    """What the caller has replayed already, without the lock."""
 
 
-async def replay(store: Store, session_id: str) -> State:
-    state = State()
-    async with aclosing(store.read(session_id)) as commits:
+async def replay(store: Store, session_id: str, known: State | None = None) -> State:
+    state = known or State()
+    async with aclosing(store.read(session_id, after=state.seq)) as commits:
         async for commit in commits:
             try:
                 apply_commit(state, commit)
@@ -86,7 +88,7 @@ async def serve(plan: Blueprint, opener: trio.MemorySendChannel[Post]) -> None:
     assembly = None
     try:
         with trio.CancelScope() as scope:
-            state = await replay(plan.store, plan.session_id) if owner.last_seq else State()
+            state = await replay(plan.store, plan.session_id, plan.known) if owner.last_seq else State()
             assembly = _Assembly(plan, owner, state)
             await assembly.run(scope, opener)
     except Exception as error:

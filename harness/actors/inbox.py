@@ -71,16 +71,13 @@ class InboxActor:
         return Input(item.id, evolve(message, content=content))
 
     async def _check(self, item: Input) -> None:
-        calls = self.state.calls
         match item.payload:
             case Message(content=content):
                 await self._check_size(content_tokens(content))
             case Configure(model=str(name)):
                 await self.models.prepare(name)
-            case Cancel(call=call) if call not in calls:
-                raise InputError(f"there is no unfinished call {call!r:.80}")
-            case Approval(call=call) if call not in calls or not calls[call].needs_approval:
-                raise InputError(f"there is no call {call!r:.80} that waits for approval")
+            case Cancel() | Approval():
+                check_call(self.state, item.payload)
 
     async def _check_size(self, tokens: int) -> None:
         state = self.state
@@ -93,3 +90,11 @@ class InboxActor:
                 f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
                 f"for {max(room, 0):,} beside the instructions, the reply and what the model has yet to read"
             )
+
+
+def check_call(state: State, about: Cancel | Approval) -> None:
+    call = state.calls.get(about.call) if isinstance(about.call, str) else None
+    if isinstance(about, Approval) and not (call and call.needs_approval):
+        raise InputError(f"there is no call {about.call!r:.80} that waits for approval")
+    if not call:
+        raise InputError(f"there is no unfinished call {about.call!r:.80}")

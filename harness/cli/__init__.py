@@ -1,0 +1,73 @@
+"""The `harness` command. Each subcommand is imported only when it is run."""
+
+import resource
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+import click
+
+from harness.cli.terminal import complain, exit_code
+from harness.errors import HarnessError
+
+COMMANDS = {
+    "run": "run:run",
+    "resume": "run:resume",
+    "approve": "approve:approve",
+    "fork": "sessions:fork",
+    "stop": "cleanup:stop",
+    "ls": "sessions:ls",
+    "check": "check:check",
+    "rm": "cleanup:rm",
+    "worker": "worker:worker",
+    "demo": "demo:demo",
+}
+OPEN_FILES = 65_536, 10_240
+"""macOS refuses more than the second."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"harness.cli.{module}"), name)
+        return command
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="trio-harness", prog_name="harness")
+def cli() -> None:
+    """Run LLM agents whose sessions and commands survive a crash. Try `harness demo`."""
+
+
+def main() -> None:
+    _raise_file_limit()
+    try:
+        sys.exit(cli.main(prog_name="harness", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        complain(error.format_message())
+        sys.exit(error.exit_code)
+    except HarnessError as error:
+        complain(str(error))
+        sys.exit(exit_code(error))
+    except click.Abort:
+        sys.exit(130)
+
+
+def _raise_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in OPEN_FILES:
+        with suppress(ValueError, OSError):
+            if soft != resource.RLIM_INFINITY and soft < wanted:
+                limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return

@@ -61,6 +61,15 @@ class Machine:
             ledger.log(setup)
         self._resumed.update(calls.recover(ledger))
 
+    def leave_word(self, item: Input, torn_bytes: int) -> Commit:
+        """In place of `open` and `step`: log one input for the next owner to act on, and start nothing."""
+        ledger, seq = self._ledger, self.state.seq + 1
+        if not self.state.closed or torn_bytes:
+            ledger.log(Input(ledger.rules.new_id(), Crash(torn_bytes)))
+        self.accept(item)
+        ledger.log(Closed("detached"))
+        return Commit(seq, ledger.now, tuple(ledger.records))
+
     # What has happened
 
     def set_time(self, now: float) -> None:

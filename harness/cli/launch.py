@@ -1,0 +1,166 @@
+"""Makes the command's agent from its options. What is not given comes from the session's log."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, frozen
+
+import harness
+from harness.actors.assembly import replay
+from harness.agent import Agent
+from harness.cli.options import SETTING_FLAGS, command_environment
+from harness.cli.terminal import complain
+from harness.core import prompts
+from harness.core.state import State
+from harness.errors import ConfigError, SessionNotFound
+from harness.llm.catalogue import default_model, model
+from harness.protocols import Executor, JsonObject, Tool, ToolSpec, Work
+from harness.records.settings import Settings
+from harness.session import Session
+from harness.tools.defaults import BUILT_IN, built_in_tools
+from harness.tools.skills import read_agents_md, skill_tool
+from harness.wiring import open_session
+
+REMEMBERED = ("base_url", "instructions", "mcp", "ask", "output_schema", "worker", "preset")
+"""With `settings`, these are `Setup.launch`. The model, workspace and tools are in the setup itself."""
+
+
+@frozen
+class Launch:
+    agent: Agent
+    session_id: str
+    known: State | None
+    """The log as it was before opening, if there is one."""
+    after: int
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Session]:
+        parts = self.agent._parts
+        async with open_session(parts, self.session_id, known=self.known) as session:
+            if self.known and self.known.model != parts.model.name:
+                # The setup names it already, but a `settings` input had chosen another.
+                await session.configure(model=parts.model.name)
+            yield session
+
+
+async def prepare(session_id: str | None, options: dict[str, Any], *, create: bool) -> Launch:
+    """`options` are those of `agent_options`."""
+    known = None
+    if session_id is not None:
+        try:
+            known = await replay(options["store"], session_id)
+        except SessionNotFound:
+            if not create:
+                raise
+    given = {name: value for name, value in options.items() if value is not None}
+    agent = _agent(given, known or State())
+    return Launch(agent, session_id or agent._parts.sources.new_id(), known, known.seq if known else 0)
+
+
+def foreign_tools(state: State) -> list[str]:
+    """The tools that a program gave this session, and that the command does not have."""
+    names = [tool.name for tool in state.setup.tools if tool.name not in BUILT_IN]
+    return names if state.setup.launch is None else []
+
+
+def _agent(given: dict[str, Any], state: State) -> Agent:
+    setup = state.setup
+    if lacking := [name for name in foreign_tools(state) if not ("mcp" in given and "__" in name)]:
+        raise ConfigError(
+            f"the command lacks this session's tools {', '.join(lacking)}: resume it from Python"
+        )
+    name = given.get("model") or state.model or os.environ.get("HARNESS_MODEL") or default_model()
+    logged = _logged(state, name)
+    chosen = logged | {key: given[key] for key in REMEMBERED if key in given}
+    flags = {key: given[key] for key in SETTING_FLAGS if key in given}
+    chosen["settings"] = logged.get("settings", {}) | given.get("settings", {}) | flags
+    workspace = Path(given.get("workspace") or setup.workspace or ".").absolute()
+    moved = str(workspace) != setup.workspace
+    tools = _tools(workspace, given.get("tools"), state, moved=moved)
+    same_prompt = (
+        not moved
+        and bool(tools or chosen.get("mcp")) == bool(setup.tools)
+        and all(chosen.get(key) == logged.get(key) for key in ("instructions", "output_schema"))
+    )
+    sections = [] if same_prompt else [chosen.get("instructions"), read_agents_md(workspace, complain)]
+    agent = Agent(
+        model(name, base_url=chosen.get("base_url")),
+        instructions="\n\n".join(section for section in sections if section),
+        tools=[_Toolbox(tools, chosen.get("mcp"), chosen.get("ask", []))],
+        output=chosen.get("output_schema"),
+        workspace=workspace,
+        env=command_environment(),
+        store=given["store"],
+        settings=Settings.preset(chosen.get("preset", "default"), **chosen["settings"]),
+        operations=harness.Worker(chosen["worker"]) if chosen.get("worker") else None,
+    )
+    if {"@", "?"} & set(chosen.get("base_url", "")):
+        del chosen["base_url"]  # It may hold a secret.
+    agent._parts.launch = chosen
+    agent._parts.system_prompt = setup.instructions if same_prompt else None
+    return agent
+
+
+def _logged(state: State, model_name: str) -> dict[str, Any]:
+    setup = state.setup
+    if setup.launch is not None:
+        logged = dict(setup.launch)
+        if model_name.partition("/")[0].lower() != setup.model.partition("/")[0]:
+            logged.pop("base_url", None)  # One provider's key must not go to another's server.
+        return logged
+    if not state.seq:
+        return {}
+    settings = {
+        "effort": setup.effort,
+        "max_output_tokens": setup.max_output_tokens,
+        "cache_ttl": setup.cache_ttl,
+    }
+    return {"instructions": setup.instructions.removeprefix(prompts.PREAMBLE).strip(), "settings": settings}
+
+
+def _tools(workspace: Path, names: list[str] | None, state: State, *, moved: bool) -> list[Tool]:
+    logged = {spec.name: spec for spec in state.setup.tools if spec.name in BUILT_IN}
+    if names is not None or not state.seq:
+        tools = built_in_tools(workspace, complain, BUILT_IN if names is None else names)
+    else:
+        tools = [(built_in_tools(workspace, complain, [name]) or [skill_tool({})])[0] for name in logged]
+    if "SkillUse" not in logged or moved:
+        return tools
+    # The list of skills is part of the prefix, so it stays as it was logged.
+    return [_Altered(tool, logged["SkillUse"]) if tool.spec.name == "SkillUse" else tool for tool in tools]
+
+
+@frozen
+class _Altered:
+    tool: Tool
+    spec: ToolSpec
+    needs_approval: bool = False
+
+    @property
+    def executor(self) -> Executor:
+        return self.tool.executor
+
+    def translate(self, arguments: JsonObject) -> Work:
+        return evolve(self.tool.translate(arguments), needs_approval=self.needs_approval)
+
+
+@frozen
+class _Toolbox:
+    built_in: Sequence[Tool]
+    mcp: str | None
+    ask: Sequence[str]
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Sequence[Tool]]:
+        async with AsyncExitStack() as stack:
+            tools = list(self.built_in)
+            if self.mcp:
+                tools += await stack.enter_async_context(harness.tools.mcp_servers(self.mcp).connect())
+            asked = {name.lower() for name in self.ask}
+            if unknown := asked - {"all", *(tool.spec.name.lower() for tool in tools)}:
+                known = ", ".join(tool.spec.name for tool in tools) or "none"
+                raise ConfigError(f"--ask names {min(unknown)!r}, but the tools are: {known}")
+            yield [_Altered(t, t.spec, True) if asked & {"all", t.spec.name.lower()} else t for t in tools]

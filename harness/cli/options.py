@@ -1,0 +1,110 @@
+"""The options that several subcommands share."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from attrs import fields_dict
+
+from harness.llm.catalogue import KEY_VARIABLES
+from harness.records.settings import PRESETS, Settings
+from harness.stores import open_store
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SECRET_VARIABLES = KEY_VARIABLES | {"HARNESS_WORKER_TOKEN", "HARNESS_STORE", "PGPASSWORD"}
+MAX_SCHEMA_BYTES = 2**20
+SETTING_FLAGS = {
+    "max_turns": (int, "N", "Stop after this many replies, counted over the whole session."),
+    "max_cost": (float, "USD", "Stop once the session has cost this much."),
+    "max_time": (float, "S", "Stop once the session has worked this long."),
+    "effort": (str, "LEVEL", "Reasoning effort, such as low or high."),
+    "grace": (float, "S", "How long a result waits for the rest of its batch."),
+    "heartbeat": (float, "S", "How long the model sleeps on running calls."),
+    "context_window": (int, "TOKENS", "The model's window, if the catalogue has it wrong."),
+    "compact_at": (int, "TOKENS", "Summarise the context at this size."),
+}
+
+store_option = click.option(
+    "--store",
+    metavar="DIR|URL",
+    envvar="HARNESS_STORE",
+    callback=lambda _context, _parameter, location: open_store(location),
+    help="A folder or a postgresql:// URL. By default $HARNESS_STORE, else the folder in $HARNESS_HOME.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+def command_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
+
+
+def agent_options(command: F) -> F:
+    """They reach the command as keywords, for `launch.prepare`. One that is not given is `None`."""
+    file = click.Path(exists=True, dir_okay=False, resolve_path=True)
+    folder = click.Path(exists=True, file_okay=False, resolve_path=True)
+    options = [
+        click.option(
+            "-m", "--model", metavar="PROVIDER/NAME", help="By default $HARNESS_MODEL, or by your keys."
+        ),
+        click.option("--base-url", metavar="URL", help="Another server for the model. It needs no key."),
+        click.option("-C", "--workspace", type=folder, metavar="DIR", help="Where commands run."),
+        click.option("--instructions", metavar="TEXT", help="Goes before the workspace's AGENTS.md."),
+        click.option("--tools", metavar="NAMES", callback=_names, help="Such as Bash,Edit, or none."),
+        click.option("--mcp", type=file, metavar="FILE", help="An mcpServers file, for more tools."),
+        click.option(
+            "--ask", metavar="NAMES", callback=_names, help="Tools that need approval, all, or none."
+        ),
+        click.option("--output-schema", type=file, metavar="FILE", callback=_schema, help="A JSON Schema."),
+        click.option("--worker", metavar="URL", help="Run commands and file tools on this worker."),
+        *(
+            click.option(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+            for name, (kind, metavar, text) in SETTING_FLAGS.items()
+        ),
+        click.option("--preset", type=click.Choice(list(PRESETS), case_sensitive=False), help="Of settings."),
+        click.option(
+            "--set", "settings", metavar="NAME=VALUE", multiple=True, callback=_settings, help="Any setting."
+        ),
+        store_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _names(_context: object, _parameter: object, text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    return [name for name in text.replace(",", " ").split() if name.lower() != "none"]
+
+
+def _schema(_context: object, _parameter: object, path: str | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    try:
+        with open(path, "rb") as file:
+            if len(data := file.read(MAX_SCHEMA_BYTES + 1)) > MAX_SCHEMA_BYTES:
+                raise ValueError(f"it is larger than {MAX_SCHEMA_BYTES:,} bytes")
+        if not isinstance(schema := json.loads(data), dict):
+            raise ValueError("it is not a JSON object")
+    except (OSError, ValueError, RecursionError) as error:
+        raise click.BadParameter(f"cannot use {path}: {error}") from error
+    return schema
+
+
+def _settings(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        name = name.lower().replace("-", "_")
+        if not equals or name not in fields_dict(Settings):
+            raise click.BadParameter(
+                f"{pair!r} is not NAME=VALUE for one of {', '.join(fields_dict(Settings))}"
+            )
+        try:
+            settings[name] = json.loads(value.lower())
+        except ValueError:
+            settings[name] = None if value.lower() == "none" and name != "effort" else value
+    return settings

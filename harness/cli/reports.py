@@ -1,0 +1,117 @@
+"""What `run` prints: JSON lines, or else the answer on standard output and progress on standard error."""
+
+import json
+import sys
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+import click
+import trio
+from attrs import asdict
+
+from harness.cli.terminal import answer, describe_call, describe_spend, json_line, one_line, printable
+from harness.core.results import PendingCall, Result
+from harness.errors import HarnessError
+from harness.records.content import ToolCall
+from harness.records.events import Event
+from harness.records.log import Compaction, ModelResponse, ToolCallStatus
+from harness.records.usage import Usage
+from harness.session import Session
+
+
+class Report(Protocol):
+    async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
+        """Called once what the command had to send is durable."""
+
+    def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None: ...
+
+
+def report_for(as_json: bool) -> Report:
+    if as_json:
+        return JsonReport()
+    if not sys.stderr.isatty():
+        return PlainReport()
+    from harness.cli.live import LiveReport
+
+    return LiveReport()
+
+
+async def echo(line: str, *, err: bool = False) -> None:
+    """In a thread, so that a full pipe holds up the report and not the session."""
+    await trio.to_thread.run_sync(lambda: click.echo(line, err=err))
+
+
+class JsonReport:
+    async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
+        await echo(json_line({"type": "session", "session_id": session.id}))
+        async for event in events:
+            await echo(json_line(event.to_json()))
+
+    def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
+        line = {
+            "type": "result",
+            "session_id": session_id,
+            "status": "failed" if error else result.status if result else "stopped",
+            "text": result.text if result else "",
+            "output": result.output if result else None,
+            "reason": str(error) if error else result.reason if result else "",
+            "approvals": [_pending(call) for call in result.approvals] if result else [],
+            "usage": asdict(result.usage if result else Usage()),
+            "cost": result.cost if result else None,
+            "unreported": result.unreported if result else 0,
+            "turns": result.turns if result else 0,
+            "seconds": result.seconds if result else 0,
+        }
+        click.echo(json_line(line))
+
+
+def _pending(call: PendingCall) -> dict[str, object]:
+    return {"id": call.id, "tool": call.tool, "arguments": call.arguments}
+
+
+class PlainReport:
+    """Silent until there is progress, so that a run which fails at once prints one line."""
+
+    async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
+        heading = [f"session {session.id}"]
+        async for event in events:
+            if lines := progress_lines(event):
+                await echo("\n".join(heading + lines), err=True)
+                heading = []
+
+    def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
+        if error or not result:
+            return
+        answer(result.text if result.output is None else json.dumps(result.output, ensure_ascii=False))
+        for line in closing_lines(result):
+            click.echo(line, err=True)
+
+
+def progress_lines(event: Event) -> list[str]:
+    match event.record:
+        case ModelResponse(content=content):
+            calls = [part for part in content if isinstance(part, ToolCall)]
+            return [f"> {call.id} {describe_call(call.name, call.arguments)}" for call in calls]
+        case ToolCallStatus(call=call, status=status, final=True):
+            return [f"< {call} {status}: {one_line(event.text)}"]
+        case Compaction(tokens_left_out=tokens):
+            return [f"compacted: a summary replaces about {tokens:,} tokens"]
+    return []
+
+
+def closing_lines(result: Result) -> list[str]:
+    turns = f"{result.turns} turn{'s' * (result.turns != 1)}"
+    lines = [
+        f"{result.status}: session {result.session_id}, {turns}, {describe_spend(result.usage, result.cost)}"
+    ]
+    if result.status == "limit_reached":
+        lines.append(f"{one_line(result.reason)}: raise it to go on with harness resume {result.session_id}")
+    if result.approvals:
+        lines += map(approval_line, result.approvals)
+        lines.append(f"decide with harness approve {result.session_id} CALL [--deny]")
+    return lines
+
+
+def approval_line(call: PendingCall) -> str:
+    """Whole, since this is what the user decides on."""
+    return printable(f"? {call.id} {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}")
