@@ -6,6 +6,7 @@ import click
 
 BENCHMARKS = {
     "cost": "benchmarks.cost.cli",
+    "overhead": "benchmarks.overhead.cli",
 }
 
 

@@ -33,12 +33,14 @@ from harness.stores.memory import MemoryStore
 from harness.tools.function import tool
 
 if TYPE_CHECKING:
+    from harness.host import Host
     from harness.remote import Worker
     from harness.stores.postgres import PostgresStore
 else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "Host": "harness.host",
             "PostgresStore": "harness.stores.postgres",
             "Worker": "harness.remote",
         },
@@ -50,6 +52,7 @@ __all__ = [
     "Event",
     "FileStore",
     "HarnessError",
+    "Host",
     "InputError",
     "LogError",
     "MemoryStore",

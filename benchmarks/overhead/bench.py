@@ -1,0 +1,168 @@
+"""Runs subjects as processes against the server, and refuses a run that did not do the whole job."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import trio
+from attrs import frozen
+
+from benchmarks.overhead.programs.common import MARK, Job
+from benchmarks.overhead.server import Line, Said, Script, Server
+from benchmarks.overhead.subjects import Kind, Subject
+from harness.records.content import Text
+
+Row: TypeAlias = dict[str, Any]
+Rows: TypeAlias = dict[str, Row]
+"""By subject."""
+
+ROOT = Path(__file__).resolve().parents[2]
+DONE = (Text("Done."),)
+TIME_LIMIT = 900
+"""Seconds, for one process."""
+
+
+class Failed(Exception):
+    """A subject did not do its job, so its figures would mean nothing."""
+
+
+@frozen
+class Sizes:
+    turns: int = 400
+    paced_turns: int = 40
+    sessions: int = 200
+    session_turns: int = 10
+    idle_sessions: int = 1000
+    settle_seconds: float = 12
+    """Idle connections close after 5 s, and Trio's idle threads end after 10."""
+    idle_seconds: float = 10
+    shell_turns: int = 40
+    resume_turns: int = 10_000
+    command_seconds: float = 45
+
+
+SMALL = Sizes(8, 2, 4, 2, 5, 0, 0.1, 3, 12, 0.2)
+
+
+@frozen
+class Run:
+    """A process that has been started."""
+
+    subject: Subject
+    process: trio.Process
+    folder: Path
+    line: Line
+    started: float
+
+    def failed(self, problem: str) -> Failed:
+        errors = (self.folder / "stderr").read_text(errors="replace")[-2000:]
+        return Failed(f"{self.subject.name} {problem}\n{errors}".strip())
+
+    def report(self) -> Row:
+        """What a program printed last."""
+        report: Row = json.loads((self.folder / "stdout").read_bytes().splitlines()[-1])
+        return report
+
+
+@frozen
+class Bench:
+    server: Server
+    subjects: Sequence[Subject]
+    scratch: Path
+    sizes: Sizes
+    runs: int
+
+    def of_kind(self, *kinds: Kind) -> list[Subject]:
+        return [subject for subject in self.subjects if subject.kind in kinds]
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for name in ("home", "state"):
+            (folder / name).mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)  # A killed peer's children may still write there.
+
+    @asynccontextmanager
+    async def start(self, subject: Subject, job: Job, folder: Path, line: Line) -> AsyncIterator[Run]:
+        command = subject.prepare(job, folder, line.url)
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(folder / "home"),
+            "LANG": "C.UTF-8",
+            "PYTHONPATH": str(ROOT),
+            "OPENAI_BASE_URL": line.url,
+            "OPENAI_API_KEY": "made-up",
+            "PI_OFFLINE": "1",
+            "PI_SKIP_VERSION_CHECK": "1",
+        }
+        with open(folder / "stdout", "wb") as out, open(folder / "stderr", "wb") as err:
+            started = time.perf_counter()
+            process = await trio.lowlevel.open_process(
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, cwd=folder, env=env
+            )
+        run = Run(subject, process, folder, line, started)
+        try:
+            with trio.move_on_after(TIME_LIMIT) as limit:
+                yield run
+        finally:
+            process.kill()
+            with trio.CancelScope(shield=True):
+                await process.wait()
+        if limit.cancelled_caught:
+            raise run.failed(f"was still at work after {TIME_LIMIT} s")
+
+    async def finish(
+        self, subject: Subject, job: Job, folder: Path, script: Script, requests: int | None, pace: float = 0
+    ) -> Run:
+        """Run it to its end, which must take that many `requests`."""
+        async with self.start(subject, job, folder, self.server.line(script, pace)) as run:
+            if code := await run.process.wait():
+                raise run.failed(f"exited with {code}")
+        if not run.line.asked or requests not in (None, len(run.line.asked)):
+            raise run.failed(f"made {len(run.line.asked)} requests, not {requests or 'some'}")
+        return run
+
+    async def interleaved(
+        self, subjects: Sequence[Subject], once: Callable[[Subject, Path], Awaitable[Row]], runs: int
+    ) -> Rows:
+        """Each subject in turn, `runs` times over, so that the machine's moods fall on all alike."""
+        samples: dict[str, list[Row]] = {subject.name: [] for subject in subjects}
+        for _ in range(runs):
+            for subject in subjects:
+                with self.folder() as folder:
+                    samples[subject.name].append(await once(subject, folder))
+        return {name: _medians(rows) for name, rows in samples.items()}
+
+
+def _medians(rows: Sequence[Row]) -> Row:
+    """Of each figure, and of each point of a series. `runs` keeps every run's figures."""
+    medians: Row = {"runs": [{k: v for k, v in row.items() if not isinstance(v, list)} for row in rows]}
+    for name, first in rows[0].items():
+        values = [row[name] for row in rows]
+        series = isinstance(first, list)
+        medians[name] = (
+            [*map(statistics.median, zip(*values, strict=True))] if series else statistics.median(values)
+        )
+    return medians
+
+
+def repeating(turns: int, step: Callable[[int], Said]) -> Script:
+    """Ends once a request holds `turns` results: a subject that drops history makes too many requests."""
+    mark = MARK.encode()
+
+    def script(body: bytes) -> tuple[int, Said]:
+        turn = body.count(mark)
+        return turn, step(turn) if turn < turns else DONE
+
+    return script

@@ -1,0 +1,141 @@
+"""`python -m benchmarks overhead`."""
+
+import json
+import os
+import platform
+import resource
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import click
+import trio
+from attrs import asdict
+
+from benchmarks.overhead import install, report, subjects
+from benchmarks.overhead.bench import SMALL, Bench, Failed, Sizes
+from benchmarks.overhead.isolation import keep_to_loopback
+from benchmarks.overhead.measures import MEASURES
+from benchmarks.overhead.profiles import profile
+from benchmarks.overhead.report import Results
+from benchmarks.overhead.server import serving
+from benchmarks.overhead.targets import judge
+
+
+@click.command()
+@click.option(
+    "--peers", is_flag=True, help=f"Also run {', '.join(install.PINS)}, installing them if need be."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every run's figures.")
+@click.option(
+    "--only", multiple=True, type=click.Choice(list(MEASURES), case_sensitive=False), help="Repeatable."
+)
+@click.option(
+    "--runs", type=click.IntRange(1), default=5, show_default=True, help="Of each subject, interleaved."
+)
+@click.option("--small", is_flag=True, help="Tiny sizes, to see that it works. No target is judged.")
+@click.option(
+    "--profile", "profile_all", is_flag=True, help="Profile every measure, not only those that miss."
+)
+@click.option("--from", "saved", type=click.File("rb"), help="Measure nothing: read what --json printed.")
+@click.option(
+    "--docs",
+    type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
+    help="Write the tables into this page, and the plots into images/ beside it.",
+)
+@click.option(
+    "--cache",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default=install.CACHE,
+    help="Holds the peers, and the logs while they are written. By default in your cache folder.",
+)
+def command(
+    peers: bool,
+    as_json: bool,
+    only: Sequence[str],
+    runs: int,
+    small: bool,
+    profile_all: bool,
+    saved: IO[bytes] | None,
+    docs: Path | None,
+    cache: Path,
+) -> None:
+    """Time, memory and disk beside a bare loop and the peers.
+
+    It exits with 1 if a measure could not be taken, and not for a missed target.
+    """
+    names = [name for name in MEASURES if name in only or not only]
+    if docs:  # Find a lacking marker now, and not after the run.
+        report.filled(docs.read_text("utf-8"), dict.fromkeys(["targets", *names], ""))
+    if saved:
+        results = _read(saved)
+    else:
+        _get_ready(peers, cache)
+        results = trio.run(_measure, names, peers, SMALL if small else Sizes(), runs, profile_all, cache)
+    click.echo(json.dumps(results) if as_json else report.text(results))
+    if docs:
+        _write_docs(results, docs)
+    if results["failures"]:
+        raise click.ClickException("\n".join(f"{name}: {why}" for name, why in results["failures"].items()))
+
+
+def _get_ready(peers: bool, cache: Path) -> None:
+    if sys.platform != "linux":
+        raise click.ClickException("this benchmark reads /proc, so it needs Linux")
+    cache.mkdir(parents=True, exist_ok=True)
+    if peers:
+        for peer in install.PINS:
+            install.install(peer, cache)
+        keep_to_loopback()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
+
+
+async def _measure(
+    names: Sequence[str], peers: bool, sizes: Sizes, runs: int, profile_all: bool, cache: Path
+) -> Results:
+    results: Results = {"machine": _machine(), "peers": install.PINS if peers else {}, "sizes": asdict(sizes)}
+    results |= {"runs": runs, "measures": {}, "targets": [], "profiles": {}, "failures": {}}
+    everyone = [*subjects.floors(), *subjects.ours(), *(subjects.peers(cache) if peers else ())]
+    with tempfile.TemporaryDirectory(prefix="run-", dir=cache, ignore_cleanup_errors=True) as scratch:
+        async with serving() as server:
+            bench = Bench(server, everyone, Path(scratch), sizes, runs)
+            for number, name in enumerate(names, 1):
+                click.echo(f"[{number}/{len(names)}] {report.title(results, name)}", err=True)
+                try:
+                    rows = results["measures"][name] = await MEASURES[name].take(bench)
+                    results["targets"] += (verdicts := judge(name, rows) if sizes == Sizes() else [])
+                    if MEASURES[name].profiled and (
+                        profile_all or any(v["verdict"] == "missed" for v in verdicts)
+                    ):
+                        results["profiles"][name] = await profile(MEASURES[name], bench)
+                except* Failed as failures:
+                    results["failures"][name] = "\n".join(map(str, failures.exceptions))
+    return results
+
+
+def _machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    cores = f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
+    return f"{cores}, Linux, Python {platform.python_version()}"
+
+
+def _read(saved: IO[bytes]) -> Results:
+    try:
+        results: Results = json.load(saved)
+        report.text(results)
+    except (ValueError, LookupError, TypeError) as error:
+        raise click.ClickException(f"{saved.name} is not what --json prints ({error!r})") from error
+    return results
+
+
+def _write_docs(results: Results, page: Path) -> None:
+    from benchmarks.overhead.plots import draw
+
+    parts = report.sections(results)
+    for name, path in draw(results, page.parent / "images"):
+        parts[name] += f"\n\n![{report.title(results, name)}](images/{path.name})"
+    page.write_text(report.filled(page.read_text("utf-8"), parts), "utf-8")

@@ -1,0 +1,24 @@
+"""Peers are others' programs, so they run in a network namespace that has only loopback."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import click
+
+_MARK = "HARNESS_BENCHMARK_NETWORK"
+_SET_UP = f'ip link set lo up && {_MARK}=$(readlink /proc/self/ns/net) exec "$@"'
+_ENTER = ("unshare", "--map-root-user", "--net", "sh", "-c", _SET_UP, "sh")
+
+
+def keep_to_loopback() -> None:
+    """Start this command again inside one, unless it is there. The server and every subject go with it."""
+    if os.environ.get(_MARK) == os.readlink("/proc/self/ns/net"):
+        return
+    if not shutil.which("unshare"):
+        raise click.ClickException("--peers needs unshare and ip, to give the peers only loopback")
+    trial = subprocess.run([*_ENTER, "true"], capture_output=True, text=True, errors="replace")
+    if trial.returncode:
+        raise click.ClickException(f"cannot give the peers only loopback: {trial.stderr.strip()}")
+    os.execvp(_ENTER[0], [*_ENTER, sys.executable, *sys.orig_argv[1:]])

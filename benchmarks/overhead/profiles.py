@@ -1,0 +1,55 @@
+"""Where our own process spends its time. This is a run apart, since a profiler slows what it watches."""
+
+import pstats
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from benchmarks.overhead.bench import ROOT, Bench
+from benchmarks.overhead.measures import Measure
+from benchmarks.overhead.subjects import ours
+
+SHOWN = 15
+
+
+async def profile(measure: Measure, bench: Bench) -> dict[str, Any]:
+    """Of the measure's last process: the library's, unless only the command takes part."""
+    with bench.folder() as folder:
+        subjects = [
+            evolve(
+                each,
+                launcher=(each.launcher[0], "-m", "cProfile", "-o", folder / each.name, *each.launcher[1:]),
+            )
+            for each in ours()
+        ]
+        subject = next(iter(await measure.take(evolve(bench, subjects=subjects, runs=1))))
+        entries = pstats.Stats(str(folder / subject)).stats.items()  # type: ignore[attr-defined]
+    functions = [
+        {"function": f"{_module(file)}:{name}" if file != "~" else name, "calls": calls, "seconds": own}
+        for (file, _, name), (_, calls, own, _, _) in entries
+        if "select.epoll" not in name  # Waiting is not work.
+    ]
+    packages: Counter[str] = Counter()
+    for each in functions:
+        name = each["function"]
+        packages["built-in" if name.startswith("<") else name.replace(":", ".").split(".")[0]] += each[
+            "seconds"
+        ]
+    return {
+        "subject": subject,
+        "seconds": packages.total(),
+        "packages": dict(packages.most_common(8)),
+        "functions": sorted(functions, key=lambda each: -each["seconds"])[:SHOWN],
+    }
+
+
+def _module(file: str) -> str:
+    """A name that does not depend on where things are installed."""
+    if file.startswith("<"):
+        return file.removeprefix("<frozen ").strip("<>").split()[0]
+    path = Path(file).with_suffix("")
+    roots = [root for root in (ROOT, *map(Path, sys.path)) if path.is_relative_to(root)]
+    return ".".join(min((path.relative_to(root).parts for root in roots), key=len, default=(path.name,)))

@@ -1,0 +1,1 @@
+"""One agent, written for each library. Each runs in its own process, and the peers in their own Python."""

@@ -1,0 +1,26 @@
+# mypy: ignore-errors
+"""pydantic-ai. It has no store of its own, so it writes nothing."""
+
+import asyncio
+
+from pydantic_ai import Agent, UsageLimits
+
+from benchmarks.overhead.programs.common import MODEL, Job, fetch, given, measured, shell
+
+
+async def read(_, events) -> None:
+    async for _ in events:
+        pass
+
+
+async def main(job: Job) -> None:
+    agent = Agent(f"openai-responses:{MODEL}", tools=[shell if job.shell else fetch])
+    options = {
+        "usage_limits": UsageLimits(request_limit=None),
+        "event_stream_handler": read if job.stream else None,
+    }
+    with measured():
+        await asyncio.gather(*(agent.run(job.prompt, **options) for _ in range(job.sessions)))
+
+
+asyncio.run(main(given()))

@@ -1,0 +1,96 @@
+"""A run as Markdown, for the terminal and for the docs."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import click
+
+from benchmarks.overhead.measures import MEASURES
+
+Results: TypeAlias = dict[str, Any]
+"""What `--json` prints."""
+
+
+def cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case int() | float() if isinstance(value, int) or value >= 100:
+            return f"{value:,.0f}"
+        case float():
+            return f"{value:.{1 if value >= 10 else 2 if value >= 1 else 3}f}"
+    return str(value)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [list(headings), *([cell(value) for value in row] for row in rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def title(results: Results, name: str) -> str:
+    return MEASURES[name].title.format(**results["sizes"])
+
+
+def figures(results: Results, name: str) -> str:
+    columns = MEASURES[name].columns
+
+    def lines() -> Iterator[Sequence[object]]:
+        for subject, row in results["measures"][name].items():
+            values = [row[column] for column in columns]
+            series = zip(*values, strict=True) if isinstance(values[0], list) else [values]
+            yield from ([subject, *each] for each in series)
+
+    return table([title(results, name), *columns.values()], lines())
+
+
+def profile(results: Results, name: str) -> str:
+    found = results["profiles"][name]
+    shares = ", ".join(
+        f"{package} {own / found['seconds']:.0%}" for package, own in found["packages"].items()
+    )
+    rows = ([f"`{each['function']}`", each["calls"], each["seconds"]] for each in found["functions"])
+    head = (
+        f"{title(results, name)}: the main thread of `{found['subject']}` under cProfile, imports included."
+    )
+    return f"{head} Of {found['seconds']:.2f} s: {shares}.\n\n{table(['Function', 'Calls', 'Own s'], rows)}"
+
+
+def targets(results: Results) -> str:
+    rows = (
+        [title(results, each["measure"]), each["what"], each["target"], each["value"], each["verdict"]]
+        for each in results["targets"]
+    )
+    return table(["Measure", "Figure", "Target", "Measured", "Verdict"], rows)
+
+
+def conditions(results: Results) -> str:
+    peers = "; ".join(", ".join(f"`{pin}`" for pin in pins) for pins in results["peers"].values())
+    return f"Measured on {results['machine']}, with `--runs {results['runs']}`. Peers: {peers or 'none'}."
+
+
+def text(results: Results) -> str:
+    parts = [figures(results, name) for name in results["measures"]]
+    parts += [profile(results, name) for name in results["profiles"]]
+    return "\n\n".join([*parts, *([targets(results)] if results["targets"] else []), conditions(results)])
+
+
+def sections(results: Results) -> dict[str, str]:
+    """The docs' generated parts. They hold a profile only where a target was missed."""
+    missed = dict.fromkeys(each["measure"] for each in results["targets"] if each["verdict"] == "missed")
+    why = [profile(results, name) for name in missed if name in results["profiles"]]
+    summary = "\n\n".join([targets(results), conditions(results), *why])
+    return {"targets": summary} | {name: figures(results, name) for name in results["measures"]}
+
+
+def filled(page: str, parts: dict[str, str]) -> str:
+    for name, part in parts.items():
+        start, end = f"<!-- overhead:{name} -->", f"<!-- /overhead:{name} -->"
+        if not (found := re.search(f"{start}.*?{end}", page, re.DOTALL)):
+            raise click.ClickException(f"the page lacks the markers {start} and {end}")
+        page = f"{page[: found.start()]}{start}\n\n{part}\n\n{end}{page[found.end() :]}"
+    return page

@@ -1,0 +1,138 @@
+"""The same agents, sessions and host, for asyncio programs.
+
+They run on Trio in one background thread. Async tools, `agent_for` and `deps_for` run on the caller's loop.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial, wraps
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from harness import host, logs, session
+from harness.agent import Agent, StoreSource
+from harness.aio.bridge import Stream, call, entered
+from harness.core.results import Result
+from harness.host.host import MAX_OPEN, AgentFor
+from harness.protocols import Store
+from harness.records.events import Event
+
+__all__ = ["Host", "Session", "call", "connect", "open", "read_events", "run"]
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def _method(
+    method: Callable[Concatenate[Any, P], Awaitable[T]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def bridged(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await call(method, self._inner, *args, **kwargs)
+
+    return bridged
+
+
+class Session:
+    """`harness.Session`, for asyncio. Get one from `open`."""
+
+    def __init__(self, inner: session.Session) -> None:
+        self._inner = inner
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    @property
+    def snapshot(self) -> Result:
+        return self._inner.snapshot
+
+    send = _method(session.Session.send)
+    wait = _method(session.Session.wait)
+    configure = _method(session.Session.configure)
+    cancel = _method(session.Session.cancel)
+    approve = _method(session.Session.approve)
+    deny = _method(session.Session.deny)
+    compact = _method(session.Session.compact)
+    stop = _method(session.Session.stop)
+    detach = _method(session.Session.detach)
+
+    def events(self, after: int = 0) -> Stream[Event]:
+        return Stream(partial(self._inner.events, after))
+
+
+class Host:
+    """`harness.Host`, for asyncio."""
+
+    def __init__(
+        self,
+        store: StoreSource,
+        agent_for: AgentFor,
+        *,
+        deps_for: Callable[[str], object] = lambda session_id: None,
+        resume: bool = True,
+        max_open: int = MAX_OPEN,
+        detach_timeout: float = 30,
+    ) -> None:
+        self._inner = host.Host(
+            store,
+            agent_for,
+            deps_for=deps_for,
+            resume=resume,
+            max_open=max_open,
+            detach_timeout=detach_timeout,
+        )
+
+    async def __aenter__(self) -> Self:
+        block = entered(self._inner)
+        await block.__aenter__()
+        self._block = block
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool | None:
+        return await self._block.__aexit__(kind, error, traceback)
+
+    send = _method(host.Host.send)
+    wait = _method(host.Host.wait)
+    approve = _method(host.Host.approve)
+    deny = _method(host.Host.deny)
+    cancel = _method(host.Host.cancel)
+    stop = _method(host.Host.stop)
+    resume = _method(host.Host.resume)
+    detach = _method(host.Host.detach)
+
+    def events(self, session_id: str, after: int = 0) -> Stream[Event]:
+        return Stream(partial(self._inner.events, session_id, after))
+
+
+async def run(
+    agent: Agent,
+    prompt: session.Content | None = None,
+    *,
+    session: str | None = None,
+    input_id: str | None = None,
+    deps: object = None,
+) -> Result:
+    """`agent.run(...)`."""
+    return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps)
+
+
+@asynccontextmanager
+async def open(
+    agent: Agent, session: str | None = None, *, deps: object = None, create: bool = True
+) -> AsyncIterator[Session]:
+    """`agent.open(...)`."""
+    async with entered(agent.open(session, deps=deps, create=create)) as inner:
+        yield Session(inner)
+
+
+def connect(agent: Agent) -> AbstractAsyncContextManager[Agent]:
+    """`async with agent`."""
+    return entered(agent)
+
+
+def read_events(store: Store, session: str, *, after: int = 0, follow: bool = False) -> Stream[Event]:
+    """`harness.read_events(...)`."""
+    return Stream(partial(logs.read_events, store, session, after=after, follow=follow))

@@ -1,0 +1,13 @@
+"""Sessions across machines: Temporal places each active one on a worker, and moves it if that dies."""
+
+from importlib.util import find_spec
+
+from harness.errors import ConfigError
+
+if not find_spec("temporalio"):
+    raise ConfigError("harness.temporal needs temporalio: install trio-harness[temporal]")
+
+from harness.temporal.client import Client
+from harness.temporal.holder import worker
+
+__all__ = ["Client", "worker"]

@@ -1,0 +1,201 @@
+"""Reaches a session from any machine, wherever it runs."""
+
+import asyncio
+import random
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from datetime import timedelta
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+import temporalio.client
+from temporalio.client import WithStartWorkflowOperation, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from harness import aio, errors
+from harness.actors.assembly import replay
+from harness.agent import StoreSource, store_from
+from harness.aio.bridge import Stream, entered
+from harness.core.results import Result, result_of
+from harness.errors import ConfigError, HarnessError, StorageError
+from harness.host.follower import Audience, Follower
+from harness.host.host import as_input, result_for
+from harness.host.seat import RESTS, Rested
+from harness.protocols import Connectable, Store
+from harness.records.events import Event
+from harness.records.inputs import Approval, Cancel, HardStop, Message, Payload
+from harness.records.log import check_session_id
+from harness.session import Content, check_input_id, check_position, check_reason, message_parts
+from harness.temporal import letters
+from harness.temporal.workflow import RESUME, Receipt, SessionWorkflow, Start
+
+_PASSING = (
+    RPCStatusCode.ABORTED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
+_REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
+_TASK_TIMEOUT = timedelta(seconds=5)
+
+
+class Client:
+    """`harness.aio.Host`'s methods, for sessions that workers hold. An input returns once it is logged.
+
+    A worker that is silent for `heartbeat_timeout` seconds loses its sessions.
+    """
+
+    def __init__(
+        self,
+        temporal: temporalio.client.Client,
+        store: StoreSource,
+        *,
+        task_queue: str = "harness",
+        heartbeat_timeout: float = 15,
+    ) -> None:
+        if type(heartbeat_timeout) not in (int, float) or not 1 <= heartbeat_timeout <= 86_400:
+            raise ConfigError(f"heartbeat_timeout must be from 1 to 86400 seconds, not {heartbeat_timeout!r}")
+        self._temporal, self._source = temporal, store_from(store)
+        self._queue, self._heartbeat_timeout = task_queue, float(heartbeat_timeout)
+        self._stack = AsyncExitStack()
+        self._connected: Store | None = None
+
+    async def __aenter__(self) -> Self:
+        if isinstance(self._source, Connectable):
+            self._connected = await self._stack.enter_async_context(entered(self._source.connect()))
+        else:
+            self._connected = self._source
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._connected = None
+        await self._stack.aclose()
+
+    async def send(
+        self, session_id: str, content: Content, *, input_id: str | None = None, interrupt: bool = False
+    ) -> None:
+        await self._submit(session_id, Message(message_parts(content), bool(interrupt)), input_id)
+
+    async def approve(self, session_id: str, call: str, *, input_id: str | None = None) -> None:
+        await self._submit(session_id, Approval(_call_id(call), True), input_id)
+
+    async def deny(
+        self, session_id: str, call: str, reason: str = "", *, input_id: str | None = None
+    ) -> None:
+        await self._submit(session_id, Approval(_call_id(call), False, check_reason(reason)), input_id)
+
+    async def cancel(
+        self, session_id: str, call: str, reason: str = "", *, input_id: str | None = None
+    ) -> None:
+        await self._submit(session_id, Cancel(_call_id(call), check_reason(reason)), input_id)
+
+    async def stop(self, session_id: str, reason: str = "") -> None:
+        await self._submit(session_id, HardStop(check_reason(reason)), None)
+
+    async def resume(self, session_id: str) -> None:
+        await self._post(check_session_id(session_id), RESUME)
+
+    async def wait(self, session_id: str, *, input_id: str | None = None) -> Result:
+        """The result is read from the log, so its `output` is `None`."""
+        if input_id is not None:
+            check_input_id(input_id)
+        state = await aio.call(replay, self._store, check_session_id(session_id))
+        while not (state.closed and state.closed in RESTS):
+            with _plain_errors():
+                try:
+                    handle = await self._temporal.start_workflow(
+                        SessionWorkflow.run, **self._start(session_id)
+                    )
+                    await handle.result()
+                except WorkflowFailureError as error:
+                    raise HarnessError(f"session {session_id} cannot go on: {_root(error)}") from error
+            state = await aio.call(replay, self._store, session_id, state)
+        rested = Rested(result_of(session_id, state, state.closed), state, None)
+        return await aio.call(result_for, self._store, rested, input_id)
+
+    def events(self, session_id: str, after: int = 0) -> Stream[Event]:
+        """Records as they are logged, for ever. Deltas stay on the worker."""
+        nobody = Audience(lambda session_id: None)
+        return Stream(
+            partial(Follower, nobody, self._store, check_session_id(session_id), check_position(after))
+        )
+
+    @property
+    def _store(self) -> Store:
+        if self._connected is None:
+            raise ConfigError("enter the client first: async with harness.temporal.Client(...) as client")
+        return self._connected
+
+    async def _submit(self, session_id: str, payload: Payload, input_id: str | None) -> None:
+        item = as_input(payload, input_id)
+        blob = await aio.call(letters.deposit, self._store, check_session_id(session_id), item)
+        await self._post(session_id, blob)
+
+    async def _post(self, session_id: str, blob: str) -> None:
+        with _plain_errors():
+            while (receipt := await self._try_post(session_id, blob)) is None:
+                await asyncio.sleep(random.uniform(0.05, 0.5))
+        if receipt.error:
+            kind = next((kind for kind in _REFUSALS if kind.__name__ == receipt.error), HarnessError)
+            raise kind(receipt.message)
+
+    async def _try_post(self, session_id: str, blob: str) -> Receipt | None:
+        start = WithStartWorkflowOperation(SessionWorkflow.run, **self._start(session_id))
+        try:
+            return await self._temporal.execute_update_with_start_workflow(
+                SessionWorkflow.post, blob, start_workflow_operation=start
+            )
+        except WorkflowUpdateFailedError:  # The workflow had no room, or has just ended.
+            return None
+        except (RPCError, temporalio.client.RPCTimeoutOrCancelledError) as error:
+            if _cancelling():  # The SDK turns a cancellation into an error of its own.
+                raise asyncio.CancelledError from None
+            if isinstance(error, RPCError) and error.status not in _PASSING and not _ended(error):
+                raise
+            return None
+        finally:
+            # The SDK leaves a failed start's error in a future, which asyncio would report as unseen.
+            handle = start._workflow_handle
+            if handle.done() and not handle.cancelled():
+                handle.exception()
+
+    def _start(self, session_id: str) -> dict[str, Any]:
+        return {
+            "arg": Start(session_id, self._heartbeat_timeout),
+            "id": f"{self._queue}/{session_id}",
+            "task_queue": self._queue,
+            "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
+            "task_timeout": _TASK_TIMEOUT,
+        }
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise StorageError(f"cannot use Temporal: {error}") from error
+
+
+def _cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
+def _ended(error: RPCError) -> bool:
+    """The same status also tells of a namespace that does not exist."""
+    return error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower()
+
+
+def _root(error: BaseException) -> BaseException:
+    return _root(error.__cause__) if error.__cause__ else error
+
+
+def _call_id(call: str) -> str:
+    if not isinstance(call, str):
+        raise errors.InputError(f"a call is named by its id, not by {call!r:.80}")
+    return call

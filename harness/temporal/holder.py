@@ -1,0 +1,148 @@
+"""The activity that keeps a session on this machine's host, and the worker that runs it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+
+import temporalio.client
+import temporalio.worker
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from harness import aio
+from harness.agent import StoreSource
+from harness.aio.bridge import entered
+from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
+from harness.host import Host
+from harness.host.host import MAX_OPEN, AgentFor, may_pass
+from harness.temporal import letters
+from harness.temporal.workflow import HOLD, Ask, Letter, Offer, Receipt, SessionWorkflow
+
+BEATS = 4
+"""In the time of one heartbeat timeout."""
+
+
+@asynccontextmanager
+async def worker(
+    temporal: temporalio.client.Client,
+    store: StoreSource,
+    agent_for: AgentFor,
+    *,
+    task_queue: str = "harness",
+    deps_for: Callable[[str], object] = lambda session_id: None,
+    max_open: int = MAX_OPEN,
+    detach_timeout: float = 30,
+) -> AsyncIterator[None]:
+    """Run the sessions that Temporal places here. Leaving detaches them, and other workers go on."""
+    host = Host(
+        store, agent_for, deps_for=deps_for, resume=False, max_open=max_open, detach_timeout=detach_timeout
+    )
+
+    @activity.defn(name=HOLD)
+    async def hold(session_id: str) -> Receipt:
+        return await _Holder(temporal, host, session_id).run()
+
+    async with (
+        entered(host),
+        temporalio.worker.Worker(
+            temporal,
+            task_queue=task_queue,
+            workflows=[SessionWorkflow],
+            activities=[hold],
+            max_concurrent_activities=max_open,
+            # The holder paces its own heartbeats, and a dead worker's cache must not delay a failover.
+            max_heartbeat_throttle_interval=timedelta(seconds=0.1),
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            # Otherwise the worker that runs a workflow is given its session, whatever its load.
+            disable_eager_activity_execution=True,
+        ),
+    ):
+        yield
+
+
+class _Holder:
+    def __init__(self, temporal: temporalio.client.Client, host: Host, session_id: str) -> None:
+        self._host, self._id, self._info = host, session_id, activity.info()
+        self._workflow = temporal.get_workflow_handle(
+            self._info.workflow_id or "", run_id=self._info.workflow_run_id
+        )
+        self._receipt = Receipt(0)
+
+    async def run(self) -> Receipt:
+        beating = asyncio.create_task(self._beat())
+        try:
+            await self._serve()
+            return self._receipt
+        except Exception as error:
+            passing = may_pass(error) or isinstance(error, SessionClosed | _Unreachable)
+            raise ApplicationError(
+                _describe(error),
+                type=type(error).__name__,
+                non_retryable=not passing,
+                category=ApplicationErrorCategory.BENIGN if passing else ApplicationErrorCategory.UNSPECIFIED,
+            ) from None
+        finally:
+            try:
+                await aio.call(self._host.detach, self._id)
+            finally:
+                beating.cancel()
+
+    async def _serve(self) -> None:
+        offer: Offer | None = await self._collect(wait=False)
+        while offer and not offer.leave:
+            if offer.letter:
+                self._receipt = await aio.call(self._deliver, offer.letter)
+            offer = await self._next_offer()
+
+    async def _next_offer(self) -> Offer | None:
+        """`None` if the session rests first."""
+        resting = asyncio.create_task(aio.call(self._rest))
+        collecting = asyncio.create_task(self._collect(wait=True))
+        try:
+            await asyncio.wait([resting, collecting], return_when=asyncio.FIRST_COMPLETED)
+            return resting.result() if resting.done() else collecting.result()
+        finally:
+            resting.cancel()
+            collecting.cancel()
+            await asyncio.gather(resting, collecting, return_exceptions=True)
+
+    async def _collect(self, *, wait: bool) -> Offer:
+        ask = Ask(int(self._info.activity_id), self._info.attempt, wait, self._receipt)
+        try:
+            return await self._workflow.execute_update(SessionWorkflow.collect, ask)
+        except Exception as error:
+            raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
+
+    async def _deliver(self, letter: Letter) -> Receipt:
+        """On Trio. What another attempt may get past is raised; the rest goes back to the sender."""
+        order = None
+        try:
+            order = await letters.fetch(self._host._house.store, self._id, letter.blob)
+            await self._host._order(self._id, order)
+        except Exception as error:
+            if order and (may_pass(error) or isinstance(error, SessionClosed)):
+                raise
+            return Receipt(letter.number, type(error).__name__, _describe(error))
+        return Receipt(letter.number)
+
+    async def _rest(self) -> None:
+        """On Trio. A failed model is a rest, and a refused first message may have left no session."""
+        with suppress(ModelError, SessionNotFound):
+            await self._host.wait(self._id)
+
+    async def _beat(self) -> None:
+        while timeout := self._info.heartbeat_timeout:
+            activity.heartbeat()
+            await asyncio.sleep(timeout.total_seconds() / BEATS)
+
+
+class _Unreachable(HarnessError):
+    pass
+
+
+def _describe(error: Exception) -> str:
+    """Other people's errors may quote anything, so Temporal's history gets only their name."""
+    if isinstance(error, HarnessError):
+        return str(error)
+    return f"a worker raised {type(error).__name__}: see its log"

@@ -1,0 +1,183 @@
+"""The programs that use the harness in a simulation: one for each of the plan's lives, and the healer."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import trio
+from attrs import define, field, frozen
+
+from harness import errors
+from harness.agent import Agent
+from harness.logs import fork
+from harness.operations.local import LocalOperations
+from harness.primitives.errors import ungrouped
+from harness.protocols import Image, Store
+from harness.records.settings import Settings
+from harness.session import Session
+from harness.testing.checkers.sightings import Acknowledged, Left, Rested, Struck
+from harness.testing.simulator.model import Script, SimulatedModel
+from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, picture
+from harness.testing.simulator.plan import Life, Step
+from harness.testing.simulator.world import World
+
+DEFAULTS = {"operation_timeout": 900}
+"""A call that never ends then meets one heartbeat, and not five."""
+_NO_BUDGETS = {"max_turns": None, "max_cost": None, "max_time": None}
+
+
+@frozen
+class Count:
+    """A typed answer."""
+
+    count: int
+
+
+@define
+class Callers:
+    world: World
+    parts: dict[str, Any]
+    """More arguments for `Agent`."""
+    script: Script
+    machine: Machine
+    sent: dict[tuple[str, int], Step] = field(factory=dict)
+    """The first step that sent each message, so that a redelivery is the same."""
+
+    async def live(self, life: Life, store: Store) -> None:
+        agent = self._agent(life, store)
+        with self._expecting(life.session, errors.ModelError, errors.SessionClosed, errors.SessionNotFound):
+            with trio.CancelScope() as caller:
+                async with agent.open(life.session, create=life.session == "main") as session:
+                    with ungrouped():
+                        async with trio.open_nursery() as nursery:
+                            for step in life.steps:
+                                nursery.start_soon(self._take, step, agent, session, store, caller)
+                    self.world.see(Rested, session.id, result=await session.wait())
+            if not session._board.error:
+                self.world.see(Left, life.session, state=session._post.state)
+
+    async def heal(self, life: Life, store: Store) -> None:
+        """Faults have stopped. Every message is sent again, and every call approved."""
+        agent = self._agent(life, store)
+        for name in ("main", "fork"):
+            with suppress(errors.SessionNotFound):
+                # The first opening may only finish a hard stop.
+                if await self._finish(agent, name) != "done" and await self._finish(agent, name) != "done":
+                    self.world.give_up(f"session {name} does not finish")
+
+    async def _finish(self, agent: Agent, name: str) -> str:
+        async with agent.open(name, create=name == "main") as session:
+            for (target, _), step in list(self.sent.items()):
+                if target == name:
+                    with suppress(errors.InputError):
+                        await self._send(step, session)
+            while (result := await session.wait()).status == "needs_approval":
+                await session.approve(result.approvals[0].id)
+            self.world.see(Rested, name, result=result)
+        self.world.see(Left, name, state=session._post.state)
+        return result.status
+
+    def _agent(self, life: Life, store: Store) -> Agent:
+        world, plan = self.world, self.world.plan
+        settings = DEFAULTS | plan.settings | life.settings | (_NO_BUDGETS if world.healing else {})
+        tools: list[Any] = [SimulatedTool(self.machine, name) for name in RECOVERIES]
+        shared: dict[str, Any] = {
+            "model": SimulatedModel(self.script, plan.model),
+            "instructions": life.instructions,
+            "workspace": "/",
+            "store": store,
+            "settings": Settings(**settings),
+            "operations": LocalOperations(self.machine),
+            "sources": world,
+            **self.parts,
+        }
+        if any(call.tool == "agent" for answer in plan.answers for call in answer.calls):
+            for _ in range(2):  # A child, and a grandchild.
+                child = Agent(tools=tools, **shared).as_tool(
+                    "agent", "Simulated.", needs_approval=lambda given: "approval" in str(given["task"])
+                )
+                tools = [*tools[: len(RECOVERIES)], child]
+        return Agent(tools=tools, output=Count if plan.typed else None, **shared)
+
+    async def _take(
+        self, step: Step, agent: Agent, session: Session, store: Store, caller: trio.CancelScope
+    ) -> None:
+        await trio.sleep(step.at)
+        world = self.world
+        world.remark(session.id, f"the caller does: {step.do}")
+        with self._expecting(session.id, errors.InputError, errors.SessionClosed):
+            match step.do:
+                case "kill" | "power":
+                    world.see(Struck, kind=step.do, point="a time")
+                    world.end(power=step.do == "power")
+                case "abandon":
+                    caller.cancel()
+                case "fork":
+                    with self._expecting("fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy):
+                        await fork(store, session.id, turn=step.n, session="fork", sources=world)
+                case "rival":
+                    with self._expecting(session.id, errors.SessionBusy, errors.ModelError):
+                        async with agent.open(session.id):
+                            pass
+                case "read":
+                    await self._read(session)
+                case _:
+                    await self._steer(step, session)
+
+    async def _steer(self, step: Step, session: Session) -> None:
+        standing = session.snapshot
+        calls = standing.running + standing.approvals if step.do == "cancel" else standing.approvals
+        call = calls[step.n % len(calls)].id if calls else "c1"
+        match step.do:
+            case "send":
+                await self._send(step, session)
+            case "cancel" | "approve" | "deny":
+                await self._submit(session, lambda id_: getattr(session, step.do)(call, input_id=id_))
+            case "compact":
+                await self._submit(session, lambda id_: session.compact(input_id=id_))
+            case "configure":
+                model = step.model and SimulatedModel(self.script, step.model)
+                effort = None if model else "high"
+                await self._submit(
+                    session, lambda id_: session.configure(model=model, effort=effort, input_id=id_)
+                )
+            case "stop" | "stop_when_idle":
+                await session.stop(when_idle=step.do == "stop_when_idle")
+            case "detach":
+                await session.detach(step.size)
+
+    async def _send(self, step: Step, session: Session) -> None:
+        first, name = self.sent.setdefault((session.id, step.n), step), f"m{step.n}"
+        content: list[str | Image] = [padded(f"message {name}", first.size)]
+        content += [picture(self.world, name)] if first.image else []
+        await self._submit(
+            session, lambda id_: session.send(content, input_id=id_, interrupt=first.interrupt), name
+        )
+
+    async def _submit(self, session: Session, send: Callable[[str], Awaitable[bool]], name: str = "") -> None:
+        world = self.world
+        input_id, sent_at = name or world.new_id(), world.time
+        new = await send(input_id)
+        on_disk = world.on_disk(session.id)
+        world.see(Acknowledged, session.id, input_id=input_id, new=new, sent_at=sent_at, on_disk=on_disk)
+        world.point("ack")
+
+    async def _read(self, session: Session) -> None:
+        """A reader that catches up from the log, and then stalls for good."""
+        events, last, until = session.events(), 0, session._post.feed.seq
+        while last < until:
+            if (seq := (await anext(events)).seq) is not None:
+                if seq != last + 1:
+                    self.world.give_up(f"a reader got record {seq} after record {last}")
+                last = seq
+
+    @contextmanager
+    def _expecting(self, session: str, *kinds: type[Exception]) -> Iterator[None]:
+        """A storage error is expected only once the disk has failed, and a damaged log never is."""
+        try:
+            yield
+        except errors.HarnessError as error:
+            explained = type(error) is errors.StorageError and self.world.disk_failed
+            if not (explained or isinstance(error, kinds)):
+                raise
+            self.world.remark(session, f"{type(error).__name__}: {error}")

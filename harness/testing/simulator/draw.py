@@ -1,0 +1,158 @@
+"""Draws plans at random.
+
+Each plan first draws which kinds of trouble it may hold, since a mix of everything seldom lets one thing go
+far. Times come from a few values, so that events often fall on the same instant.
+"""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any, TypeVar, get_args
+
+from harness.testing.disk import Fate
+from harness.testing.server.blocks import Wire
+from harness.testing.simulator.plan import DISK_POINTS, WORLD_POINTS, Act, Answer, Call, Fault, Life, Plan, Step
+
+T = TypeVar("T")
+
+_TIMES = (0, 0, 0, 0.01, 0.1, 0.5, 1, 1, 1.5, 2, 2, 3, 5, 20, 290, 600)
+_WORDS = (
+    *("message", "crash", "hard", "cancel", "approval", "settings", "turn", "summary", "model_response"),
+    *("awaiting", "canceling", "canceled", "completed", "compaction", "spend", "halt", "closed", "fork"),
+)
+_TROUBLES = (
+    *("disk", "model", "bad_calls", "bulk", "images", "approvals", "agents", "slow", "budgets", "setup"),
+    *("stops", "cancel", "compact", "configure", "fork", "rival", "read", "interrupt", "typed"),
+)
+_ACTS: dict[str, tuple[Act, ...]] = {
+    "approvals": ("approve", "approve", "deny"),
+    "stops": ("stop", "stop_when_idle", "detach", "abandon"),
+    **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival", "read")},  # type: ignore[misc]
+}
+_SETTINGS: dict[str, tuple[object, ...]] = {
+    "grace": (0, 1, 30),
+    "heartbeat": (0, 250),
+    "max_attempts": (1, 2),
+    "max_operations": (1, 2),
+    "max_images": (1, 2),
+    "max_depth": (1,),
+    "keep_tokens": (0, 100),
+    "compact_at": (300, 1000),
+    "output_retries": (0, 1),
+    "keep_warm": (False,),
+}
+_BUDGETS: dict[str, tuple[object, ...]] = {
+    "max_turns": (0, 1, 2, 4),
+    "max_cost": (0.01, 0.02, 0.04),
+    "max_time": (0, 1, 2, 10),
+}
+
+
+def draw_plan(random: Random) -> Plan:
+    return _Draw(random).plan()
+
+
+class _Draw:
+    def __init__(self, random: Random) -> None:
+        self.random = random
+        self.troubles = [name for name in _TROUBLES if self.chance(0.12 if name == "typed" else 0.3)]
+        self.acts: list[Act] = ["send", "send", "send"]
+        self.acts += (act for name in self.troubles for act in _ACTS.get(name, ()))
+        self.forked = False
+
+    def chance(self, share: float, trouble: str | None = None) -> bool:
+        """The smallest draw says no, so that Hypothesis shrinks towards calm."""
+        return (trouble is None or trouble in self.troubles) and self.random.randrange(100) >= 100 * (1 - share)
+
+    def one(self, choices: Sequence[T]) -> T:
+        return choices[self.random.randrange(len(choices))]
+
+    def time(self) -> float:
+        return self.one(_TIMES if "slow" in self.troubles else _TIMES[:-2])
+
+    def size(self) -> int:
+        return self.one((50, 300, 700, 1500, 5000)) if self.chance(0.5, "bulk") else 0
+
+    def some(self, options: dict[str, tuple[object, ...]], share: float) -> dict[str, Any]:
+        return {name: self.one(values) for name, values in options.items() if self.chance(share)}
+
+    def plan(self) -> Plan:
+        return Plan(
+            lives=tuple(self.life(first=not index) for index in range(self.one((1, 1, 2, 2, 3)))),
+            answers=tuple(self.answer() for _ in range(self.random.randrange(7))),
+            seed=self.random.randrange(1000),
+            model=self.one(get_args(Wire)),
+            window=self.one((2000, 4000)) if "bulk" in self.troubles else 100_000,
+            typed="typed" in self.troubles,
+            latency=self.one((0, 0, 0.01, 0.5)),
+            settings=self.some(_SETTINGS, 0.15),
+        )
+
+    def life(self, *, first: bool) -> Life:
+        session: Any = "fork" if self.forked and self.chance(0.6) else "main"
+        steps = [Step("send", image=self.chance(0.4, "images"))] if first else []
+        steps += [self.step() for _ in range(self.random.randrange(5))]
+        if self.chance(0.2):
+            steps.append(Step(self.one(("kill", "power")), self.time()))
+        self.forked |= any(step.do == "fork" for step in steps)
+        return Life(
+            steps=tuple(steps),
+            faults=tuple(self.fault() for _ in range(self.one((0, 1, 1, 1, 2)))),
+            session=session,
+            downtime=0 if first else self.one((0, 0, 1, 10, 1000)),
+            instructions="Be brief." if self.chance(0.5, "setup") else "",
+            settings=self.some(_BUDGETS, 0.3) if "budgets" in self.troubles else {},
+        )
+
+    def step(self) -> Step:
+        act, at = self.one(self.acts), self.time()
+        match act:
+            case "send":
+                image, interrupt = self.chance(0.4, "images"), self.chance(0.6, "interrupt")
+                return Step(act, at, self.random.randint(1, 5), self.size(), image, interrupt)
+            case "configure":
+                return Step(act, at, model=self.one((None, *get_args(Wire))))
+            case "detach":
+                return Step(act, at, size=self.one((0, 1, 30)))
+            case "fork" | "cancel" | "approve" | "deny":
+                return Step(act, at + self.one((0, 1)), self.one((1, 1, 2, 3)))
+        return Step(act, at)
+
+    def fault(self) -> Fault:
+        kind: Any = self.one(("error", "full") if self.chance(0.6, "disk") else ("kill", "power"))
+        fate = self.one(get_args(Fate)) if kind == "power" else "lost"
+        match self.random.randrange(6):
+            case 0 | 1:
+                return Fault("any", self.random.randint(1, 80), kind, fate)
+            case 2:
+                return Fault(self.one(("write", "sync")), self.random.randint(1, 10), kind, fate)
+            case 3:
+                return Fault(f"{self.one(('write', 'sync'))}:{self.one(_WORDS)}", 1, kind, fate)
+        points = DISK_POINTS if kind in ("error", "full") or self.chance(0.2) else WORLD_POINTS
+        return Fault(self.one(points), self.one((1, 1, 2, 3)), kind, fate)
+
+    def answer(self) -> Answer:
+        if self.chance(0.3, "model"):
+            return Answer(takes=self.time(), fails=self.one(("retryable", "final", "overflow", "reasoning")))
+        return Answer(
+            calls=tuple(self.call() for _ in range(self.one((0, 1, 1, 2, 3)))),
+            says=self.one(("nothing", "refusal", "cut")) if self.chance(0.4, "model") else "text",
+            size=self.size() // 4,
+            thinks=self.chance(0.5),
+            takes=self.time(),
+        )
+
+    def call(self) -> Call:
+        tool = "agent" if self.chance(0.4, "agents") else self.one(("command", "command", "lookup", "action"))
+        return Call(
+            tool="no such tool!" if self.chance(0.15, "bad_calls") else tool,
+            takes=self.time(),
+            ends="never" if self.chance(0.2, "slow") else "failed" if self.chance(0.15) else "completed",
+            size=self.size(),
+            image=self.chance(0.4, "images"),
+            background=self.chance(0.15),
+            approval=self.chance(0.5, "approvals"),
+            lane=self.chance(0.15),
+            timeout=self.one((0, 1, 2)) if self.chance(0.1) else None,
+            wire_id=self.one(("same", "call00002", "not legal!", "x" * 50)) if self.chance(0.6, "bad_calls") else "",
+            garbled=self.chance(0.15, "bad_calls"),
+        )

@@ -1,0 +1,126 @@
+"""The simulated model. Each request goes through a real encoder, as it would on its way to a provider."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import asdict, fields
+
+from harness.protocols import Exchange, Failure, ModelInfo, Opaque, Refresh, Reply, Request, Text, ToolCall
+from harness.records.content import ReplyPart
+from harness.records.requests import StopReason
+from harness.records.settings import Settings
+from harness.records.usage import Usage
+from harness.testing.checkers.requests import MODELS, offline
+from harness.testing.checkers.sightings import Asked
+from harness.testing.server.blocks import Block, Wire, flatten, signature
+from harness.testing.server.rules import AFTER
+from harness.testing.simulator.outside import padded
+from harness.testing.simulator.plan import Answer, Call
+from harness.testing.simulator.world import SESSION, World
+
+PRICE = 0.01
+"""Of any request, in dollars."""
+TYPED_ANSWER = '{"count": 1}'
+_STOPS: dict[str, StopReason] = {"cut": "length", "refusal": "refusal"}
+_DEFAULTS = {each.name: each.default for each in fields(Call)}
+
+
+class Script:
+    """The plan's answers, which all models and processes share."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.attempts = 0
+
+    def next(self) -> Answer | None:
+        answers, self.attempts = self.world.plan.answers, self.attempts + 1
+        return answers[self.attempts - 1] if self.attempts <= len(answers) and not self.world.healing else None
+
+
+class SimulatedModel:
+    """No catalogue knows its name, so no resumed session can take it for a real one."""
+
+    def __init__(self, script: Script, wire: Wire) -> None:
+        self.name = f"simulated/{wire}"
+        self._script, self._world, self._wire = script, script.world, wire
+        self._encoder = offline(MODELS[wire]).encoder()
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator["SimulatedModel"]:
+        """Each session has an encoder of its own."""
+        yield SimulatedModel(self._script, self._wire)
+
+    async def describe(self, settings: Settings) -> ModelInfo:
+        await trio.lowlevel.checkpoint()
+        refresh = None if self._wire == "chat" else Refresh(lifetime=300, per_miss=2, min_tokens=0)
+        return ModelInfo(self._world.plan.window, priced=True, refresh=refresh)
+
+    async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
+        world = self._world
+        blocks = await self._send(request, exchange)
+        if (tokens := sum(block.tokens for block in blocks)) > world.plan.window:
+            return Failure("overflow", f"{tokens} tokens are too many")
+        scripted, number = self._script.next(), self._script.attempts
+        answer = scripted or Answer()
+        exchange.text("reply")
+        await trio.sleep(answer.takes)
+        world.point("reply")
+        if answer.fails:
+            return Failure(answer.fails, "a planned failure", billable=number % 2 == 0)
+        text = padded(f"{request.purpose} reply {number}", answer.size if request.purpose == "regular" else 0)
+        if world.plan.typed and not scripted:
+            text = TYPED_ANSWER
+        said: list[ReplyPart] = [Text(" " if answer.says == "nothing" else text)]
+        if request.purpose == "regular":
+            said += map(_call, answer.calls)
+        content = tuple(self._reasoned(said, number, blocks) if answer.thinks else said)
+        usage = Usage(tokens, output=answer.size + 10 * len(content))
+        return Reply(content, _STOPS.get(answer.says, "end"), usage, PRICE)
+
+    async def _send(self, request: Request, exchange: Exchange) -> list[Block]:
+        world, session = self._world, SESSION.get()
+        blobs = {sha256: await exchange.blob(sha256) for sha256 in sorted(self._encoder.images(request))}
+        parsed = json.loads(body := self._encoder.encode(request, blobs))
+        blocks = flatten(self._wire, parsed)
+        world.see(
+            Asked,
+            session,
+            request=request,
+            wire=self._wire,
+            encoded_for=MODELS[self._wire],
+            body=body,
+            parsed=parsed,
+            blocks=blocks,
+            on_disk=world.on_disk(session),
+        )
+        world.point("request")
+        return blocks
+
+    def _reasoned(self, said: list[ReplyPart], number: int, prompt: list[Block]) -> Iterator[ReplyPart]:
+        """Reasoning before each part, in the form that this protocol's decoder gives it."""
+        origin = MODELS[self._wire]
+        for index, part in enumerate(said):
+            thought, id_ = f"thought {number}.{index}", f"rs_{number}_{index}"
+            if self._wire == "messages":
+                yield Opaque(
+                    origin, {"type": "thinking", "thinking": thought, "signature": signature(thought, prompt)}
+                )
+            elif self._wire == "responses":
+                summary = [{"type": "summary_text", "text": thought}]
+                item = {"type": "reasoning", "id": id_, "summary": summary}
+                yield Opaque(origin, {**item, "encrypted_content": signature(thought)}, signed=False)
+                kind = "message" if isinstance(part, Text) else "function_call"
+                yield Opaque(origin, {"type": kind, "id": f"item{AFTER}{id_}"}, signed=False)
+            elif not index:
+                yield Opaque(origin, {"message": {"reasoning_content": thought}}, signed=False)
+            yield part
+
+
+def _call(call: Call) -> ToolCall:
+    given = {name: value for name, value in asdict(call).items() if value != _DEFAULTS[name]}
+    arguments = {name: given[name] for name in given if name not in ("tool", "wire_id", "garbled")}
+    if call.tool == "agent":
+        arguments = {"task": padded("a task" + " that needs approval" * call.approval, call.size)}
+    return ToolCall(call.tool, json.dumps(arguments)[: -1 if call.garbled else None], call.wire_id)

@@ -1,0 +1,167 @@
+"""The simulated tools, one for each kind of recovery, and the machine that their work runs on.
+
+A command outlives the harness and leaves evidence, until the power goes. The other two die with it.
+"""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any
+
+import trio
+from attrs import define
+
+from harness.errors import ToolError
+from harness.operations.outcomes import unknown
+from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
+from harness.records.settings import Settings
+from harness.testing.checkers.sightings import Effect, Finished
+from harness.testing.simulator.world import EPOCH, World
+
+RECOVERIES: dict[str, Recovery] = {"command": "reattach", "lookup": "repeat", "action": "report"}
+DYING = 0.5
+"""How long a command takes to end once it is signalled."""
+
+
+def picture(world: World, name: str) -> Image:
+    data = f"the picture of {name}".encode()
+    sha256 = hashlib.sha256(data).hexdigest()
+    world.blobs[sha256] = data
+    return Image(sha256, "image/png", 200, 200, data, len(data))
+
+
+def padded(text: str, tokens: int) -> str:
+    return text.ljust(32, ".") + " é😀" * bool(tokens) + "word" * tokens
+
+
+@define
+class _Command:
+    operation: Operation
+    boot: int
+    ends_at: float
+    outcome: Outcome
+    """What it will have come to by then."""
+
+
+class Machine:
+    """It is also the local operation manager's `Folders`."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self._commands: dict[str, _Command] = {}
+        self._tombstones: set[str] = set()
+
+    def site(self) -> Site:
+        return Site("simulated", str(len(self.world.boots)))
+
+    def directory(self, key: str) -> Path:
+        return Path("/operations", key)
+
+    async def release(self, key: str, *, tombstone: bool) -> None:
+        await trio.lowlevel.checkpoint()
+        self._erase(key)
+        if tombstone:
+            self._tombstones.add(key)
+
+    async def sweep(self, scope: str, settings: Settings) -> None:
+        await trio.lowlevel.checkpoint()
+        for key in [key for key in self._commands if key.startswith(f"{scope}/")]:
+            self._erase(key)
+
+    async def function(self, job: Job) -> Outcome:
+        takes, outcome = self._start(job)
+        self.world.point("start")
+        await trio.sleep(takes)
+        self.world.alive()
+        self.world.see(Finished, job.session.session_id, operation=job.operation, outcome=outcome, kept=False)
+        self.world.point("finish")
+        return outcome
+
+    async def command(self, job: Job) -> Outcome:
+        world, operation = self.world, job.operation
+        await trio.lowlevel.checkpoint()
+        world.alive()
+        if not (command := self._commands.get(operation.key)):
+            if operation.key in self._tombstones or not job.at_site:
+                return unknown("it left no evidence")
+            if job.canceled.is_set():
+                return Outcome("canceled")
+            takes, outcome = self._start(job)
+            command = _Command(operation, len(world.boots), world.time + takes, outcome)
+            self._commands[operation.key] = command
+            self._end_by(command, (operation.deadline or math.inf) - EPOCH)
+            world.point("start")
+        if command.boot < len(world.boots):
+            return unknown("the machine restarted")
+        with trio.move_on_after(max(0, command.ends_at - world.time)):
+            await job.canceled.wait()
+        world.alive()
+        if world.time < command.ends_at - 0.01:
+            self._see("signalled", operation)
+            self._end_by(command, world.time + DYING)
+            world.point("signal")
+            await trio.sleep(command.ends_at - world.time)
+        if command.outcome.status != "canceled":
+            world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=False)
+        world.point("finish")
+        return command.outcome
+
+    def _note_kept(self, command: _Command) -> None:
+        """One that ran to its end on this boot had a result to collect, whether or not anybody did."""
+        world, operation = self.world, command.operation
+        ended = command.ends_at <= world.time and command.outcome.status != "canceled"
+        if ended and command.boot == len(world.boots):
+            world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=True)
+
+    def _start(self, job: Job) -> tuple[float, Outcome]:
+        self.world.alive()
+        self._see("started", job.operation)
+        job.progress("halfway")
+        state: Any = job.state
+        text = Text(padded(f"result of {job.operation.id}", state.get("size", 0)))
+        images = [picture(self.world, job.operation.id)] if state.get("image") else []
+        ends = state.get("ends", "completed")
+        status: Any = "failed" if ends == "failed" else "completed"
+        return math.inf if ends == "never" else state.get("takes", 0), Outcome(status, (text, *images))
+
+    def _end_by(self, command: _Command, time: float) -> None:
+        if time < command.ends_at:
+            command.ends_at, command.outcome = time, Outcome.of("canceled", "halfway")
+
+    def _erase(self, key: str) -> None:
+        self.world.alive()
+        if command := self._commands.pop(key, None):
+            self._note_kept(command)
+            self._see("erased", command.operation)
+            self.world.point("erase")
+
+    def _see(self, what: str, operation: Operation) -> None:
+        session = _session(operation)
+        self.world.see(Effect, session, what=what, operation=operation, on_disk=self.world.on_disk(session))
+
+
+def _session(operation: Operation) -> str:
+    return operation.key.partition("/")[0]
+
+
+class SimulatedTool:
+    """It is its own executor. The call's arguments say how the work goes."""
+
+    version = 1
+
+    def __init__(self, machine: Machine, name: str) -> None:
+        self.spec = ToolSpec(name, "Simulated.", {"type": "object"})
+        self.type, self.recovery, self.executor = name, RECOVERIES[name], self
+        self.run = machine.command if self.recovery == "reattach" else machine.function
+
+    def translate(self, arguments: JsonObject) -> Work:
+        given: Any = arguments
+        if given.get("timeout") == 0:
+            raise ToolError("The timeout must be more than 0.")
+        return Work(
+            arguments,
+            background=given.get("background", False),
+            timeout=given.get("timeout"),
+            lane="lane" if given.get("lane") else None,
+            needs_approval=given.get("approval", False),
+        )

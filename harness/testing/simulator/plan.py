@@ -1,0 +1,178 @@
+"""A plan: all that one simulation depends on, as JSON that a person can write. Times are in seconds."""
+
+import json
+import re
+from typing import Any, Literal, TypeAlias
+
+import cattrs
+from attrs import field, frozen
+
+from harness.errors import ConfigError
+from harness.records.codec import strict_converter
+from harness.records.settings import Settings
+from harness.testing.disk import Fate
+from harness.testing.server.blocks import Wire
+
+VERSION = 1
+
+DISK_POINTS = (
+    *("open", "write", "sync", "truncate", "close", "read", "size"),
+    *("rename", "remove", "make_folder", "list_folder", "sync_folder"),
+)
+WORLD_POINTS = ("request", "reply", "start", "finish", "signal", "erase", "ack")
+_POINT = re.compile(rf"any|(write|sync):\w+|{'|'.join(DISK_POINTS + WORLD_POINTS)}")
+
+Act: TypeAlias = Literal[
+    "send",
+    "cancel",
+    "approve",
+    "deny",
+    "compact",
+    "configure",
+    "stop",
+    "stop_when_idle",
+    "detach",
+    "abandon",
+    "fork",
+    "rival",
+    "read",
+    "kill",
+    "power",
+]
+
+
+def _check_point(_: object, __: object, point: str) -> None:
+    if not _POINT.fullmatch(point):
+        raise ValueError(f"there is no crash point {point!r:.80}")
+
+
+def _check_settings(_: object, __: object, settings: dict[str, Any]) -> None:
+    try:
+        Settings(**settings)
+    except (TypeError, ConfigError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _check_time(_: object, attribute: Any, seconds: float | None) -> None:
+    if seconds is not None and not 0 <= seconds <= 10**6:
+        raise ValueError(f"{attribute.name} must be from 0 to 1,000,000 seconds, not {seconds}")
+
+
+def _check_size(_: object, __: object, size: int) -> None:
+    if not 0 <= size <= 10**6:
+        raise ValueError(f"size must be from 0 to 1,000,000 tokens, not {size}")
+
+
+@frozen
+class Fault:
+    """It strikes the `nth` time that its process reaches the point `at`."""
+
+    at: str = field(validator=_check_point)
+    """`sync:turn` is the sync of a line that holds the JSON string "turn"; `any` is every point."""
+    nth: int = 1
+    kind: Literal["kill", "power", "error", "full"] = "kill"
+    """`error` fails one disk call, and `full` every write from then on. Both pass over other points."""
+    fate: Fate = "lost"
+
+
+@frozen
+class Step:
+    """What a caller does, in a task of its own, `at` seconds after the session opened."""
+
+    do: Act
+    at: float = field(default=0, validator=_check_time)
+    n: int = 1
+    """Which message (one number is one input id), unfinished call, or turn to fork at."""
+    size: int = field(default=0, validator=_check_size)
+    """Tokens added to a message; for `detach`, its timeout."""
+    image: bool = False
+    interrupt: bool = False
+    model: Wire | None = None
+
+
+@frozen
+class Life:
+    """One process: it opens a session, takes its steps, waits for rest and leaves, unless it dies first."""
+
+    steps: tuple[Step, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    session: Literal["main", "fork"] = "main"
+    downtime: float = field(default=0, validator=_check_time)
+    """Before it starts."""
+    instructions: str = ""
+    settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
+    """On top of the plan's. Budgets go here, since the last process must be able to finish."""
+
+
+@frozen
+class Call:
+    """`command` re-attaches, `lookup` repeats, `action` is reported, and `agent` is a subagent."""
+
+    tool: str = "command"
+    takes: float = field(default=0, validator=_check_time)
+    ends: Literal["completed", "failed", "never"] = "completed"
+    size: int = field(default=0, validator=_check_size)
+    image: bool = False
+    background: bool = False
+    approval: bool = False
+    lane: bool = False
+    timeout: float | None = field(default=None, validator=_check_time)
+    wire_id: str = ""
+    garbled: bool = False
+    """Its arguments are not JSON."""
+
+
+@frozen
+class Answer:
+    """What the model does with one attempt. A summary or a refresh takes only `takes`, `fails` and `says`."""
+
+    calls: tuple[Call, ...] = ()
+    says: Literal["text", "nothing", "refusal", "cut"] = "text"
+    size: int = field(default=0, validator=_check_size)
+    thinks: bool = False
+    takes: float = field(default=0, validator=_check_time)
+    fails: Literal["retryable", "final", "overflow", "reasoning"] | None = None
+
+
+@frozen
+class Plan:
+    """After its lives, faults stop, and one more process must bring every session to rest."""
+
+    lives: tuple[Life, ...] = ()
+    answers: tuple[Answer, ...] = ()
+    """In the order of the attempts, whichever session makes them. After the last, the model just answers."""
+    seed: int = 0
+    """Of the scheduler, and of what a power loss tears."""
+    model: Wire = "messages"
+    window: int = 100_000
+    typed: bool = False
+    """Ask for a typed answer. The model gives one only once `answers` has run out."""
+    latency: float = field(default=0, validator=_check_time)
+    """Of the disk."""
+    settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **_converter.unstructure(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Plan":
+        """Raises `ConfigError`. A `note` is passed over."""
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"the plan is not JSON: {error}") from None
+        if not isinstance(fields, dict) or fields.pop("version", None) != VERSION:
+            raise ConfigError(f'a plan is a JSON object with "version": {VERSION}')
+        fields.pop("note", None)
+        try:
+            return _converter.structure(fields, cls)
+        except cattrs.BaseValidationError as error:
+            problems = cattrs.transform_error(error, format_exception=lambda cause, _: _worded(cause))
+            raise ConfigError(f"the plan is not valid: {'; '.join(problems[:5])}") from None
+
+
+def _worded(cause: BaseException) -> str:
+    return f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
+
+
+_converter = strict_converter(forbid_extra_keys=True, omit_if_default=True)

@@ -1,0 +1,81 @@
+"""Watches what a store is asked and what it promises."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from contextlib import aclosing, suppress
+
+import trio
+
+from harness.protocols import Commit, Owner, SessionInfo, Store
+from harness.testing.checkers.sightings import Acquired, Committed, Offered, Released
+from harness.testing.disk import Crashed
+from harness.testing.simulator.world import SESSION, World
+
+
+class WatchedStore:
+    def __init__(self, world: World, store: Store) -> None:
+        self._world, self._store = world, store
+        self._owners: dict[str, trio.lowlevel.Task] = {}
+
+    async def acquire(self, session_id: str, *, create: bool) -> Owner:
+        self._world.alive()
+        owner = await self._store.acquire(session_id, create=create)
+        SESSION.set(session_id)
+        self._owners[session_id] = trio.lowlevel.current_task()
+        self._world.see(Acquired, session_id, last_seq=owner.last_seq)
+        return owner
+
+    async def append(self, owner: Owner, commit: Commit) -> None:
+        self._world.alive()
+        self._world.see(Offered, owner.session_id, commit=commit)
+        await self._store.append(owner, commit)
+        self._promise(owner.session_id, commit)
+
+    async def release(self, owner: Owner) -> None:
+        self._world.see(Released, owner.session_id)
+        self._owners.pop(owner.session_id, None)
+        with suppress(Crashed):
+            await self._store.release(owner)
+
+    async def read(
+        self, session_id: str, *, after: int = 0, follow: bool = False
+    ) -> AsyncGenerator[Commit, None]:
+        by_owner = self._owners.get(session_id) is trio.lowlevel.current_task()
+        async with aclosing(self._store.read(session_id, after=after, follow=follow)) as commits:
+            async for commit in commits:
+                if by_owner:
+                    self._promise(session_id, commit)
+                yield commit
+
+    async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
+        offered = []
+
+        async def watched() -> AsyncGenerator[Commit, None]:
+            async for commit in commits:
+                self._world.see(Offered, session_id, commit=commit)
+                offered.append(commit)
+                yield commit
+
+        self._world.alive()
+        async with aclosing(watched()) as stream:
+            await self._store.create(session_id, stream)
+        for commit in offered:
+            self._promise(session_id, commit)
+
+    async def sessions(self) -> Sequence[SessionInfo]:
+        return await self._store.sessions()
+
+    async def delete(self, session_id: str) -> None:
+        await self._store.delete(session_id)
+
+    async def put_blob(self, session_id: str, data: bytes) -> str:
+        self._world.alive()
+        return await self._store.put_blob(session_id, data)
+
+    async def get_blob(self, session_id: str, sha256: str) -> bytes:
+        return await self._store.get_blob(session_id, sha256)
+
+    def _promise(self, session_id: str, commit: Commit) -> None:
+        world = self._world
+        world.see(Committed, session_id, commit=commit)
+        if world.promised is not None and not world.dead:
+            world.promised[session_id] = commit.last_seq

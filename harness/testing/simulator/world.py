@@ -1,0 +1,154 @@
+"""All that outlives a simulated process: time, the disk, and the record of what was seen.
+
+Once the process is dead, every way out of it raises `Crashed` and nothing more is seen.
+"""
+
+import re
+from collections import Counter
+from contextvars import ContextVar
+from itertools import count
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import trio
+
+from harness.testing.checkers.sightings import Remark, Sighting, Struck, Stuck
+from harness.testing.disk import Crashed, DiskCall, Fate, SimulatedDisk
+from harness.testing.disk import Fault as DiskFault
+from harness.testing.simulator.plan import Fault, Life, Plan
+
+EPOCH = 1_700_000_000
+ROOT = Path("/sessions")
+MAX_POINTS = 20_000
+"""A process that reaches more is spinning."""
+
+SESSION: ContextVar[str] = ContextVar("session", default="")
+"""Set when a session is acquired, and so inherited by all its tasks."""
+
+_LAST = re.compile(rb'"last":(\d+),[^\n]*\]\}\n?\Z')
+
+
+class World:
+    """It is also the agents' `Sources`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.disk = SimulatedDisk(seed=plan.seed, hook=self._on_disk_call, latency=plan.latency)
+        self.sightings: list[Sighting] = []
+        self.blobs: dict[str, bytes] = {}
+        self.boots: list[float] = [0]
+        """When the machine started, each time."""
+        self.points: list[list[str]] = []
+        """The crash points that each process reached."""
+        self.life = -1
+        self.healing = False
+        self.dead = False
+        self.died = trio.Event()
+        self.disk_failed = False
+        """In this process."""
+        self.promised: dict[str, int] | None = None
+        """How far each log is durable by the store's own word, for one whose files we cannot read."""
+        self._began = 0.0
+        self._faults: tuple[Fault, ...] = ()
+        self._counts: Counter[int] = Counter()
+        self._full = False
+        self._written: dict[Path, bytes] = {}
+        self._ids = count(1)
+        self.random = Random(plan.seed).random
+
+    def now(self) -> float:
+        return EPOCH + self.time
+
+    def new_id(self) -> str:
+        return f"i{next(self._ids)}"
+
+    @property
+    def time(self) -> float:
+        return self._began + (0 if self.dead else trio.current_time())
+
+    def begin(self, life: Life) -> None:
+        self.life += 1
+        self.points.append([])
+        self._began += life.downtime
+        self._faults, self._counts, self._written = life.faults, Counter(), {}
+        self.dead = self.disk_failed = self._full = False
+        self.died = trio.Event()
+        self.disk.restart()
+
+    def end(self, *, power: bool = False, fate: Fate = "lost") -> None:
+        """The process is gone. It is the caller's to raise `Crashed`, if it runs within it."""
+        self._mark_dead(power)
+        self.disk.fate = fate
+        self.disk.crash(power=power)
+
+    def see(self, kind: type[Sighting], session: str = "", /, **facts: Any) -> None:
+        if not self.dead:
+            self.sightings.append(kind(at=round(self.time, 3), life=self.life, session=session, **facts))
+
+    def remark(self, session: str, text: str) -> None:
+        self.see(Remark, session, text=text)
+
+    def give_up(self, why: str) -> None:
+        self.see(Stuck, why=why)
+        self.end()
+
+    def alive(self) -> None:
+        if self.dead:
+            raise Crashed
+
+    def point(self, name: str) -> None:
+        """A crash point outside the disk."""
+        self.alive()
+        if fault := self._reach(name, b"", on_disk=False):
+            self.end(power=fault.kind == "power", fate=fault.fate)
+        self.alive()
+
+    def on_disk(self, session: str) -> int:
+        """The last record that would outlast a power loss now, read with none of the store's code."""
+        if self.promised is not None:
+            return self.promised.get(session, 0)
+        log = self.disk.durable(ROOT / f"{session}.jsonl") or b""
+        for line in reversed(log.rsplit(b"\n", 2)):
+            if found := _LAST.search(line):
+                return int(found[1])
+        return 0
+
+    def _on_disk_call(self, call: DiskCall) -> DiskFault | None:
+        if call.name == "write":
+            self._written[call.path] = call.data
+        line = self._written.pop(call.path, b"") if call.name == "sync" else call.data
+        if not (fault := self._reach(call.name, line, on_disk=True)):
+            return "full" if self._full and call.name == "write" else None
+        if fault.kind in ("kill", "power"):
+            self._mark_dead(fault.kind == "power")
+            self.disk.fate = fault.fate
+        else:
+            self.disk_failed = True
+            self._full |= fault.kind == "full"
+        return fault.kind
+
+    def _reach(self, name: str, line: bytes, *, on_disk: bool) -> Fault | None:
+        reached = self.points[-1]
+        reached.append(name)
+        if len(reached) > MAX_POINTS:
+            self.give_up(f"process {self.life} spins: it made {MAX_POINTS:,} calls to the world")
+            return None
+        struck = None
+        for index, fault in enumerate(self._faults):
+            point, _, word = fault.at.partition(":")
+            if point == "any" or (point == name and (not word or f'"{word}"'.encode() in line)):
+                self._counts[index] += 1
+                if self._counts[index] == fault.nth and (on_disk or fault.kind in ("kill", "power")):
+                    struck = struck or fault
+        if struck:
+            kind = f"power ({struck.fate})" if struck.kind == "power" else struck.kind
+            self.see(Struck, kind=kind, point=name)
+        return struck
+
+    def _mark_dead(self, power: bool) -> None:
+        if not self.dead:
+            self._began, self.dead = self.time, True
+            self.died.set()
+        if power:
+            self.boots.append(self._began)
