@@ -7,6 +7,7 @@ import click
 BENCHMARKS = {
     "cost": "benchmarks.cost.cli",
     "overhead": "benchmarks.overhead.cli",
+    "scale": "benchmarks.scale.cli",
 }
 
 
