@@ -18,15 +18,15 @@ from harness.errors import (
     ConfigError,
     HarnessError,
     InputError,
-    LogError,
     ModelError,
     SessionBusy,
     SessionClosed,
     SessionNotFound,
-    StorageError,
 )
 from harness.host.follower import Audience, Follower
-from harness.host.seat import House, Order, Rested, Seat, log, parent_of
+from harness.host.rounds import Rounds
+from harness.host.rounds import may_pass as may_pass
+from harness.host.seat import House, Order, Rested, Seat, log
 from harness.operations.function import AWAITER
 from harness.primitives.errors import sole, ungrouped
 from harness.primitives.loops import require_trio
@@ -42,14 +42,14 @@ AgentFor: TypeAlias = Callable[[str], Agent | Awaitable[Agent]]
 MAX_OPEN = 200
 BACKLOG = 10_000
 """Inputs that are accepted and not yet logged. Past it, senders wait."""
-FIRST_RETRY, SLOWEST_RETRY = 0.5, 10
 
 
 class Host:
     """Owns the sessions of `store`. `agent_for` and `deps_for` get a session's id, and may be async.
 
-    Entering resumes unfinished sessions, unless `resume` is off. Leaving detaches them, and gives running
-    functions and requests `detach_timeout` seconds. At most `max_open` are open, and the rest wait.
+    It resumes unfinished sessions, on entering and from then on, unless `resume` is off. Leaving detaches
+    them, and gives running functions and requests `detach_timeout` seconds. At most `max_open` are open, and
+    the rest wait.
     """
 
     def __init__(
@@ -72,7 +72,6 @@ class Host:
         self._store, self._agent_for, self._deps_for = store_from(store), agent_for, deps_for
         self._resume, self._max_open, self._patience = resume, max_open, detach_timeout
         self._seats: dict[str, Seat] = {}
-        self._reviving: set[str] = set()
         self._audience = Audience(lambda id: self._seats[id].session if id in self._seats else None)
         self._block: AbstractAsyncContextManager[None] | None = None
         self._nursery: trio.Nursery | None = None
@@ -121,7 +120,8 @@ class Host:
     async def detach(self, session_id: str) -> None:
         """Let one session go, as leaving does, so that another process can take it."""
         self._check(session_id)
-        self._reviving.discard(session_id)
+        if self._resume:
+            self._rounds.left_alone.add(session_id)
         if session_id in self._seats:
             await self._order(session_id, "detach")
 
@@ -155,12 +155,12 @@ class Host:
                 backlog=trio.Semaphore(BACKLOG),
                 opened=self._audience.wake,
             )
+            self._rounds = Rounds(self._house, self._seats, lambda id: self._seat(id).rest.get())
             found = await store.sessions() if self._resume else ()
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
-                    for info in reversed(found):
-                        if info.closed in (None, "detached"):
-                            self._start_reviving(info.id, 0)
+                    if self._resume:
+                        self._nursery.start_soon(self._rounds.run, found, self._nursery)
                     try:
                         yield
                     finally:
@@ -189,6 +189,7 @@ class Host:
     def _seat(self, session_id: str) -> Seat:
         nursery = self._check(session_id)
         if session_id not in self._seats:
+            self._rounds.left_alone.discard(session_id)
             seat = self._seats[session_id] = Seat(self._house, session_id)
             # A session outlives the request that opened it, so it takes none of its context variables.
             self._context.copy().run(nursery.start_soon, self._keep, seat)
@@ -204,36 +205,9 @@ class Host:
             if not isinstance(error, SessionBusy | SessionNotFound):
                 trace = None if isinstance(error, HarnessError) else error
                 log.error("session %s failed: %s", seat.id, error, exc_info=trace)
-            if self._resume and seat.unfinished and may_pass(error):
-                self._start_reviving(seat.id, FIRST_RETRY)
         finally:
             del self._seats[seat.id]
             seat.fail(SessionClosed(f"the host of session {seat.id} has left"))
-
-    def _start_reviving(self, session_id: str, pause: float) -> None:
-        if self._nursery and session_id not in self._reviving:
-            self._reviving.add(session_id)
-            self._nursery.start_soon(self._revive, session_id, pause)
-
-    async def _revive(self, session_id: str, pause: float) -> None:
-        """A dead owner's lease runs out, a live one leaves, a store comes back: so keep trying."""
-        told = False
-        while True:
-            await trio.sleep(pause)
-            try:
-                async with self._house.readers:
-                    child = await parent_of(self._house.store, session_id)
-                if not child and session_id in self._reviving:
-                    await self._seat(session_id).rest.get()
-            except Exception as error:
-                if not (told or isinstance(error, SessionClosed | SessionNotFound)):
-                    then = "trying again until it works" if may_pass(error) else "it stays unfinished"
-                    log.warning("cannot resume session %s (%s): %s", session_id, then, error)
-                if may_pass(error):
-                    told, pause = True, min(max(2 * pause, FIRST_RETRY), SLOWEST_RETRY)
-                    continue
-            self._reviving.discard(session_id)
-            return
 
     async def _agent(self, session_id: str) -> Agent:
         if not isinstance(agent := await _ask(self._agent_for, session_id), Agent):
@@ -252,10 +226,6 @@ async def _ask(function: Callable[[str], object], session_id: str) -> object:
 
 def as_input(payload: Payload, input_id: str | None) -> Input:
     return Input(SystemSources().new_id() if input_id is None else check_input_id(input_id), payload)
-
-
-def may_pass(error: BaseException) -> bool:
-    return isinstance(error, SessionBusy | StorageError) and not isinstance(error, LogError)
 
 
 async def result_for(store: Store, rested: Rested, input_id: str | None) -> Result:

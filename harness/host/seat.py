@@ -66,6 +66,14 @@ class Rested:
     output: Output | None
 
 
+@frozen
+class Wanted:
+    """The session must be opened."""
+
+    agent: Agent
+    state: State
+
+
 @define(kw_only=True)
 class House:
     """What the seats of one host share."""
@@ -87,8 +95,6 @@ class Seat:
         self.session: Session | None = None
         self.rest = Promise[Rested]()
         """Of the visit that is under way, or else of the next."""
-        self.unfinished = False
-        """The log, as last seen, does not end at rest."""
         self._errands: deque[tuple[Order, Promise[bool]]] = deque()
         self._idling = trio.CancelScope()
 
@@ -114,23 +120,32 @@ class Seat:
         rest.settle(error)
 
     async def _visit(self) -> Rested | Exception:
+        slots = self._house.slots
+        found = await self._look()
+        if not isinstance(found, Wanted):
+            return found
+        if slots.available_tokens:
+            async with slots:
+                return await self._open(found)
+        del found  # Any number may be waiting, so they hold nothing. The log may also change meanwhile.
+        async with slots:
+            found = await self._look()
+            return await self._open(found) if isinstance(found, Wanted) else found
+
+    async def _look(self) -> Wanted | Rested | Exception:
+        """Do all that needs no open session."""
         house = self._house
         if self._errands and self._errands[0][0] == "detach":
             self._answer(False)
             return self._detached()
-        state: State | None
         async with house.readers:
             state = await self._read()
-        self.unfinished = bool(state.seq) and state.closed not in RESTS
         agent = await house.agent_for(self.id)
         if state.closed and state.closed in RESTS:
             await self._answer_from_log(state)
             if not self._errands:
                 return Rested(result_of(self.id, state, state.closed), state, agent._parts.output)
-        if not house.slots.available_tokens:
-            state = None  # Any number may be waiting, so they hold nothing.
-        async with house.slots:
-            return await self._open(agent, state)
+        return Wanted(agent, state)
 
     async def _read(self) -> State:
         try:
@@ -162,10 +177,11 @@ class Seat:
             else:
                 return
 
-    async def _open(self, agent: Agent, known: State | None) -> Rested | Exception:
-        house, first = self._house, self._next_payload()
-        stop = first if isinstance(first, HardStop) else None
+    async def _open(self, wanted: Wanted) -> Rested | Exception:
+        house, agent = self._house, wanted.agent
         deps = await house.deps_for(self.id)
+        first = self._next_payload()
+        stop = first if isinstance(first, HardStop) else None
         try:
             with suppress(ModelError):  # The result says so too.
                 async with open_session(
@@ -176,9 +192,9 @@ class Seat:
                     store=house.store,
                     stop=stop,
                     patience=lambda: house.patience,
-                    known=known,
+                    known=wanted.state,
                 ) as session:
-                    self.session, self.unfinished = session, True
+                    self.session = session
                     house.opened(self.id)
                     await (self._see_off(session) if stop else self._serve(session))
         finally:
@@ -186,7 +202,6 @@ class Seat:
         result = session.snapshot
         if result.status == "detached":
             return self._detached()
-        self.unfinished = False
         if result.status == "failed":
             log.error("the model of session %s failed: %s", self.id, result.reason)
         return Rested(result, session._post.state, agent._parts.output)
