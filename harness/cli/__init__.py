@@ -17,6 +17,7 @@ COMMANDS = {
     "fork": "sessions:fork",
     "stop": "cleanup:stop",
     "ls": "sessions:ls",
+    "show": "show:show",
     "check": "check:check",
     "rm": "cleanup:rm",
     "worker": "worker:worker",

@@ -1,0 +1,80 @@
+"""`harness show`."""
+
+from collections import Counter
+from contextlib import aclosing, suppress
+
+import click
+import trio
+
+from harness.cli.atif import trajectory
+from harness.cli.options import store_option
+from harness.cli.show.page import page
+from harness.cli.show.story import Story
+from harness.cli.show.text import transcript
+from harness.cli.terminal import json_line
+from harness.errors import LogError, StorageError
+from harness.logs import read_events
+from harness.protocols import Commit, Store
+from harness.records.log import images_in
+
+MAX_IMAGE_BYTES = 32 * 2**20
+"""Of one page. Images past it are named, and not shown."""
+
+
+@click.command()
+@click.argument("session", metavar="ID")
+@click.option("--full", is_flag=True, help="Leave nothing out of long texts, and print the instructions.")
+@click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
+@click.option("--html", is_flag=True, help="Print one self-contained page, with a timeline.")
+@click.option("--atif", is_flag=True, help="Print an ATIF trajectory.")
+@store_option
+def show(session: str, full: bool, as_json: bool, html: bool, atif: bool, store: Store) -> None:
+    """Print a session, also while it runs. Of a damaged log, print what precedes the damage and exit 1."""
+    if as_json + html + atif > 1:
+        raise click.UsageError("give only one of --json, --html and --atif")
+    if as_json:
+        return trio.run(_print_events, store, session)
+    story, commits, damage = trio.run(_read, store, session)
+    if html:
+        click.echo(page(story, trio.run(_images, store, session, commits)).encode())
+    elif atif:
+        click.echo(json_line(trajectory(session, commits)))
+    else:
+        for block in transcript(story, full=full):
+            click.echo(block)
+    if damage:
+        raise damage
+    return None
+
+
+async def _print_events(store: Store, session: str) -> None:
+    async with aclosing(read_events(store, session)) as events:
+        async for event in events:
+            click.echo(json_line(event.to_json()))
+
+
+async def _read(store: Store, session: str) -> tuple[Story, list[Commit], LogError | None]:
+    story, commits = Story(session), []
+    try:
+        async with aclosing(store.read(session)) as stored:
+            async for commit in stored:
+                story.add(commit)
+                commits.append(commit)
+    except LogError as damage:
+        if not commits:
+            raise
+        return story, commits, damage
+    return story, commits, None
+
+
+async def _images(store: Store, session: str, commits: list[Commit]) -> dict[str, bytes]:
+    """By hash. One that is shown twice takes room twice."""
+    found, room = {}, MAX_IMAGE_BYTES
+    images = [image for commit in commits for record in commit.records for image in images_in(record)]
+    for sha256, uses in Counter(image.sha256 for image in images).items():
+        with suppress(StorageError):
+            data = await store.get_blob(session, sha256)
+            if (room := room - uses * len(data)) < 0:
+                break
+            found[sha256] = data
+    return found

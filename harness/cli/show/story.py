@@ -1,0 +1,220 @@
+"""A log as a person reads it: turns, calls and what happened between them."""
+
+from contextlib import suppress
+from typing import TypeAlias
+
+from attrs import define, field, frozen
+
+from harness.cli.terminal import describe_spend
+from harness.core.arguments import parse_arguments
+from harness.core.fold import apply
+from harness.core.state import State
+from harness.errors import LogError, ToolError
+from harness.records import inputs, log
+from harness.records.content import Image, Part, Text, ToolCall, text_of
+from harness.records.operations import Operation, Transition
+from harness.records.text import dumps
+from harness.records.usage import Bill
+
+
+@define(eq=False)
+class Call:
+    id: str
+    tool: str
+    arguments: str
+    asked: float
+    start: float | None = None
+    end: float | None = None
+    status: str = "queued"
+    result: tuple[Part, ...] = ()
+    inherited: bool = True
+    """Until its operation is seen: a fork copies none."""
+
+    @property
+    def outcome(self) -> str:
+        if self.start is None or self.end is None:
+            return self.status
+        return f"{self.status} after {duration(self.end - self.start)}"
+
+    @property
+    def whole(self) -> str:
+        """Every argument, with a text's own line ends."""
+        with suppress(ToolError):
+            given = parse_arguments(self.arguments)
+            texts = {k: v if isinstance(v, str) else dumps(v).decode() for k, v in given.items()}
+            return "\n".join(text if len(texts) == 1 else f"{name}: {text}" for name, text in texts.items())
+        return self.arguments
+
+
+@define(eq=False)
+class Turn:
+    id: int
+    summary: bool
+    model: str
+    start: float
+    end: float | None = None
+    number: int | None = None
+    """What `fork --turn` takes. Only an answered regular turn has one."""
+    problem: str = "no reply yet"
+    text: str = ""
+    bill: Bill = Bill()
+    calls: list[Call] = field(factory=list)
+
+    @property
+    def name(self) -> str:
+        return "summary" if self.summary else f"turn {self.number}" if self.number else "request"
+
+    @property
+    def facts(self) -> str:
+        took = "" if self.end is None else duration(self.end - self.start)
+        spend = describe_spend(self.bill.usage, self.bill.cost) if self.bill.usage.total else ""
+        return ", ".join(filter(None, (self.problem, took, spend)))
+
+
+@frozen(eq=False)
+class Note:
+    at: float
+    kind: str
+    remark: str = ""
+    content: tuple[Part, ...] = ()
+
+
+Entry: TypeAlias = Turn | Call | Note
+
+
+@define
+class Story:
+    session: str
+    state: State = field(factory=State)
+    began: float = 0.0
+    now: float = 0.0
+    """The latest time so far: a clock that was set back does not make time run backwards."""
+    entries: list[Entry] = field(factory=list)
+    """A turn stands where it began, and a call where it ended."""
+    turns: list[Turn] = field(factory=list)
+    calls: dict[str, Call] = field(factory=dict)
+    pauses: list[tuple[float, float]] = field(factory=list)
+    """When the session was at rest, closed or perhaps dead."""
+    _answered: int = 0
+
+    @property
+    def standing(self) -> str:
+        return self.state.closed or "open"
+
+    def add(self, commit: log.Commit) -> None:
+        state = self.state
+        if not state.seq:
+            self.began = self.now = commit.at
+        crashed = any(isinstance(each, inputs.Input) and each.kind == "crash" for each in commit.records)
+        if crashed or state.closed:
+            self._abandon_turn()
+        if commit.at > self.now and (crashed or not state.working):
+            self.pauses.append((self.now, commit.at))
+        self.now = max(self.now, commit.at)
+        for record in commit.records:
+            setup = state.setup
+            try:
+                apply(state, record, commit.at)
+                self._tell(record, setup)
+            except (LookupError, ValueError) as error:
+                where = f"record {state.seq} of session {self.session}"
+                raise LogError(f"{where} does not follow from those before it: {error}") from error
+
+    def _tell(self, record: log.Record, earlier: log.Setup) -> None:
+        match record:
+            case log.Turn():
+                self.turns.append(Turn(record.id, bool(record.summarise), self.state.model, self.now))
+                self.entries.append(self.turns[-1])
+            case log.ModelResponse():
+                self._reply(self.turns[-1], record)
+            case Operation():
+                self.calls[record.id].inherited = False
+            case Transition(status="awaiting" | "canceling"):
+                call = self.calls[record.id]
+                call.start = self.now if call.start is None else call.start
+                call.status = "running" if record.status == "awaiting" else "canceling"
+            case log.ToolCallStatus(status="needs_approval"):
+                self.calls[record.call].status = "needs approval"
+            case log.ToolCallStatus(final=True):
+                call = self.calls[record.call]
+                call.end, call.status, call.result = self.now, record.status, record.content
+                if call.inherited and record.status != "refused":
+                    call.start = call.asked
+                self.entries.append(call)
+            case log.Setup():
+                tools = ", ".join(tool.name for tool in record.tools) or "no tools"
+                changed = record.instructions and record.instructions != earlier.instructions
+                instructions = (Text(record.instructions),) if changed else ()
+                self.entries.append(Note(self.now, "setup", f"{record.model} with {tools}", instructions))
+            case _ if note := note_on(record, self.now):
+                self.entries.append(note)
+
+    def _reply(self, turn: Turn, response: log.ModelResponse) -> None:
+        turn.end, turn.text, turn.bill = self.now, text_of(response.content), response.bill
+        stops = {"end": "", "length": "cut by the output limit"}
+        turn.problem = stops.get(response.stop, response.stop)
+        if response.failure:
+            turn.problem += f": {response.failure.message}"
+        if response.answered and not turn.summary:
+            turn.number = self._answered = self._answered + 1
+            made = (part for part in response.content if isinstance(part, ToolCall))
+            turn.calls = [Call(call.id, call.name, call.arguments, self.now) for call in made]
+            self.calls |= {call.id: call for call in turn.calls}
+
+    def _abandon_turn(self) -> None:
+        if self.turns and self.turns[-1].end is None:
+            self.turns[-1].end, self.turns[-1].problem = self.now, "never answered"
+
+
+def note_on(record: log.Record, at: float) -> Note | None:
+    """Of a record that is no part of a turn or a call, if a person would want to know."""
+    match record.payload if isinstance(record, inputs.Input) else record:
+        case inputs.Message(content=content):
+            return Note(at, "user", "", content)
+        case inputs.Crash(torn_bytes=torn):
+            tail = f", less {torn:,} bytes of a torn write" if torn else ""
+            return Note(at, "crash", f"resumed from the log{tail}")
+        case inputs.Heartbeat(text=text):
+            return Note(at, "heartbeat", "", (Text(text),))
+        case inputs.HardStop(reason=reason):
+            return Note(at, "stop", reason)
+        case inputs.Configure(model=model, effort=effort):
+            return Note(at, "settings", ", ".join(filter(None, (model, effort and f"effort {effort}"))))
+        case inputs.Cancel(call=call, reason=reason):
+            return Note(at, "cancel", f"{call} {reason}".strip())
+        case inputs.Approval(call=call, approved=approved, reason=reason):
+            return Note(at, "approved" if approved else "denied", f"{call} {reason}".strip())
+        case log.Notice(text=text):
+            return Note(at, "notice", text)
+        case log.Compaction(tokens_left_out=tokens):
+            return Note(at, "compaction", f"the summary replaces about {tokens:,} tokens")
+        case log.Repair(kind=kind):
+            done = {"clip": "long texts were cut", "images": "older images were dropped"}
+            return Note(at, "repair", done.get(kind, "earlier reasoning was dropped"))
+        case log.Spend(purpose=purpose, bill=bill, call=call):
+            what = "cache refresh" if purpose == "refresh" else call
+            return Note(at, "spend", f"{what}, {describe_spend(bill.usage, bill.cost)}")
+        case log.Halt(status=status, message=message):
+            return Note(at, status, message)
+        case log.Fork(parent=parent, turn=turn):
+            return Note(at, "fork", f"all above is a copy of {parent}, up to turn {turn}")
+        case log.Closed(reason=reason):
+            return Note(at, "closed", reason)
+    return None
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    head = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+    return f"{head}:{tenths / 10:04.1f}"
+
+
+def words(part: Part) -> str:
+    return f"[image, {part.width} x {part.height}]" if isinstance(part, Image) else part.text

@@ -1,0 +1,72 @@
+"""A story for a terminal. Only headings start at the margin, so no text can pass for one."""
+
+import time
+from collections.abc import Iterator
+
+from click import style
+
+from harness.cli.show.story import Call, Entry, Note, Story, Turn, clock, duration, words
+from harness.cli.terminal import describe_call, describe_spend, one_line, printable
+
+MAX_LINES, MAX_COLUMNS = 12, 400
+"""Of a call's arguments or result."""
+MARGIN = " " * 9
+COLOURS = {"user": "yellow", "completed": "green", "compaction": "magenta"}
+ALARMING = ("crash", "failed", "refused", "limit_reached")
+
+
+def transcript(story: Story, *, full: bool) -> Iterator[str]:
+    began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(story.began))
+    yield f"{style(f'session {story.session}', bold=True)}, begun {began}"
+    for entry in story.entries:
+        yield "\n".join(["", *_entry(entry, story.began, full)])
+    yield ""
+    for call in story.calls.values():
+        if call.end is None:
+            yield f"{call.status}: {call.id} {describe_call(call.tool, call.arguments)}"
+    state = story.state
+    turns = f"{state.turns} turn{'s' * (state.turns != 1)} in {duration(state.seconds)}"
+    yield style(f"{story.standing}: {turns}, {describe_spend(state.bill.usage, state.bill.cost)}", bold=True)
+
+
+def _entry(entry: Entry, began: float, full: bool) -> Iterator[str]:
+    def heading(at: float, name: str, remark: str, colour: str | None) -> str:
+        parts = f"{clock(at - began):>7}", style(name, fg=colour, bold=True), one_line(remark, 2000)
+        return "  ".join(filter(None, parts))
+
+    match entry:
+        case Turn():
+            yield heading(entry.start, entry.name, entry.facts, "cyan" if not entry.problem else "red")
+            yield from _body(entry.text, full or not entry.summary)
+            for call in entry.calls:
+                first, *rest = _lines(call.whole, full) or [""]
+                yield f"{MARGIN}{style(f'> {call.id} {one_line(call.tool)}', bold=True)} {first}"
+                yield from (f"{MARGIN}    {line}" for line in rest)
+        case Call():
+            remark = describe_call(entry.tool, entry.arguments, 60)
+            yield heading(entry.end or began, f"{entry.id} {entry.outcome}", remark, _colour(entry.status))
+            yield from _body("\n".join(map(words, entry.result)), full, "| ")
+        case Note():
+            yield heading(entry.at, entry.kind, entry.remark, _colour(entry.kind))
+            if full or entry.kind != "setup":
+                yield from _body("\n".join(map(words, entry.content)), full or entry.kind == "user")
+
+
+def _colour(kind: str) -> str | None:
+    return "red" if kind in ALARMING else COLOURS.get(kind)
+
+
+def _body(text: str, full: bool, rule: str = "") -> Iterator[str]:
+    return (f"{MARGIN}{rule}{line}".rstrip() for line in _lines(text, full))
+
+
+def _lines(text: str, full: bool) -> list[str]:
+    lines = printable(text).strip("\n").splitlines()
+    if full:
+        return lines
+    if len(lines) > MAX_LINES + 1:
+        half = MAX_LINES // 2
+        lines[half:-half] = [f"[{len(lines) - MAX_LINES:,} more lines: see --full]"]
+    return [
+        line if len(line) <= MAX_COLUMNS else f"{line[:MAX_COLUMNS]} [more: see --full]" for line in lines
+    ]
