@@ -9,14 +9,16 @@ from harness.core.ledger import Rules
 from harness.core.machine import Machine
 from harness.core.policies import GraceWindow, WholeContext
 from harness.primitives.sources import SystemSources
-from harness.protocols import Input, ModelInfo, Store
+from harness.protocols import Input, ModelInfo, Sources, Store
 from harness.records.inputs import Approval
 from harness.records.settings import Settings
 
 
-async def leave_approval(store: Store, session_id: str, approval: Approval) -> None:
+async def leave_approval(
+    store: Store, session_id: str, approval: Approval, sources: Sources | None = None
+) -> None:
     """The session is left detached, so that a host takes it up."""
-    sources = SystemSources()
+    sources = sources or SystemSources()
     rules = Rules(
         session_id=session_id,
         settings=Settings(),

@@ -37,7 +37,7 @@ SHOWN_BY_A_LOG = {
     "append_only": "the store finds no damage, and no record is missing",
     "input_once": "each input is logged once, and each message is delivered once",
     "result_once": "each call that ended has one result, which is delivered once",
-    "commit_before_effect": "a call's status and its operation are one commit",
+    "commit_before_effect": "a call's status and its operation are one commit, and approvals come first",
     "effect_once": "keys are unique, and nothing that is unsafe to repeat is taken up again",
     "legal_transitions": "every status follows from the one before",
     "replay_equal": "the log replays, and its images are stored",

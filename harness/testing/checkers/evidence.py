@@ -55,6 +55,8 @@ class Evidence:
     """Images that the log names and the store lacks."""
     unfinished: bool = True
     """Whether the session may be anywhere in its work. Otherwise it had its chance to come to rest."""
+    others: Mapping[str, "Evidence"] = field(factory=dict, repr=False)
+    """Every session of the simulation, by id."""
 
     def seen(self, kind: type[S]) -> list[S]:
         return [each for each in self.sightings if isinstance(each, kind)]
@@ -76,6 +78,11 @@ class Evidence:
     def askings(self) -> list[Asking]:
         """As far as the log can be replayed."""
         return self._replay[0]
+
+    @property
+    def requests(self) -> Iterator[Request]:
+        """Each turn's, as a replay builds it."""
+        return (asking.request for asking in self.askings)
 
     @property
     def replay_error(self) -> Exception | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from harness.records.content import ToolCall
+from harness.records.inputs import Approval, Input
 from harness.records.log import ModelResponse, ToolCallStatus
 from harness.records.operations import Operation, Transition
 from harness.testing.checkers.evidence import ENDINGS, Evidence
@@ -38,6 +39,7 @@ def legal_transitions(evidence: Evidence) -> Iterator[str]:
 
 def commit_before_effect(evidence: Evidence) -> Iterator[str]:
     yield from _atomic_calls(evidence)
+    yield from _approved_first(evidence)
     moves: dict[str, list[tuple[int, str]]] = {}
     for seq, move in evidence.logged(Transition):
         moves.setdefault(move.id, []).append((seq, move.status))
@@ -63,6 +65,18 @@ def _atomic_calls(evidence: Evidence) -> Iterator[str]:
                 for part in record.content:
                     if isinstance(part, ToolCall) and part.id and part.id not in answered:
                         yield f"record {commit.seq}: call {part.id} was committed without a status"
+
+
+def _approved_first(evidence: Evidence) -> Iterator[str]:
+    unapproved: set[str] = set()
+    for seq, record in evidence.records:
+        match record:
+            case ToolCallStatus(call=call, status="needs_approval"):
+                unapproved.add(call)
+            case Input(payload=Approval(call=call, approved=True)):
+                unapproved.discard(call)
+            case Transition(id=call, status="awaiting") if call in unapproved:
+                yield f"record {seq}: operation {call} was started without the approval that it needs"
 
 
 def effect_once(evidence: Evidence) -> Iterator[str]:

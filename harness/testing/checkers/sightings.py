@@ -7,6 +7,7 @@ from attrs import field, frozen
 
 from harness.core.results import Result
 from harness.core.state import State
+from harness.records.events import Event
 from harness.records.log import Commit
 from harness.records.operations import Operation, Outcome
 from harness.records.requests import Request
@@ -98,6 +99,15 @@ class Finished(Sighting):
     operation: Operation
     outcome: Outcome
     kept: bool
+
+
+@frozen(kw_only=True)
+class Followed(Sighting):
+    """A reader took every event, from the session's opening to its close."""
+
+    events: list[Event] = field(repr=False)
+    started: list[str]
+    """The calls that started meanwhile."""
 
 
 @frozen(kw_only=True)

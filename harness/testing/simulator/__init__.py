@@ -100,7 +100,9 @@ class Simulator:
         if any(self._parts.values()) or self._store or self._checkers != tuple(CHECKERS):
             command += f" --simulator {shlex.quote(self._address())}"
         breaches = "\n".join(map(str, trace.breaches))
-        return f"{breaches}\n\nPlan:\n{trace.plan.to_json()}\n\n{trace.timeline()}\n\nReplay it with:\n{command}"
+        return (
+            f"{breaches}\n\nPlan:\n{trace.plan.to_json()}\n\n{trace.timeline()}\n\nReplay it with:\n{command}"
+        )
 
     def _address(self) -> str:
         """Where a module keeps this simulator, so that another process can get the same parts."""

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from harness.errors import ConfigError
-from harness.testing.simulator import Plan, Simulator
+from harness.testing.simulator import Simulator
+from harness.testing.simulator.plan import Plan
 
 
 @click.command()

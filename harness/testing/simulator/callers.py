@@ -8,22 +8,26 @@ import trio
 from attrs import define, field, frozen
 
 from harness import errors
+from harness.actors.assembly import replay
+from harness.actors.offline import leave_approval
 from harness.agent import Agent
 from harness.logs import fork
 from harness.operations.local import LocalOperations
 from harness.primitives.errors import ungrouped
 from harness.protocols import Image, Store
+from harness.records.inputs import Approval, HardStop
 from harness.records.settings import Settings
 from harness.session import Session
-from harness.testing.checkers.sightings import Acknowledged, Left, Rested, Struck
+from harness.testing.checkers.sightings import Acknowledged, Effect, Followed, Left, Rested, Struck
 from harness.testing.simulator.model import Script, SimulatedModel
 from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, picture
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.world import World
+from harness.wiring import open_session
 
-DEFAULTS = {"operation_timeout": 900}
+DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
 """A call that never ends then meets one heartbeat, and not five."""
-_NO_BUDGETS = {"max_turns": None, "max_cost": None, "max_time": None}
+_NO_BUDGETS: dict[str, Any] = {"max_turns": None, "max_cost": None, "max_time": None}
 
 
 @frozen
@@ -44,17 +48,35 @@ class Callers:
     """The first step that sent each message, so that a redelivery is the same."""
 
     async def live(self, life: Life, store: Store) -> None:
-        agent = self._agent(life, store)
         with self._expecting(life.session, errors.ModelError, errors.SessionClosed, errors.SessionNotFound):
-            with trio.CancelScope() as caller:
-                async with agent.open(life.session, create=life.session == "main") as session:
-                    with ungrouped():
-                        async with trio.open_nursery() as nursery:
-                            for step in life.steps:
-                                nursery.start_soon(self._take, step, agent, session, store, caller)
-                    self.world.see(Rested, session.id, result=await session.wait())
-            if not session._board.error:
-                self.world.see(Left, life.session, state=session._post.state)
+            await (self._run_errand(life, store) if life.errand else self._visit(life, store))
+
+    async def _visit(self, life: Life, store: Store) -> None:
+        agent = self._agent(life, store)
+        with ungrouped():
+            async with trio.open_nursery() as readers:
+                with trio.CancelScope() as caller:
+                    async with agent.open(life.session, create=life.session == "main") as session:
+                        if life.followed:
+                            readers.start_soon(self._follow, session)
+                        with ungrouped():
+                            async with trio.open_nursery() as nursery:
+                                for step in life.steps:
+                                    nursery.start_soon(self._take, step, agent, session, store, caller)
+                        self.world.see(Rested, session.id, result=await session.wait())
+        if not session._board.error:
+            self.world.see(Left, life.session, state=session._post.state)
+
+    async def _run_errand(self, life: Life, store: Store) -> None:
+        name = life.session
+        self.world.remark(name, f"the process only does: {life.errand}")
+        if life.errand == "stop":
+            async with open_session(self._agent(life, store)._parts, name, create=False, stop=HardStop()):
+                return
+        for call in (await replay(store, name)).calls.values():
+            if call.needs_approval:
+                with self._expecting(name, errors.InputError):
+                    await leave_approval(store, name, Approval(call.id, life.errand == "approve"), self.world)
 
     async def heal(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, and every call approved."""
@@ -113,7 +135,9 @@ class Callers:
                 case "abandon":
                     caller.cancel()
                 case "fork":
-                    with self._expecting("fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy):
+                    with self._expecting(
+                        "fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy
+                    ):
                         await fork(store, session.id, turn=step.n, session="fork", sources=world)
                 case "rival":
                     with self._expecting(session.id, errors.SessionBusy, errors.ModelError):
@@ -170,6 +194,14 @@ class Callers:
                 if seq != last + 1:
                     self.world.give_up(f"a reader got record {seq} after record {last}")
                 last = seq
+
+    async def _follow(self, session: Session) -> None:
+        world, before = self.world, len(self.world.sightings)
+        with self._expecting(session.id):
+            events = [event async for event in session.events()]
+            effects = [each for each in world.sightings[before:] if isinstance(each, Effect)]
+            started = [e.operation.id for e in effects if (e.what, e.session) == ("started", session.id)]
+            world.see(Followed, session.id, events=events, started=started)
 
     @contextmanager
     def _expecting(self, session: str, *kinds: type[Exception]) -> Iterator[None]:

@@ -10,7 +10,17 @@ from typing import Any, TypeVar, get_args
 
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
-from harness.testing.simulator.plan import DISK_POINTS, WORLD_POINTS, Act, Answer, Call, Fault, Life, Plan, Step
+from harness.testing.simulator.plan import (
+    DISK_POINTS,
+    WORLD_POINTS,
+    Act,
+    Answer,
+    Call,
+    Fault,
+    Life,
+    Plan,
+    Step,
+)
 
 T = TypeVar("T")
 
@@ -26,7 +36,7 @@ _TROUBLES = (
 _ACTS: dict[str, tuple[Act, ...]] = {
     "approvals": ("approve", "approve", "deny"),
     "stops": ("stop", "stop_when_idle", "detach", "abandon"),
-    **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival", "read")},  # type: ignore[misc]
+    **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival", "read")},
 }
 _SETTINGS: dict[str, tuple[object, ...]] = {
     "grace": (0, 1, 30),
@@ -61,7 +71,9 @@ class _Draw:
 
     def chance(self, share: float, trouble: str | None = None) -> bool:
         """The smallest draw says no, so that Hypothesis shrinks towards calm."""
-        return (trouble is None or trouble in self.troubles) and self.random.randrange(100) >= 100 * (1 - share)
+        return (trouble is None or trouble in self.troubles) and self.random.randrange(100) >= 100 * (
+            1 - share
+        )
 
     def one(self, choices: Sequence[T]) -> T:
         return choices[self.random.randrange(len(choices))]
@@ -89,6 +101,11 @@ class _Draw:
 
     def life(self, *, first: bool) -> Life:
         session: Any = "fork" if self.forked and self.chance(0.6) else "main"
+        errands: Any = ("approve", "deny") * ("approvals" in self.troubles) + ("stop",) * (
+            "stops" in self.troubles
+        )
+        if errands and not first and self.chance(0.4):
+            return Life(faults=self.faults(), session=session, errand=self.one(errands))
         steps = [Step("send", image=self.chance(0.4, "images"))] if first else []
         steps += [self.step() for _ in range(self.random.randrange(5))]
         if self.chance(0.2):
@@ -96,12 +113,16 @@ class _Draw:
         self.forked |= any(step.do == "fork" for step in steps)
         return Life(
             steps=tuple(steps),
-            faults=tuple(self.fault() for _ in range(self.one((0, 1, 1, 1, 2)))),
+            faults=self.faults(),
             session=session,
             downtime=0 if first else self.one((0, 0, 1, 10, 1000)),
             instructions="Be brief." if self.chance(0.5, "setup") else "",
             settings=self.some(_BUDGETS, 0.3) if "budgets" in self.troubles else {},
+            followed=self.chance(0.5, "read"),
         )
+
+    def faults(self) -> tuple[Fault, ...]:
+        return tuple(self.fault() for _ in range(self.one((0, 1, 1, 1, 2))))
 
     def step(self) -> Step:
         act, at = self.one(self.acts), self.time()
@@ -119,7 +140,7 @@ class _Draw:
 
     def fault(self) -> Fault:
         kind: Any = self.one(("error", "full") if self.chance(0.6, "disk") else ("kill", "power"))
-        fate = self.one(get_args(Fate)) if kind == "power" else "lost"
+        fate: Any = self.one(get_args(Fate)) if kind == "power" else "lost"
         match self.random.randrange(6):
             case 0 | 1:
                 return Fault("any", self.random.randint(1, 80), kind, fate)
@@ -153,6 +174,8 @@ class _Draw:
             approval=self.chance(0.5, "approvals"),
             lane=self.chance(0.15),
             timeout=self.one((0, 1, 2)) if self.chance(0.1) else None,
-            wire_id=self.one(("same", "call00002", "not legal!", "x" * 50)) if self.chance(0.6, "bad_calls") else "",
+            wire_id=self.one(("same", "call00002", "not legal!", "x" * 50))
+            if self.chance(0.6, "bad_calls")
+            else "",
             garbled=self.chance(0.15, "bad_calls"),
         )

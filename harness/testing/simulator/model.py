@@ -36,7 +36,9 @@ class Script:
 
     def next(self) -> Answer | None:
         answers, self.attempts = self.world.plan.answers, self.attempts + 1
-        return answers[self.attempts - 1] if self.attempts <= len(answers) and not self.world.healing else None
+        return (
+            answers[self.attempts - 1] if self.attempts <= len(answers) and not self.world.healing else None
+        )
 
 
 class SimulatedModel:

@@ -102,6 +102,10 @@ class Life:
     instructions: str = ""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
     """On top of the plan's. Budgets go here, since the last process must be able to finish."""
+    followed: bool = False
+    """A reader takes every event."""
+    errand: Literal["approve", "deny", "stop"] | None = None
+    """In place of its steps, it does what `harness approve` or `harness stop` does."""
 
 
 @frozen

@@ -7,7 +7,8 @@ from typing import Any
 from harness.errors import SessionNotFound
 from harness.protocols import Commit, Disk, Store
 from harness.stores.file import FileStore
-from harness.testing.checkers import Breach, Checker, Evidence, judge, lost_blobs, read_log
+from harness.testing.checkers import Breach, Checker, judge, lost_blobs, read_log
+from harness.testing.checkers.evidence import Evidence
 from harness.testing.checkers.sightings import Struck, Stuck
 from harness.testing.simulator.callers import Callers
 from harness.testing.simulator.model import Script
@@ -56,6 +57,7 @@ def run_plan(
                 world.blobs,
                 await lost_blobs(stored, session, commits),
                 unfinished=orphans and session not in ("main", "fork"),
+                others=evidence,
             )
 
     for life in plan.lives:

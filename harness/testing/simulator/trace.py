@@ -7,8 +7,9 @@ from attrs import frozen
 from harness.records import log
 from harness.records.inputs import Input
 from harness.records.operations import Operation, Transition
-from harness.testing.checkers import Breach, Evidence
+from harness.testing.checkers import Breach
 from harness.testing.checkers import sightings as saw
+from harness.testing.checkers.evidence import Evidence
 from harness.testing.simulator.plan import Plan
 
 

@@ -1,0 +1,94 @@
+"""What features promise beyond the guarantees, and the simulator that checks both."""
+
+import json
+from collections.abc import Iterator
+
+from harness.records.inputs import Approval, Cancel, HardStop, Input
+from harness.records.log import Closed, Created, Halt, ModelResponse, Notice, Setup, Spend, ToolCallStatus
+from harness.records.operations import Transition
+from harness.testing import Evidence, Simulator
+from harness.testing.checkers.sightings import Followed, Left, Rested
+
+
+def cancels_bind(evidence: Evidence) -> Iterator[str]:
+    """By the end of the commit that holds a cancel, a denial or a stop, its calls are canceling or over."""
+    live: set[str] = set()
+    unapproved: set[str] = set()
+    for commit in (each for each in evidence.commits if each.seq > evidence.inherited):
+        doomed: set[str] = set()
+        for record in commit.records:
+            match record:
+                case ToolCallStatus(call=call, status="accepted" | "needs_approval" as status):
+                    live.add(call)
+                    unapproved |= {call} if status == "needs_approval" else set()
+                case Transition(id=call, status=status) if status != "awaiting":
+                    live.discard(call)
+                case Input(payload=Approval(call=call, approved=approved)) if call in unapproved:
+                    unapproved.remove(call)
+                    doomed |= set() if approved else {call}
+                case Input(payload=Cancel(call=call)):
+                    doomed.add(call)
+                case Input(payload=HardStop()):
+                    doomed |= live
+        for call in sorted(doomed & live):
+            yield f"record {commit.seq}: call {call} goes on after it was canceled"
+
+
+def answers_are_typed(evidence: Evidence) -> Iterator[str]:
+    """A session that asks for a type is done only with an answer of that type."""
+    if not any("JSON alone" in setup.instructions for _, setup in evidence.logged(Setup)):
+        return
+    for result in (each.result for each in evidence.seen(Rested)):
+        if result.status == "done" and result.turns:
+            if result.output is None or {"count": result.output.count} != json.loads(result.text):
+                yield f"it is done with the answer {result.text[:40]!r}, and the output {result.output}"
+    wrong = 0
+    for seq, record in evidence.records:
+        wrong = 0 if isinstance(record, Halt) or getattr(record, "kind", "") == "external" else wrong
+        wrong += isinstance(record, Notice) and record.reason == "output"
+        if wrong > 4:
+            yield f"record {seq}: the model is corrected for the {wrong}th time"
+
+
+def subagents_are_counted(evidence: Evidence) -> Iterator[str]:
+    """A parent's usage is its own and its children's, and a child ends before its call does."""
+    children = [each for each in evidence.others.values() if _parent(each) == evidence.session]
+    if any(child.unfinished for child in children):
+        return
+    for child in children:
+        if not isinstance(last := child.records[-1][1], Closed) or last.reason == "detached":
+            yield f"the subagent {child.session} was left running"
+    logged = sum(spend.bill.usage.total for spend in _own(evidence, Spend) if spend.purpose == "operation")
+    if logged != (spent := sum(map(_tokens, children))):
+        yield f"its subagents spent {spent} tokens, and it counts {logged}"
+    for left in evidence.seen(Left)[-1:]:
+        if left.state.seq == len(evidence.records) and left.state.bill.usage.total != _tokens(evidence):
+            yield f"its usage is {left.state.bill.usage.total} tokens, and its log holds {_tokens(evidence)}"
+
+
+def readers_miss_nothing(evidence: Evidence) -> Iterator[str]:
+    """A reader gets each record once and in order, and each progress report before the call's result."""
+    for reader in evidence.seen(Followed):
+        heard = [(event.seq, event.record) for event in reader.events if event.seq]
+        if heard != evidence.records[: len(heard)]:
+            yield "a reader's events are not the log's records"
+        reported = {event.call for event in reader.events if event.type == "progress"}
+        for call in reader.started:
+            if call not in reported:
+                yield f"a reader missed the progress of call {call}"
+
+
+def _parent(evidence: Evidence) -> str:
+    return "".join(created.parent for _, created in evidence.logged(Created))
+
+
+def _own(evidence: Evidence, kind: type) -> list:
+    return [record for seq, record in evidence.logged(kind) if seq > evidence.inherited]
+
+
+def _tokens(evidence: Evidence) -> int:
+    return sum(record.bill.usage.total for record in _own(evidence, ModelResponse | Spend))
+
+
+FEATURES = (cancels_bind, answers_are_typed, subagents_are_counted, readers_miss_nothing)
+SIMULATOR = Simulator(checkers=FEATURES)
