@@ -13,6 +13,7 @@ from harness.errors import HarnessError
 COMMANDS = {
     "run": "run:run",
     "resume": "run:resume",
+    "chat": "chat:chat",
     "approve": "approve:approve",
     "fork": "sessions:fork",
     "stop": "cleanup:stop",

@@ -11,7 +11,7 @@ from harness.cli.terminal import describe_call, one_line
 from harness.records.content import text_of
 
 MARKED = ("crash", "compaction", "fork", "stop")
-ONE_PAUSE, ALL_PAUSES = 0.12, 0.4
+ONE_PAUSE, ALL_PAUSES = 0.25, 0.5
 """The most room that pauses get, as a share of the time at work."""
 STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
 TICKS = 10

@@ -1,0 +1,62 @@
+"""`harness chat`."""
+
+import math
+import signal
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+import click
+import trio
+
+from harness.cli.chat.conversation import Conversation
+from harness.cli.chat.screen import Screen
+from harness.cli.chat.view import View
+from harness.cli.launch import prepare
+from harness.cli.options import agent_options
+from harness.primitives.errors import ungrouped
+
+
+@click.command()
+@click.option("--session", metavar="ID", help="Create or continue this session.")
+@agent_options
+def chat(session: str | None, **options: Any) -> int:
+    """Talk to an agent, also while it works. Type /help for the keys and commands."""
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
+        raise click.UsageError("chat needs a terminal: in a script, use harness run")
+    with ungrouped():
+        return trio.run(_chat, session, options)
+
+
+async def _chat(session_id: str | None, options: dict[str, Any]) -> int:
+    """The line editor runs on asyncio, so it has a thread. A slow terminal thus never stalls the session."""
+    view, token = View(), trio.lowlevel.current_trio_token()
+    conversation = Conversation(await prepare(session_id, options, create=True), options, view)
+    typed, lines = trio.open_memory_channel[str](math.inf)
+    screen = Screen(view, lambda line: token.run_sync_soon(typed.send_nowait, line))
+    talking, code = trio.CancelScope(), 0
+
+    async def edit() -> None:
+        await trio.to_thread.run_sync(screen.run)
+        typed.send_nowait("/exit")
+
+    async def watch(signals: AsyncIterator[int]) -> None:
+        nonlocal code
+        async for number in signals:
+            if number == signal.SIGHUP:
+                typed.send_nowait("/exit")
+            else:
+                code = 128 + number
+                talking.cancel()
+
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(edit)
+            nursery.start_soon(watch, signals)
+            try:
+                with talking, ungrouped():
+                    await conversation.run(lines)
+            finally:
+                screen.close()
+            nursery.cancel_scope.cancel()
+    return code

@@ -1,0 +1,222 @@
+"""What typed lines do to a session.
+
+Opening a session wakes the model if it has news. So the session is opened by the first line that needs it,
+and stays closed after an interrupt until the user says what to do next.
+"""
+
+import re
+from collections.abc import AsyncIterable
+from contextlib import aclosing, suppress
+from typing import Any
+
+import trio
+
+from harness import logs
+from harness.cli.chat.view import View
+from harness.cli.launch import Launch, prepare
+from harness.cli.show.story import Story
+from harness.cli.terminal import describe_spend
+from harness.core.results import PendingCall, Result, result_of
+from harness.core.state import State
+from harness.errors import HarnessError, InputError, ModelError
+from harness.llm.catalogue import model
+from harness.primitives.errors import ungrouped
+from harness.protocols import Store
+from harness.session import Session
+
+COMMANDS = {
+    "approve": ("[CALL|all]", "Let a call run. CALL may be left out if only one waits."),
+    "deny": ("[CALL|all] [REASON]", "Refuse a call. The model reads the reason."),
+    "cancel": ("[CALL|all] [REASON]", "End a running call. The others go on."),
+    "stop": ("", "Drop the reply and cancel every call, as Ctrl-C does."),
+    "compact": ("", "Summarise the older part of the context."),
+    "model": ("[PROVIDER/NAME]", "Show the model, or change it."),
+    "fork": ("[TURN] [NEW]", "Go on in a copy of this session, by default from its last turn."),
+    "help": ("", "Show this."),
+    "exit": ("", "Leave, as Ctrl-D does. Commands run on."),
+}
+KEYS = "Enter sends, also while the agent works. Alt-Enter adds a line. Up and Ctrl-R recall earlier ones."
+RECAP = 30
+"""How many records of a session that is continued are shown again."""
+PATIENCE = 3
+"""The seconds that leaving gives a reply or a function to end."""
+
+
+class Conversation:
+    def __init__(self, launch: Launch, options: dict[str, Any], view: View) -> None:
+        self._launch, self._options, self._view = launch, dict(options), view
+        parts = launch.agent._parts
+        self._provider = parts.model.name.partition("/")[0]
+        self._base_url = options.get("base_url") or (parts.launch or {}).get("base_url")
+        self._session: Session | None = None
+        """The latest, which may have closed."""
+        self._before = _standing(launch)
+        self._closed = trio.Event()
+        self._closed.set()
+        view.snapshot, view.model = self._snapshot, parts.model.name
+
+    async def run(self, lines: AsyncIterable[str]) -> None:
+        """Until `/exit`. Cancelling it stops the session hard."""
+        try:
+            with ungrouped():
+                async with trio.open_nursery() as self._holders:
+                    await self._enter(self._launch)
+                    async for line in lines:
+                        try:
+                            if not await self._obey(line):
+                                break
+                        except HarnessError as error:
+                            self._view.tell(str(error), "red")
+                    await self._leave()
+        finally:
+            self._farewell()
+
+    async def _obey(self, line: str) -> bool:
+        if not (command := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", line.rstrip(), re.I | re.S)):
+            await (await self._open()).send(line)
+            return True
+        rest = command[2] or ""
+        match command[1].lower():
+            case "exit" | "quit":
+                return False
+            case "approve" | "deny" | "cancel" as verb:
+                await self._decide(verb, rest)
+            case "stop":
+                if self._session and not self._closed.is_set():
+                    await self._session.stop("the user interrupted it")
+                    await self._closed.wait()
+            case "compact":
+                if not self._snapshot().turns and not self._launch.known:
+                    raise InputError("there is nothing to compact yet")
+                await (await self._open()).compact()
+            case "model":
+                await self._choose(rest)
+            case "fork":
+                await self._fork(rest.split())
+            case "help":
+                rows = (f"{f'/{name} {usage}':<29} {text}" for name, (usage, text) in COMMANDS.items())
+                self._view.tell("\n".join([*rows, KEYS]))
+            case unknown:
+                raise InputError(f"there is no /{unknown}: see /help. To send it, put a space before it.")
+        return True
+
+    async def _decide(self, verb: str, rest: str) -> None:
+        now = self._snapshot()
+        calls, reason = _chosen(verb, now.running if verb == "cancel" else now.approvals, rest)
+        session = await self._open()
+        for call in calls:
+            if verb == "approve":
+                await session.approve(call)
+            elif verb == "deny":
+                await session.deny(call, reason)
+            elif len(calls) == 1 or any(each.id == call for each in session.snapshot.running):
+                await session.cancel(call, reason)
+
+    async def _choose(self, name: str) -> None:
+        if name:
+            # One provider's key must not go to another's server.
+            same = name.partition("/")[0].lower() == self._provider
+            base_url = self._base_url if same else None
+            chosen = model(name, base_url=base_url)
+            if self._session and not self._closed.is_set():
+                await self._session.configure(model=chosen)
+            self._options |= {"model": chosen.name, "base_url": base_url}
+            self._view.model = chosen.name
+        self._view.tell(f"the model is {self._view.model}")
+
+    async def _fork(self, words: list[str]) -> None:
+        store, parent = self._options["store"], self._launch.session_id
+        if not self._snapshot().seq:
+            raise InputError("there is nothing to fork yet")
+        given = words.pop(0) if words and re.fullmatch(r"-?[0-9]{1,9}", words[0]) else None
+        if len(words) > 1:
+            raise InputError("/fork takes a turn's number and the new session's id, or one of them")
+        turn = int(given) if given else await _last_turn(store, parent)
+        child = await logs.fork(store, parent, turn=turn, session=words[0] if words else None)
+        launch = await prepare(child, self._options, create=False)
+        await self._leave()
+        self._farewell()
+        await self._enter(launch)
+
+    async def _enter(self, launch: Launch) -> None:
+        self._launch, self._before, self._session = launch, _standing(launch), None
+        self._view.tell(f"session {launch.session_id}. Type /help for the keys and commands.")
+        if not (known := launch.known):
+            return
+        if earlier := max(0, known.seq - RECAP):
+            self._view.tell(f"for what came before: harness show {launch.session_id}")
+        async with aclosing(
+            logs.read_events(self._options["store"], launch.session_id, after=earlier)
+        ) as past:
+            async for event in past:
+                if (event.seq or 0) <= known.seq:
+                    self._view.show(event)
+        if known.closed in (None, "detached") or known.calls:
+            await self._open()
+
+    async def _open(self) -> Session:
+        if self._session is None or self._closed.is_set():
+            self._launch = await prepare(self._launch.session_id, self._options, create=True)
+            await self._holders.start(self._hold, self._launch)
+        assert self._session
+        return self._session
+
+    async def _hold(self, launch: Launch, task_status: trio.TaskStatus[None]) -> None:
+        closed = trio.Event()
+        try:
+            async with launch.open() as session:
+                self._session, self._closed = session, closed
+                task_status.started()
+                async for event in session.events(launch.after):
+                    self._view.show(event)
+        except HarnessError as error:
+            if self._closed is not closed:
+                raise
+            if not isinstance(error, ModelError):  # The halt has said why.
+                self._view.tell(str(error), "red")
+        finally:
+            closed.set()
+
+    async def _leave(self) -> None:
+        if self._session:
+            with suppress(HarnessError):  # Its holder tells of it.
+                await self._session.detach(PATIENCE)
+        await self._closed.wait()
+
+    def _farewell(self) -> None:
+        if (now := self._snapshot()).seq:
+            lines = [f"{now.status}: {describe_spend(now.usage, now.cost)}"]
+            lines.append(f"go on with: harness chat --session {now.session_id}")
+            if now.running:
+                lines.append(f"end the calls that still run with: harness stop {now.session_id}")
+            self._view.tell("\n".join(lines))
+
+    def _snapshot(self) -> Result:
+        """The screen's thread calls this too."""
+        return session.snapshot if (session := self._session) else self._before
+
+
+def _standing(launch: Launch) -> Result:
+    state = launch.known or State()
+    return result_of(launch.session_id, state, state.closed or "done")
+
+
+async def _last_turn(store: Store, session_id: str) -> int:
+    """A fork's own count starts anew, and `logs.fork` counts from the log's start."""
+    story = Story(session_id)
+    async with aclosing(store.read(session_id)) as commits:
+        async for commit in commits:
+            story.add(commit)
+    return max((turn.number or 1 for turn in story.turns), default=1)
+
+
+def _chosen(verb: str, calls: tuple[PendingCall, ...], rest: str) -> tuple[list[str], str]:
+    """The calls that `rest` begins by naming, and the reason that follows."""
+    ids = [call.id for call in calls]
+    if not ids:
+        raise InputError(f"there is no call to {verb}")
+    named = re.match(r"(c[0-9]+|all)(\s+|$)", rest, re.I)
+    name, reason = (named[1].lower(), rest[named.end() :]) if named else ("", rest)
+    if not (name == "all" or name in ids or (not name and len(ids) == 1)) or (reason and verb == "approve"):
+        raise InputError(f"/{verb} takes one of {', '.join(ids)}, or all")
+    return [name] if name in ids else ids, reason

@@ -1,0 +1,41 @@
+"""A reply's Markdown, rendered while it arrives."""
+
+from collections.abc import Iterator
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions
+from rich.markdown import Markdown
+from rich.segment import Segment
+
+from harness.cli.terminal import printable
+
+_PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable(["strikethrough", "table"])
+"""Rich's own drops whatever looks like a tag, such as the end of `List<String>`."""
+
+
+class Prose(Markdown):
+    """A link shows its address. A control character is spelt out, even one that an entity stood for."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", code_theme="ansi_dark", hyperlinks=False)
+        self.parsed = _PARSER.parse(printable(text))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        for part in super().__rich_console__(console, options):
+            for segment in [part] if isinstance(part, Segment) else console.render(part, options):
+                yield Segment(printable(segment.text), segment.style)
+
+
+def settled(text: str) -> tuple[str, str]:
+    """Split `text` before its last block, which is the only one that more text can change."""
+    lines = text.split("\n")
+    tokens = _PARSER.parse("\n".join(lines[:-1]).replace("\r", " "))
+    last = max((token.map[0] for token in tokens if token.level == 0 and token.map), default=0)
+    return "\n".join(lines[:last]), "\n".join(lines[last:])
+
+
+def tail(block: str, height: int, width: int) -> str:
+    """Enough of a block to fill the screen. Its first lines stay, since they open a fence or a table."""
+    lines = block.split("\n")
+    del lines[2 : -height or None]
+    return "\n".join(line[-height * width :] for line in lines)

@@ -1,0 +1,115 @@
+"""The terminal: a line editor that stays at the bottom while output scrolls past above it."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from harness.cli.chat.view import View
+from harness.errors import ConfigError
+from harness.primitives.home import home
+
+FRAME = 0.08
+"""Seconds between looks at the view."""
+
+
+class Screen:
+    """`run` blocks, and calls `typed` with each line. Any thread may call `close`."""
+
+    def __init__(self, view: View, typed: Callable[[str], None]) -> None:
+        self._view, self._typed = view, typed
+        self._closing = threading.Event()
+        self._live = ""
+        self._editor = PromptSession[str](
+            lambda: ANSI(f"{self._live}> "),
+            history=_history(),
+            key_bindings=self._keys(),
+            prompt_continuation="  ",
+            erase_when_done=True,
+        )
+        # By default a line ends the editor, and what is typed before the next one starts is not seen.
+        self._editor.default_buffer.accept_handler = self._accept
+        if isinstance(output := self._editor.output, Vt100_Output):
+            output.enable_cpr = False  # Nothing here needs the cursor's row.
+
+    def run(self) -> None:
+        def begin() -> None:
+            self._editor.app.create_background_task(self._paint())
+
+        with suppress(EOFError, OSError):  # The terminal is gone.
+            self._editor.prompt(pre_run=begin, handle_sigint=False, set_exception_handler=False)
+
+    def close(self) -> None:
+        self._closing.set()
+
+    async def _paint(self) -> None:
+        app = self._editor.app
+        try:
+            while True:
+                last = self._closing.is_set()
+                self._frame()
+                if last:
+                    return app.exit(result="")
+                await asyncio.sleep(FRAME)
+        except Exception as error:
+            app.exit(exception=error)
+
+    def _frame(self) -> None:
+        app = self._editor.app
+        height, width = app.output.get_size()
+        if final := self._view.take(width):
+            # Not `run_in_terminal`, which leaves raw mode: a Ctrl-C at that moment would be a signal.
+            app.renderer.erase()
+            app.output.write_raw(final)
+            app.output.enable_bracketed_paste()
+            app.output.flush()
+        live = self._view.live(width - 1, height)
+        if final or live != self._live:
+            self._live = live
+            app.invalidate()
+
+    def _accept(self, buffer: Buffer) -> bool:
+        if buffer.text.strip():
+            self._typed(buffer.text)
+        return False
+
+    def _keys(self) -> KeyBindings:
+        keys = KeyBindings()
+
+        @keys.add("c-c")
+        def interrupt(event: KeyPressEvent) -> None:
+            if self._view.snapshot().status in ("working", "needs_approval") or self._view.snapshot().running:
+                self._typed("/stop")
+            elif event.current_buffer.text:
+                event.current_buffer.reset()
+            else:
+                self._view.tell("nothing is running; Ctrl-D leaves")
+
+        @keys.add("c-d")
+        def leave(event: KeyPressEvent) -> None:
+            if event.current_buffer.text:
+                event.current_buffer.delete()
+            else:
+                self._typed("/exit")
+
+        @keys.add("escape", "enter")
+        def add_line(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\n")
+
+        return keys
+
+
+def _history() -> FileHistory:
+    path = home() / "chat_history"
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.touch(0o600)
+    except OSError as error:
+        raise ConfigError(f"cannot keep the chat's history in {path}: {error.strerror}") from error
+    return FileHistory(path)

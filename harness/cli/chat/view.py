@@ -1,0 +1,148 @@
+"""Turns events into what the screen shows: lines that scroll away, and an area that is redrawn.
+
+The session's thread only adds to a queue. The screen's thread renders it at its own pace.
+"""
+
+import io
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from harness.cli.chat.prose import Prose, settled, tail
+from harness.cli.live import status_lines
+from harness.cli.reports import approval_line
+from harness.cli.show.story import note_on, words
+from harness.cli.terminal import describe_call, one_line, printable
+from harness.core.results import Result
+from harness.records.content import ToolCall
+from harness.records.events import Event
+from harness.records.inputs import Compact, Input, Message
+from harness.records.log import Closed, Halt, ModelResponse, ToolCallStatus, Turn
+
+RESULT_LINES = 4
+NOTED = ("crash", "compaction", "repair", "fork", "notice", "approved")
+ADVICE = {
+    "failed": "What you sent is kept. Send a message to try again, or change the /model.",
+    "limit_reached": "To go on, leave and start again with a higher limit.",
+}
+
+
+class View:
+    snapshot: Callable[[], Result]
+
+    def __init__(self) -> None:
+        self.model = ""
+        self._queue: deque[Event | Text] = deque()
+        self._draft: list[str] = []
+        """The part of the reply that is not printed yet."""
+        self._streamed = False
+        self._doing = ""
+        self._calls: dict[str, ToolCall] = {}
+        self._asked: set[tuple[str, str]] = set()
+
+    def show(self, event: Event) -> None:
+        self._queue.append(event)
+
+    def tell(self, text: str, style: str = "dim") -> None:
+        self._queue.append(Text(printable(text), style))
+
+    def take(self, width: int) -> str:
+        """What is new and final, as terminal output."""
+        parts: list[RenderableType] = []
+        waiting = self.snapshot()
+        if news := len(self._queue):
+            for entry in (self._queue.popleft() for _ in range(news)):
+                parts += [entry] if isinstance(entry, Text) else self._render(entry)
+            done, rest = settled("".join(self._draft))
+            self._draft = [rest]
+            parts += _prose(done)
+        for call in waiting.approvals:
+            if (waiting.session_id, call.id) not in self._asked:
+                self._asked.add((waiting.session_id, call.id))
+                parts.append(Text(approval_line(call), "bold yellow"))
+        return _ansi(parts, width)
+
+    def live(self, width: int, height: int) -> str:
+        """The end of the reply so far, the calls that have not ended, and the totals."""
+        now = self.snapshot()
+        *calls, totals = status_lines(now, time.time())
+        lines = [Text(line, "cyan") for line in calls]
+        if now.approvals:
+            ids = ", ".join(call.id for call in now.approvals)
+            lines.append(Text(f"/approve or /deny: {ids}", "bold yellow"))
+        if now.status == "working":
+            lines.append(Text(f"{self._doing or 'waiting for calls'}; Ctrl-C interrupts", "dim"))
+        lines.append(Text(f"{totals.partition(': ')[2]}, {one_line(self.model)}", "reverse"))
+        for line in lines:
+            line.truncate(width, overflow="ellipsis", pad=True)
+        room = max(1, height - len(lines) - 3)
+        draft = _ansi(list(_prose(tail("".join(self._draft), room, width))), width).splitlines(True)
+        return "".join(draft[-room:]) + _ansi([*lines], width)
+
+    def _render(self, event: Event) -> Iterator[RenderableType]:
+        match event.record:
+            case None if event.type == "text_delta":
+                self._draft.append(event.text)
+                self._streamed = True
+            case None if event.type == "text_reset":
+                yield from self._end_draft()
+                yield Text(f"that reply is void: {one_line(event.text, 300)}", "yellow")
+            case Turn(summarise=summary):
+                self._doing = "summarising" if summary else "the model is working"
+            case ModelResponse() as reply:
+                if not self._streamed and self._doing != "summarising":
+                    self._draft = [event.text]
+                yield from self._end_draft()
+                self._doing = ""
+                for call in (part for part in reply.content if isinstance(part, ToolCall)):
+                    self._calls[call.id] = call
+                    yield _line(f"  > {call.id} {describe_call(call.name, call.arguments, 300)}", "cyan")
+            case ToolCallStatus(final=True) as result:
+                yield from self._result(result)
+            case Input(payload=Message(content=content)):
+                yield Text(printable("\n> " + "\n".join(map(words, content)) + "\n"), "bold")
+            case Input(payload=Compact()):
+                yield Text("a summary was asked for", "dim")
+            case Halt(status=status, message=message):
+                yield Text(f"{one_line(message, 2000)}\n{ADVICE[status]}", "red")
+            case Closed(reason="stopped"):
+                yield Text("interrupted", "yellow")
+            case record if record and (note := note_on(record, event.at)) and note.kind in NOTED:
+                yield Text(one_line(f"{note.kind}: {note.remark}", 300), "dim")
+
+    def _end_draft(self) -> Iterator[RenderableType]:
+        yield from _prose("".join(self._draft))
+        self._draft, self._streamed = [], False
+
+    def _result(self, result: ToolCallStatus) -> Iterator[Text]:
+        call = self._calls.pop(result.call, None)
+        what = f": {describe_call(call.name, call.arguments)}" if call else ""
+        yield _line(
+            f"  < {result.call} {result.status}{what}", "green" if result.status == "completed" else "red"
+        )
+        lines = printable("\n".join(map(words, result.content))).strip("\n").splitlines()
+        if len(lines) > RESULT_LINES + 1:
+            lines[:-RESULT_LINES] = [f"[{len(lines) - RESULT_LINES:,} more lines]"]
+        yield from (_line(f"    | {line[:1000]}", "dim") for line in lines)
+
+
+def _line(text: str, style: str) -> Text:
+    return Text(text, style, no_wrap=True, overflow="ellipsis")
+
+
+def _prose(text: str) -> Iterator[RenderableType]:
+    if text.strip():
+        yield Prose(text)
+        yield Text()
+
+
+def _ansi(parts: list[RenderableType], width: int) -> str:
+    if not parts:
+        return ""
+    output = io.StringIO()
+    console = Console(file=output, width=width, height=1, force_terminal=True, color_system="standard")
+    console.print(Group(*parts))
+    return output.getvalue()
