@@ -21,6 +21,7 @@ COMMANDS = {
     "show": "show:show",
     "check": "check:check",
     "rm": "cleanup:rm",
+    "import": "importing:import_",
     "worker": "worker:worker",
     "demo": "demo:demo",
 }

@@ -47,7 +47,7 @@ class Conversation:
         self._launch, self._options, self._view = launch, dict(options), view
         parts = launch.agent._parts
         self._provider = parts.model.name.partition("/")[0]
-        self._base_url = options.get("base_url") or (parts.launch or {}).get("base_url")
+        self._base_url: Any = options.get("base_url") or (parts.launch or {}).get("base_url")
         self._session: Session | None = None
         """The latest, which may have closed."""
         self._before = _standing(launch)
@@ -60,7 +60,7 @@ class Conversation:
         try:
             with ungrouped():
                 async with trio.open_nursery() as self._holders:
-                    await self._enter(self._launch)
+                    await self._begin()
                     async for line in lines:
                         try:
                             if not await self._obey(line):
@@ -82,9 +82,7 @@ class Conversation:
             case "approve" | "deny" | "cancel" as verb:
                 await self._decide(verb, rest)
             case "stop":
-                if self._session and not self._closed.is_set():
-                    await self._session.stop("the user interrupted it")
-                    await self._closed.wait()
+                await self._stop()
             case "compact":
                 if not self._snapshot().turns and not self._launch.known:
                     raise InputError("there is nothing to compact yet")
@@ -99,6 +97,18 @@ class Conversation:
             case unknown:
                 raise InputError(f"there is no /{unknown}: see /help. To send it, put a space before it.")
         return True
+
+    async def _stop(self) -> None:
+        now = self._snapshot()
+        if (
+            self._session
+            and not self._closed.is_set()
+            and (now.status == "working" or now.running or now.approvals)
+        ):
+            await self._session.stop("the user interrupted it")
+            await self._closed.wait()
+        else:
+            self._view.tell("nothing is running; Ctrl-D leaves")
 
     async def _decide(self, verb: str, rest: str) -> None:
         now = self._snapshot()
@@ -136,10 +146,11 @@ class Conversation:
         launch = await prepare(child, self._options, create=False)
         await self._leave()
         self._farewell()
-        await self._enter(launch)
-
-    async def _enter(self, launch: Launch) -> None:
         self._launch, self._before, self._session = launch, _standing(launch), None
+        self._view.tell(f"now in session {child}, a copy of {parent} up to turn {turn}", "yellow")
+
+    async def _begin(self) -> None:
+        launch = self._launch
         self._view.tell(f"session {launch.session_id}. Type /help for the keys and commands.")
         if not (known := launch.known):
             return

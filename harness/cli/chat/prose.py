@@ -1,11 +1,8 @@
 """A reply's Markdown, rendered while it arrives."""
 
-from collections.abc import Iterator
-
 from markdown_it import MarkdownIt
-from rich.console import Console, ConsoleOptions
+from markdown_it.token import Token
 from rich.markdown import Markdown
-from rich.segment import Segment
 
 from harness.cli.terminal import printable
 
@@ -13,17 +10,18 @@ _PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable(["
 """Rich's own drops whatever looks like a tag, such as the end of `List<String>`."""
 
 
-class Prose(Markdown):
+def prose(text: str) -> Markdown:
     """A link shows its address. A control character is spelt out, even one that an entity stood for."""
+    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    markdown.parsed = _PARSER.parse(printable(text))
+    _spell_out(markdown.parsed)
+    return markdown
 
-    def __init__(self, text: str) -> None:
-        super().__init__("", code_theme="ansi_dark", hyperlinks=False)
-        self.parsed = _PARSER.parse(printable(text))
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        for part in super().__rich_console__(console, options):
-            for segment in [part] if isinstance(part, Segment) else console.render(part, options):
-                yield Segment(printable(segment.text), segment.style)
+def _spell_out(tokens: list[Token]) -> None:
+    for token in tokens:
+        token.content = printable(token.content)
+        _spell_out(token.children or [])
 
 
 def settled(text: str) -> tuple[str, str]:

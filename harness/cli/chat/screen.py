@@ -84,12 +84,10 @@ class Screen:
 
         @keys.add("c-c")
         def interrupt(event: KeyPressEvent) -> None:
-            if self._view.snapshot().status in ("working", "needs_approval") or self._view.snapshot().running:
-                self._typed("/stop")
-            elif event.current_buffer.text:
+            if event.current_buffer.text and self._view.snapshot().status != "working":
                 event.current_buffer.reset()
             else:
-                self._view.tell("nothing is running; Ctrl-D leaves")
+                self._typed("/stop")
 
         @keys.add("c-d")
         def leave(event: KeyPressEvent) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from harness.cli.chat.prose import Prose, settled, tail
+from harness.cli.chat.prose import prose, settled, tail
 from harness.cli.live import status_lines
 from harness.cli.reports import approval_line
 from harness.cli.show.story import note_on, words
@@ -58,7 +58,7 @@ class View:
                 parts += [entry] if isinstance(entry, Text) else self._render(entry)
             done, rest = settled("".join(self._draft))
             self._draft = [rest]
-            parts += _prose(done)
+            parts += _paragraphs(done)
         for call in waiting.approvals:
             if (waiting.session_id, call.id) not in self._asked:
                 self._asked.add((waiting.session_id, call.id))
@@ -79,7 +79,7 @@ class View:
         for line in lines:
             line.truncate(width, overflow="ellipsis", pad=True)
         room = max(1, height - len(lines) - 3)
-        draft = _ansi(list(_prose(tail("".join(self._draft), room, width))), width).splitlines(True)
+        draft = _ansi(list(_paragraphs(tail("".join(self._draft), room, width))), width).splitlines(True)
         return "".join(draft[-room:]) + _ansi([*lines], width)
 
     def _render(self, event: Event) -> Iterator[RenderableType]:
@@ -114,7 +114,7 @@ class View:
                 yield Text(one_line(f"{note.kind}: {note.remark}", 300), "dim")
 
     def _end_draft(self) -> Iterator[RenderableType]:
-        yield from _prose("".join(self._draft))
+        yield from _paragraphs("".join(self._draft))
         self._draft, self._streamed = [], False
 
     def _result(self, result: ToolCallStatus) -> Iterator[Text]:
@@ -133,9 +133,9 @@ def _line(text: str, style: str) -> Text:
     return Text(text, style, no_wrap=True, overflow="ellipsis")
 
 
-def _prose(text: str) -> Iterator[RenderableType]:
+def _paragraphs(text: str) -> Iterator[RenderableType]:
     if text.strip():
-        yield Prose(text)
+        yield prose(text)
         yield Text()
 
 
@@ -145,4 +145,4 @@ def _ansi(parts: list[RenderableType], width: int) -> str:
     output = io.StringIO()
     console = Console(file=output, width=width, height=1, force_terminal=True, color_system="standard")
     console.print(Group(*parts))
-    return output.getvalue()
+    return "\n".join(line.rstrip(" ") for line in output.getvalue().split("\n"))

@@ -66,7 +66,11 @@ def _header(story: Story) -> Element:
     }
     return tag(
         "header",
-        tag("div", tag("h1", story.session), tag("p", f"{story.standing} · {state.model} · {began}")),
+        tag(
+            "div",
+            tag("h1", story.session),
+            tag("p", " · ".join(filter(None, (story.standing, state.model, began)))),
+        ),
         tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())),
     )
 

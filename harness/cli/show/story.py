@@ -145,7 +145,9 @@ class Story:
                 tools = ", ".join(tool.name for tool in record.tools) or "no tools"
                 changed = record.instructions and record.instructions != earlier.instructions
                 instructions = (Text(record.instructions),) if changed else ()
-                self.entries.append(Note(self.now, "setup", f"{record.model} with {tools}", instructions))
+                self.entries.append(
+                    Note(self.now, "setup", f"{record.model or 'any model'} with {tools}", instructions)
+                )
             case _ if note := note_on(record, self.now):
                 self.entries.append(note)
 

@@ -1,0 +1,96 @@
+"""`harness import`."""
+
+from codecs import BOM_UTF8
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import trio
+
+from harness.cli.importing import source
+from harness.cli.importing.conversion import Conversion
+from harness.cli.options import store_option
+from harness.cli.terminal import complain
+from harness.errors import ConfigError, InputError
+from harness.primitives.sources import SystemSources
+from harness.protocols import Commit, Store
+from harness.records.log import check_session_id, images_in
+from harness.tools.defaults import BUILT_IN, built_in_tools
+from harness.tools.skills import skill_tool
+
+MAX_LINE = 64 * 2**20
+MOST_REMARKS = 20
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@store_option
+def import_(file: BinaryIO, store: Store) -> None:
+    """Turn a session log of Unreal Agent (version 2) into a session with the same id, and print that id.
+
+    Nothing is run. What it had not finished is reported to the model as unknown.
+    """
+    try:
+        conversion = trio.run(_import, _Lines(file), store)
+    except OSError as error:
+        raise InputError(f"cannot read {file.name}: {error.strerror}") from error
+    for remark in conversion.remarks[:MOST_REMARKS]:
+        complain(remark)
+    if (more := len(conversion.remarks) - MOST_REMARKS) > 0:
+        complain(f"and {more:,} more such remarks")
+    click.echo(conversion.session)
+
+
+class _Lines:
+    """The lines that are not blank, which can say where a fault lies."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.number = file, 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        while line := self.file.readline(MAX_LINE + 1):
+            self.number += 1
+            if len(line) > MAX_LINE:
+                raise ValueError(f"it is longer than {MAX_LINE:,} bytes")
+            if (line := line.removeprefix(BOM_UTF8)).strip():
+                yield line
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, ConfigError) as error:
+            where = f"line {self.number}: " if self.number else ""
+            raise InputError(f"cannot import {self.file.name}: {where}{error}") from error
+
+
+async def _import(lines: _Lines, store: Store) -> Conversion:
+    with lines.blamed():
+        header = source.header(next(iter(lines), b""))
+        session = check_session_id(header.id)
+        conversion = Conversion(session, header.created_at.timestamp(), SystemSources().new_id)
+    async with aclosing(_commits(lines, conversion, store)) as commits:
+        await store.create(session, commits)
+    return conversion
+
+
+async def _commits(lines: _Lines, conversion: Conversion, store: Store) -> AsyncGenerator[Commit, None]:
+    for commit in _converted(lines, conversion):
+        for image in (image for record in commit.records for image in images_in(record)):
+            await store.put_blob(conversion.session, image.data or b"")
+        yield commit
+
+
+def _converted(lines: _Lines, conversion: Conversion) -> Iterator[Commit]:
+    with lines.blamed():
+        for line in lines:
+            if entry := source.entry(line):
+                conversion.add(entry)
+                yield from conversion.commits()
+            else:
+                conversion.remarks.append(f"line {lines.number} was cut short, and is left out")
+        tools = built_in_tools(Path(), complain, [name for name in BUILT_IN if name != "SkillUse"])
+        conversion.finish([tool.spec for tool in tools], skill_tool({}).spec)
+        yield from conversion.commits()

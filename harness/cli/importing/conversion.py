@@ -1,0 +1,256 @@
+"""Retells an Unreal Agent log in our records, through the same fold and decisions as a live session.
+
+Every call ends in the import, so that no resume can start one. A fault in the log raises `ValueError`.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+
+from harness.cli.importing import source
+from harness.cli.importing.results import as_text, outcome_of
+from harness.core import calls, prompts, room
+from harness.core.ledger import Ledger, Rules
+from harness.core.policies import GraceWindow, WholeContext
+from harness.core.state import State
+from harness.records import inputs, log
+from harness.records.content import ReplyPart, Text, ToolCall
+from harness.records.operations import Operation, Outcome, Transition
+from harness.records.requests import Failure, ModelInfo, StopReason, ToolSpec
+from harness.records.settings import Settings
+from harness.records.usage import Bill, Usage
+
+KEPT_TOKENS = 20_000
+"""How much of the newest turns Unreal Agent leaves out of a summary."""
+UNLIMITED = 10**12
+STOPS: dict[str, StopReason] = {"complete": "end", "max_output_tokens": "length", "refused": "refusal"}
+NOTHING_NEW = "[harness] Go on."
+LEFT_BEHIND = "No result: it stayed in the log that this session was forked from."
+
+
+class Conversion:
+    def __init__(self, session: str, began: float, new_id: Callable[[], str]) -> None:
+        self.session = session
+        self.remarks: list[str] = []
+        rules = Rules(
+            session_id=session,
+            settings=Settings(max_result_tokens=UNLIMITED, context_window=UNLIMITED),
+            tools={},
+            wake_policy=GraceWindow(),
+            builder=WholeContext(),
+            model_info=lambda name: ModelInfo(),
+            site=lambda kind: None,
+            new_id=new_id,
+        )
+        self._state = State()
+        self._ledger = Ledger(self._state, rules, round(began, 3))
+        self._log, self._new_id = self._ledger.log, new_id
+        self._sequence = self._answered = 0
+        self._turn: source.Turn | None = None
+        """Theirs, while it has no response."""
+        self._calls: dict[tuple[str, str], str] = {}
+        """Our id for their turn's and call's."""
+        self._waits: dict[str, list[str]] = {}
+        """By our call: its operations."""
+        self._owners: dict[str, str] = {}
+        """The same, the other way round."""
+        self._operations: dict[str, source.Operation] = {}
+        """The last snapshot of each one whose end no status has recorded."""
+        self._replies: list[tuple[int, int]] = []
+        """For each reply in the context: its place there, and by how many tokens its turn grew that."""
+        self._tokens = 0
+        self._used_skills = False
+        self._log(log.Created(hashlib.sha256(session.encode()).hexdigest()[:32], new_id()))
+        self._log(log.Setup("unknown", ""))
+
+    def commits(self) -> Iterator[log.Commit]:
+        ledger = self._ledger
+        records, ledger.records, ledger.actions = tuple(ledger.records), [], []
+        if records:
+            yield log.Commit(self._state.seq - len(records) + 1, ledger.now, records)
+
+    def add(self, entry: source.Entry) -> None:
+        if entry.operation and entry.operation.id in self._operations:
+            self._operations[entry.operation.id] = entry.operation
+        if not (item := entry.item):
+            return
+        self._sequence += 1
+        if item.sequence != self._sequence:
+            raise ValueError(f"item {item.sequence} stands where item {self._sequence} should")
+        self._ledger.now = max(self._ledger.now, round(item.recorded_at.timestamp(), 3))
+        self._operations |= {operation.id: operation for operation in entry.operations or ()}
+        match data := source.read(item.data, source.KINDS[item.kind]):
+            case source.Input() if data.id not in self._state.input_ids:
+                if payload := self._payload(data):
+                    self._log(inputs.Input(data.id, payload))
+            case source.Turn():
+                self._begin(data)
+            case source.ModelResponse():
+                self._respond(data)
+            case source.ToolCallStatus():
+                self._status(data)
+            case source.Fork():
+                self._interrupt()
+                for call in list(self._state.calls):
+                    self._end(call, Outcome.of("failed", LEFT_BEHIND))
+                self._operations.clear()
+                self._log(log.Fork(data.parent_id, self._answered, self._new_id()))
+
+    def finish(self, tools: Sequence[ToolSpec], skills: ToolSpec) -> None:
+        """The last setup offers the command's tools, and leaves the model and workspace to the resume."""
+        self._interrupt()
+        for call in list(self._state.calls.values()):
+            operations = [self._operations[key] for key in self._waits.get(call.id, ())]
+            if not (operations and all(operation.ended for operation in operations)):
+                self.remarks.append(f"call {call.id} ({call.name}) had not finished: its outcome is unknown")
+            unknown = Outcome.of("failed", prompts.OUTCOME_UNKNOWN)
+            self._end(call.id, outcome_of(operations) if operations else unknown)
+        if strays := [f"{op.id} ({op.type})" for op in self._operations.values() if not op.ended]:
+            self.remarks += (f"operation {each} had not finished: its outcome is unknown" for each in strays)
+            self._tell(f"[harness] Of {len(strays)} operations that no call names: {prompts.OUTCOME_UNKNOWN}")
+        self._log(log.Setup("", "", (*tools, *[skills] * self._used_skills), launch={}))
+        self._log(log.Closed("copied"))
+
+    def _payload(self, given: source.Input) -> inputs.Payload | None:
+        if given.kind == "external":
+            return inputs.Message((Text(as_text(given.payload)),))
+        if given.kind == "crash":
+            self._interrupt()
+            return inputs.Crash()
+        match control := source.read(given.payload, source.Control):
+            case source.Control(mode="hard"):
+                return inputs.HardStop(control.reason)
+            case source.Control(mode="when_idle"):
+                return inputs.StopWhenIdle()
+            case source.Control(mode="heartbeat"):
+                return inputs.Heartbeat(as_text(control.reason))
+            case source.Control(mode="settings"):
+                model = control.parameters and control.parameters.model
+                return inputs.Configure(model) if model else None
+        self.remarks.append(f"the control input {control.mode!r:.40} has no counterpart, and is left out")
+        return None
+
+    def _tell(self, text: str) -> None:
+        self._log(inputs.Input(self._new_id(), inputs.Heartbeat(text)))
+
+    def _interrupt(self) -> None:
+        self._turn = None
+        if turn := self._state.turn:
+            self._log(log.ModelResponse(turn.id, stop="interrupted", bill=Bill(unreported=1)))
+
+    def _begin(self, turn: source.Turn) -> None:
+        self._interrupt()
+        self._turn, state = turn, self._state
+        if state.stopped:
+            self._log(log.Closed("stopped"))
+        if turn.type == "regular" and state.news:
+            self._ask()
+        elif turn.type == "compaction" and self._replies:
+            end = len(state.context.items) - bool(state.context.slots)
+            self._log(log.Turn(state.last_turn + 1, log.Summarise(1, end, prompts.SUMMARISE, self._cut())))
+
+    def _ask(self) -> None:
+        calls.answer_unfinished(self._ledger)
+        self._log(log.Turn(self._state.last_turn + 1))
+
+    def _cut(self) -> int:
+        """Their summary says nothing of the turns that they kept, so keep those and the reply before."""
+        kept = 0
+        for place, tokens in reversed(self._replies):
+            if (kept := kept + tokens) > KEPT_TOKENS:
+                return place
+        return self._replies[0][0]
+
+    def _respond(self, given: source.ModelResponse) -> None:
+        theirs, self._turn, state, response = self._turn, None, self._state, given.response
+        if theirs is None or theirs.id != given.turn_id:
+            raise ValueError(f"it answers turn {given.turn_id!r:.80}, which does not wait for an answer")
+        if not state.turn and theirs.type == "regular":
+            if not state.news:  # Every turn of ours has news.
+                self._tell(NOTHING_NEW)
+            self._ask()
+        if not (turn := state.turn):
+            return
+        usage = _usage(response.usage)
+        bill = Bill.of(usage if usage.total else None, None)
+        said = [part for part in _said(response) if isinstance(part, Text) or not turn.summarise]
+        made = [part for part in said if isinstance(part, ToolCall)]
+        failed = not response.stop or (response.failure and response.stop != "refused")
+        if failed and not made:  # It may have run the calls of a response that failed.
+            why = Failure("final", response.failure.message if response.failure else "")
+            return self._log(log.ModelResponse(turn.id, stop="failed", bill=bill, failure=why))
+        content, place = tuple(calls.name_calls(state, tuple(said))), len(state.context.items)
+        self._log(
+            log.ModelResponse(turn.id, content, STOPS.get(response.stop, "end"), bill, None, usage.total)
+        )
+        if turn.summarise:
+            return self._compact(turn.summarise) if state.summary and response.stop != "refused" else None
+        self._answered += 1
+        if len(state.context.items) > place:
+            self._replies.append((place, max(0, usage.total - self._tokens)))
+            self._tokens = usage.total
+        for original, call in zip(
+            made, (part for part in content if isinstance(part, ToolCall)), strict=True
+        ):
+            self._calls[theirs.id, original.wire_id] = call.id
+            self._used_skills |= call.name == "SkillUse"
+            self._log(log.ToolCallStatus(call.id, "accepted"))
+            key = f"{self.session}/{state.nonce}/{call.id}"
+            self._log(Operation(call.id, "imported", 1, key, "report", state={}))
+        return None
+
+    def _compact(self, plan: log.Summarise) -> None:
+        room.compact(self._ledger, plan)
+        self._replies = [(place - plan.cut + 1, size) for place, size in self._replies if place >= plan.cut]
+
+    def _status(self, given: source.ToolCallStatus) -> None:
+        call, keys = self._calls.get((given.turn_id, given.call_id)), given.status.waiting_for or []
+        if call is None:
+            self.remarks.append(f"no reply made call {given.call_id!r:.80}, so its status is left out")
+        elif call not in self._state.calls:
+            return
+        elif given.status.error or not keys:
+            self._end(call, Outcome.of("failed", f"Error: {given.status.error}"))
+        elif any(key not in self._operations for key in keys):
+            self._end(call, Outcome.of("failed", LEFT_BEHIND))
+        else:
+            self._claim(call, keys)
+            if not self._state.calls[call].started:
+                self._log(Transition(call, "awaiting"))
+            operations = [self._operations[key] for key in keys]
+            if all(operation.ended for operation in operations):
+                self._end(call, outcome_of(operations))
+
+    def _claim(self, call: str, keys: list[str]) -> None:
+        for key in keys:
+            if self._owners.setdefault(key, call) != call:
+                raise ValueError(f"two calls wait for operation {key!r:.80}")
+        self._waits[call] = keys
+
+    def _end(self, call: str, outcome: Outcome) -> None:
+        for key in self._waits.pop(call, ()):
+            self._operations.pop(key, None)
+        if outcome.status == "canceled":
+            calls.cancel(self._ledger, self._state.calls[call], "the session was stopped")
+        calls.finish(self._ledger, self._state.calls[call], outcome)
+
+
+def _said(response: source.Response) -> Iterator[ReplyPart]:
+    """Reasoning is left out: it is bound to a system prompt that the log does not hold."""
+    for output in response.output or ():
+        if output.type == "message":
+            yield Text(source.read(output.data, source.Message).text)
+        elif output.type == "tool_call":
+            call = source.read(output.data, source.ToolCall)
+            yield ToolCall(call.name, call.arguments, call.call_id)
+
+
+def _usage(theirs: source.Usage) -> Usage:
+    """Their input and output include the other counts."""
+    cached, written = theirs.cached_input_tokens, theirs.cache_write_input_tokens
+    return Usage(
+        input=max(0, theirs.input_tokens - cached - written),
+        cached=cached,
+        cache_write=written,
+        output=max(0, theirs.output_tokens - theirs.reasoning_tokens),
+        reasoning=theirs.reasoning_tokens,
+    )
