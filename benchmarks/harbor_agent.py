@@ -1,0 +1,108 @@
+# mypy: ignore-errors
+"""The `harness` command as a Harbor agent, installed in each task's container from this checkout."""
+
+import asyncio
+import uuid
+from pathlib import Path
+from shlex import quote
+from typing import Annotated
+
+from harbor.agents.capabilities import AgentCapabilities
+from harbor.agents.installed.base import BaseInstalledAgent, with_prompt_template
+from harbor.agents.options import Cli, InstalledAgentOptions
+from harbor.environments.base import BaseEnvironment
+from harbor.models.agent.context import AgentContext
+from harbor.models.trajectories import Trajectory
+
+from harness.cli.drive import EXIT_CODES
+from harness.llm.providers import PROVIDERS
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+HOME = "/installed-agent"
+INSTALL = f"""set -eu
+export UV_TOOL_DIR={HOME}/tools UV_TOOL_BIN_DIR={HOME}/bin UV_PYTHON_INSTALL_DIR={HOME}/python
+export PATH="{HOME}/uv:$PATH" UV_UNMANAGED_INSTALL={HOME}/uv
+command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
+uv tool install --no-config --compile-bytecode --python '>=3.11' {HOME}/source
+"""
+HARNESS = f'"$(PATH="{HOME}/bin:$PATH" command -v harness || echo harness)"'
+"""The task's commands keep the image's own PATH."""
+SETTINGS = "--set keep_background=true --set cache_ttl=5m"
+"""Verifiers look for the servers that the agent started, and nobody pauses a trial."""
+STOP = 'kill "$(cat {pid})" && for _ in $(seq 200); do [ -e {pid} ] || break; sleep 0.1; done'
+
+
+class Options(InstalledAgentOptions):
+    reasoning_effort: Annotated[str | None, Cli("--effort")] = None
+    max_turns: Annotated[int | None, Cli("--max-turns")] = None
+    max_cost: Annotated[float | None, Cli("--max-cost")] = None
+    preset: Annotated[str | None, Cli("--preset")] = None
+
+
+class Harness(BaseInstalledAgent):
+    capabilities = AgentCapabilities(atif=True, reasoning_effort=True)
+    options_model = Options
+
+    def __init__(self, *args, **kwargs) -> None:
+        super().__init__(*args, **kwargs)
+        self._provider = PROVIDERS.get((self.model_name or "").partition("/")[0].lower())
+        if self._provider is None:
+            raise ValueError(f"--model must be provider/name, with a provider from {', '.join(PROVIDERS)}")
+
+    @staticmethod
+    def name() -> str:
+        return "harness"
+
+    def get_version_command(self) -> str:
+        return f"{HARNESS} --version"
+
+    def parse_version(self, stdout: str) -> str:
+        return stdout.split()[-1]
+
+    async def install(self, environment: BaseEnvironment) -> None:
+        await self.ensure_system_dependencies(environment, ("bash", "curl"))
+        await self.exec_as_root(environment, f"mkdir -p {HOME}/source/harness")
+        await environment.upload_dir(CHECKOUT / "harness", f"{HOME}/source/harness")
+        for name in ("pyproject.toml", "README.md"):
+            await environment.upload_file(CHECKOUT / name, f"{HOME}/source/{name}")
+        await self.exec_as_root(environment, INSTALL)
+
+    @with_prompt_template
+    async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
+        logs, session = quote(str(self.environment_logs_dir)), uuid.uuid4().hex
+        # In a file, the task meets neither a shell nor a `pkill -f` that the model aims at its words.
+        await self._upload_config_text(
+            environment,
+            content=instruction,
+            remote_path=str(self.environment_logs_dir / "instruction.md"),
+            filename="instruction.md",
+        )
+        command = (
+            f"""sh -c 'echo $$ >"$0"; exec "$@"' {logs}/pid {HARNESS} run --json"""
+            f" -m {quote(self.model_name)} --session {session} --store {logs}/sessions {SETTINGS}"
+            f" {self.build_cli_flags()} <{logs}/instruction.md >{logs}/events.jsonl; code=$?; rm {logs}/pid;"
+            f" [ $code = {EXIT_CODES['limit_reached']} ] || exit $code"
+        )
+        try:
+            await self.exec_as_agent(environment, command, env=self._variables())
+        except asyncio.CancelledError:
+            # At its time limit Harbor only stops waiting. The session would go on, beside the verifier.
+            await environment.exec(STOP.format(pid=f"{logs}/pid"))
+            raise
+        finally:
+            export = f"{HARNESS} show {session} --atif --store {logs}/sessions >{logs}/trajectory.json"
+            await environment.exec(f"{export} || rm {logs}/trajectory.json")
+
+    def populate_context_post_run(self, context: AgentContext) -> None:
+        if (path := self.logs_dir / "trajectory.json").exists():
+            totals = Trajectory.model_validate_json(path.read_bytes()).final_metrics
+            context.n_input_tokens = totals.total_prompt_tokens
+            context.n_cache_tokens = totals.total_cached_tokens
+            context.n_output_tokens = totals.total_completion_tokens
+            context.cost_usd = totals.total_cost_usd
+
+    def _variables(self) -> dict[str, str]:
+        """Only the chosen provider's key enters the container."""
+        provider = self._provider
+        names = filter(None, (provider.key_variable, provider.token_variable, provider.url_variable))
+        return {name: value for name in names if (value := self._get_env(name))}
