@@ -4,7 +4,7 @@ They run on Trio in one background thread. Async tools, `agent_for` and `deps_fo
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import partial, wraps
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -135,4 +135,12 @@ def connect(agent: Agent) -> AbstractAsyncContextManager[Agent]:
 
 def read_events(store: Store, session: str, *, after: int = 0, follow: bool = False) -> Stream[Event]:
     """`harness.read_events(...)`."""
-    return Stream(partial(logs.read_events, store, session, after=after, follow=follow))
+
+    async def unread() -> AsyncIterator[Event]:
+        nonlocal after
+        async with aclosing(logs.read_events(store, session, after=after, follow=follow)) as events:
+            async for event in events:
+                after = event.seq or after
+                yield event
+
+    return Stream(unread)

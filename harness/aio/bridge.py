@@ -4,6 +4,7 @@ A side that is cancelled cancels the other, and waits until that has ended: no w
 """
 
 import asyncio
+import inspect
 import os
 import threading
 from collections import deque
@@ -113,7 +114,11 @@ async def entered(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
 
 
 class Stream(Generic[T]):
-    """A Trio iterator, for asyncio. An item that arrives with a cancellation is kept for the next step."""
+    """A Trio iterator, for asyncio. Cancelling a step loses nothing.
+
+    An item that arrives with the cancellation is kept. A generator does not survive one, so `start` is then
+    called again, and must go on from where it was.
+    """
 
     def __init__(self, start: Callable[[], AsyncIterator[T]]) -> None:
         self._start = start
@@ -134,7 +139,12 @@ class Stream(Generic[T]):
 
     async def _fetch(self) -> None:
         self._items = self._items or self._start()
-        self._ready.append(await anext(self._items))
+        try:
+            self._ready.append(await anext(self._items))
+        except trio.Cancelled:
+            if inspect.isasyncgen(self._items):
+                self._items = None
+            raise
 
 
 async def _on_loop(

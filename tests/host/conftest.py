@@ -9,3 +9,8 @@ def any_store(request, tmp_path):
     if request.param == "postgres":
         return harness.PostgresStore(request.getfixturevalue("postgres_url"))
     return harness.MemoryStore() if request.param == "memory" else harness.FileStore(tmp_path / "sessions")
+
+
+@pytest.fixture
+def store():
+    return harness.MemoryStore()

@@ -18,7 +18,7 @@ def obey(request):
 class Desk:
     """An `agent_for`. Its tool `work` runs until `gate` is set, and `pay` needs approval."""
 
-    def __init__(self, *, idempotent=False, **options):
+    def __init__(self, *, idempotent=False):
         self.gate, self.started, self.ended, self.paid = trio.Event(), [], [], []
         self.model = ScriptedModel(obey)
 
@@ -35,7 +35,7 @@ class Desk:
             self.paid.append(context.session_id)
             return "paid"
 
-        self.agent = harness.Agent(self.model, tools=[work, pay], **options)
+        self.agent = harness.Agent(self.model, tools=[work, pay])
 
     def __call__(self, session_id):
         return self.agent
