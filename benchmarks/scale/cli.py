@@ -20,7 +20,12 @@ from tests.postgres import Server, find_programs, running_server
 
 AT_ONCE = (1, 100)
 MOVED = 20
-FAILOVERS = (("Killed", 15), ("Killed", 3), ("Shut down", 15))
+FAILOVERS = (
+    ("Killed", Fleet.kill, 15),
+    ("Killed", Fleet.kill, 3),
+    ("Frozen", Fleet.pause, 3),
+    ("Shut down", Fleet.retire, 15),
+)
 
 
 @frozen
@@ -103,9 +108,9 @@ async def _rates(servers: Servers, seconds: float) -> None:
 
 async def _failovers(servers: Servers) -> None:
     _head("The worker is", "Lease and heartbeat timeout", "Median failover", f"Slowest of {MOVED}")
-    for how, lease in FAILOVERS:
+    for how, end, lease in FAILOVERS:
         async with servers.fleet(lease) as made:
-            times = await speed.failover(made, MOVED, kill=how == "Killed")
+            times = await speed.failover(made, MOVED, end)
         _row(how, f"{lease} s", f"{statistics.median(times):.1f} s", f"{max(times):.1f} s")
 
 

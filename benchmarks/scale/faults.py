@@ -8,7 +8,6 @@ were told, and with a file that the commands and functions wrote themselves.
 import asyncio
 import random
 import re
-import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from click.testing import CliRunner
 from benchmarks.scale.fleet import Fleet, read, until
 from harness import aio
 from harness.cli import cli
+from harness.core.prompts import OUTCOME_UNKNOWN
 from harness.protocols import ToolCall
 from harness.records.events import Event
 from harness.records.inputs import Crash, Input, Message
@@ -83,9 +83,9 @@ class Trial:
             return
         self.done[f"steady sessions moved by: {fault}"] += sum(load[name] for name in victims)
         if fault == "pause":
-            fleet.machines[victims[0]].send_signal(signal.SIGSTOP)
+            await fleet.pause(victims[0])
             await moved()
-            fleet.machines[victims[0]].send_signal(signal.SIGCONT)
+            fleet.wake(victims[0])
             return
         await asyncio.gather(*map(fleet.retire if fault == "retire" else fleet.kill, victims))
         await asyncio.gather(*(fleet.start_machine() for _ in victims))
@@ -153,7 +153,7 @@ def judge(
                 call = calls.pop((session, id))
                 reported.add(mark := re.findall("[0-9a-f]{16}", call.arguments)[0])
                 done["commands" if call.name == "Bash" else "functions"] += 1
-                if call.name == "charge" and "outcome unknown" in event.text:
+                if call.name == "charge" and event.text == OUTCOME_UNKNOWN:
                     done["functions reported as unknown"] += 1
                 else:
                     wrong += not (status == "completed" and event.text == mark and mark in effects)

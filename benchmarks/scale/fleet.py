@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -57,6 +58,13 @@ class Fleet:
         process = self.machines.pop(name)
         process.kill()
         await process.wait()
+
+    async def pause(self, name: str) -> None:
+        """Its connections stay open, as those of a machine that has lost its power seem to."""
+        self.machines[name].send_signal(signal.SIGSTOP)
+
+    def wake(self, name: str) -> None:
+        self.machines[name].send_signal(signal.SIGCONT)
 
     async def retire(self, name: str) -> None:
         """Let it hand its sessions over."""

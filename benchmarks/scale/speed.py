@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def host_on(store: StoreSource, folder: Path) -> aio.Host:
     return aio.Host(store, lambda session_id: agent, resume=False)
 
 
-async def failover(fleet: Fleet, sessions: int, *, kill: bool) -> list[float]:
+async def failover(fleet: Fleet, sessions: int, end: Callable[[Fleet, str], Awaitable[None]]) -> list[float]:
     """For each session, the seconds from its worker's end to its first commit on another."""
     ids = [f"s{number}" for number in range(sessions)]
     await fleet.start_sandbox()
@@ -48,7 +49,7 @@ async def failover(fleet: Fleet, sessions: int, *, kill: bool) -> list[float]:
         await fleet.start_machine()
         seen = [await until(partial(_running_at, fleet, id)) for id in ids]
         began = time.time()
-        await (fleet.kill if kill else fleet.retire)(first)
+        await end(fleet, first)
     finally:
         (fleet.folder / "go").touch()
     await until(partial(_all_done, fleet))

@@ -2,8 +2,9 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from types import TracebackType
@@ -55,6 +56,7 @@ class Client:
         task_queue: str = "harness",
         heartbeat_timeout: float = 15,
     ) -> None:
+        check_connection(temporal, task_queue)
         if type(heartbeat_timeout) not in (int, float) or not 1 <= heartbeat_timeout <= 86_400:
             raise ConfigError(f"heartbeat_timeout must be from 1 to 86400 seconds, not {heartbeat_timeout!r}")
         self._temporal, self._source = temporal, store_from(store)
@@ -159,9 +161,9 @@ class Client:
             return None
         finally:
             # The SDK leaves a failed start's error in a future, which asyncio would report as unseen.
-            handle = start._workflow_handle
-            if handle.done() and not handle.cancelled():
-                handle.exception()
+            with suppress(Exception):
+                async with asyncio.timeout(0):
+                    await start.workflow_handle()
 
     def _start(self, session_id: str) -> dict[str, Any]:
         return {
@@ -171,6 +173,16 @@ class Client:
             "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
             "task_timeout": _TASK_TIMEOUT,
         }
+
+
+def check_connection(temporal: object, task_queue: object) -> None:
+    if not isinstance(temporal, temporalio.client.Client):
+        given = type(temporal).__name__
+        raise ConfigError(
+            f"temporal must be what `await temporalio.client.Client.connect()` gives, not {given}"
+        )
+    if not (isinstance(task_queue, str) and re.fullmatch(r"[\w.:@-]{1,100}", task_queue)):
+        raise ConfigError(f"task_queue must be 1 to 100 letters, digits and ._-:@, not {task_queue!r:.80}")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import temporalio.client
 import temporalio.worker
+import trio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
@@ -17,6 +18,7 @@ from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFo
 from harness.host import Host
 from harness.host.host import MAX_OPEN, AgentFor, may_pass
 from harness.temporal import letters
+from harness.temporal.client import check_connection
 from harness.temporal.workflow import HOLD, Ask, Letter, Offer, Receipt, SessionWorkflow
 
 BEATS = 4
@@ -35,6 +37,7 @@ async def worker(
     detach_timeout: float = 30,
 ) -> AsyncIterator[None]:
     """Run the sessions that Temporal places here. Leaving detaches them, and other workers go on."""
+    check_connection(temporal, task_queue)
     host = Host(
         store, agent_for, deps_for=deps_for, resume=False, max_open=max_open, detach_timeout=detach_timeout
     )
@@ -74,14 +77,10 @@ class _Holder:
         try:
             await self._serve()
             return self._receipt
+        except asyncio.CancelledError:  # The worker leaves, or was given up for dead: neither is an error.
+            raise _failure(SessionClosed(f"this worker has let go of session {self._id}")) from None
         except Exception as error:
-            passing = may_pass(error) or isinstance(error, SessionClosed | _Unreachable)
-            raise ApplicationError(
-                _describe(error),
-                type=type(error).__name__,
-                non_retryable=not passing,
-                category=ApplicationErrorCategory.BENIGN if passing else ApplicationErrorCategory.UNSPECIFIED,
-            ) from None
+            raise _failure(error) from None
         finally:
             try:
                 await aio.call(self._host.detach, self._id)
@@ -121,7 +120,7 @@ class _Holder:
             order = await letters.fetch(self._host._house.store, self._id, letter.blob)
             await self._host._order(self._id, order)
         except Exception as error:
-            if order and (may_pass(error) or isinstance(error, SessionClosed)):
+            if order and _passing(error):
                 raise
             return Receipt(letter.number, type(error).__name__, _describe(error))
         return Receipt(letter.number)
@@ -132,13 +131,28 @@ class _Holder:
             await self._host.wait(self._id)
 
     async def _beat(self) -> None:
+        """It sleeps on Trio, so that it stops, as the leases do, when the sessions' loop has stalled."""
         while timeout := self._info.heartbeat_timeout:
             activity.heartbeat()
-            await asyncio.sleep(timeout.total_seconds() / BEATS)
+            await aio.call(trio.sleep, timeout.total_seconds() / BEATS)
 
 
 class _Unreachable(HarnessError):
     pass
+
+
+def _passing(error: Exception) -> bool:
+    return may_pass(error) or isinstance(error, SessionClosed | _Unreachable)
+
+
+def _failure(error: Exception) -> ApplicationError:
+    passing = _passing(error)
+    return ApplicationError(
+        _describe(error),
+        type=type(error).__name__,
+        non_retryable=not passing,
+        category=ApplicationErrorCategory.BENIGN if passing else ApplicationErrorCategory.UNSPECIFIED,
+    )
 
 
 def _describe(error: Exception) -> str:
