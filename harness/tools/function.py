@@ -42,9 +42,11 @@ class FunctionTool(Generic[P, R]):
         self._parameters = _Parameters(name, function)
         self._shape = Shape(self._parameters.as_class(), f"the tool {name}")
         notes = {each.arg_name: each.description for each in docstring.params} | self._parameters.notes
-        for parameter, schema in self._shape.schema["properties"].items():
+        properties = self._shape.schema["properties"]
+        for parameter, schema in properties.items():
             if note := notes.get(parameter):
                 schema["description"] = note
+        self._defaults = {key: schema["default"] for key, schema in properties.items() if "default" in schema}
 
         update_wrapper(self, origin, updated=())
         self._function: Callable[..., R] = function
@@ -65,7 +67,9 @@ class FunctionTool(Generic[P, R]):
 
     def translate(self, arguments: JsonObject) -> Work:
         self._values(arguments)
-        return attrs.evolve(self._work, state=arguments, needs_approval=asks(self._needs_approval, arguments))
+        # The model must not get past a predicate by leaving out an argument that has a default.
+        asking = asks(self._needs_approval, self._defaults | arguments)
+        return attrs.evolve(self._work, state=arguments, needs_approval=asking)
 
     def _values(self, arguments: JsonObject) -> dict[str, Any]:
         try:
@@ -96,7 +100,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a tool of a function, sync or async. Its hints and docstring are what the model sees.
 
     After a crash, an `idempotent` function is run again with the same key; any other is never run again.
-    `needs_approval` may be a function of the call's arguments, as a dict.
+    `needs_approval` may be a function of the call's arguments, as a dict with the defaults filled in.
     """
     return partial(tool, **options) if function is None else FunctionTool(function, **options)
 

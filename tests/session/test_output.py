@@ -1,0 +1,69 @@
+import dataclasses
+
+import attrs
+import pytest
+
+import harness
+from tests.session.rig import work
+
+
+@attrs.frozen
+class Verdict:
+    score: int = attrs.field(validator=attrs.validators.le(10))
+    notes: list[str] = attrs.Factory(list)
+
+
+@dataclasses.dataclass
+class City:
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("wanted", "said", "output"),
+    [
+        (Verdict, '{"score": 7, "notes": ["ok"]}', Verdict(7, ["ok"])),
+        (City, 'Here:\n```json\n{"name": "Oslo"}\n```', City("Oslo")),
+        (list[City], '[{"name": "Oslo"}]', [City("Oslo")]),
+        ({"type": "object", "required": ["a"]}, '{"a": null}', {"a": None}),
+    ],
+)
+async def test_the_answer_is_the_type_that_was_asked_for(rig, autojump_clock, wanted, said, output):
+    agent = rig.agent(["Not JSON, and no answer yet.", work(1)], said, output=wanted)
+    assert (await agent.run("Go", session="s")).output == output
+    assert (await agent.run(session="s")).output == output
+    assert len(rig.model.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("said", "told"),
+    [
+        ("Seven.", "it is not JSON"),
+        ("{}", "required field missing @ $.score"),
+        ('{"score": "7"}', "$.score"),
+        ('{"score": 11}', "must be <= 10"),
+        ('{"score": 1, "notes": "abc"}', "expected an array"),
+        ('{"score": 1, "notes": [null]}', "$.notes[0]"),
+        ('{"score": 1, "extra": 2}', "extra"),
+        ('{"score": NaN}', "NaN is not JSON"),
+        pytest.param("[" * 20_000, "nests too deep", id="deep"),
+    ],
+)
+async def test_the_model_is_told_what_was_wrong(rig, autojump_clock, said, told):
+    result = await rig.agent(said, '{"score": 1}', output=Verdict).run("Go")
+    assert told in rig.seen()[-1]
+    assert result.output == Verdict(1)
+
+
+async def test_retries_are_bounded(rig, autojump_clock):
+    with pytest.raises(harness.ModelError, match="does not fit the output type"):
+        await rig.agent(output=Verdict, settings={"output_retries": 2}).run("Go", session="s")
+    assert len(rig.model.requests) == 3
+    assert await rig.breaches() == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cause"), [({"type": "nothing"}, "not a JSON Schema"), (range, "express")]
+)
+def test_a_type_that_cannot_be_checked_is_refused_at_once(rig, wanted, cause):
+    with pytest.raises(harness.ConfigError, match=cause):
+        rig.agent(output=wanted)
