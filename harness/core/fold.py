@@ -74,6 +74,7 @@ def apply(state: State, record: Record, at: float) -> None:
             _abandon_turn(state)
             state.closed, state.halt, state.tokens_at_overflow = record.reason, None, None
             state.stopped = state.stop_inherited = False
+            state.tried = Attempts()
         case Created():
             state.cache_key, state.nonce = record.cache_key, record.nonce
         case Fork():
@@ -140,7 +141,8 @@ def _choose(state: State, model: str, effort: str | None) -> None:
         state.context.rewrite()
         state.tokens_at_overflow, state.tried = None, Attempts()
     if (model, effort) != (state.model, state.effort):
-        state.model, state.effort, state.cached_at = model, effort, None
+        state.model, state.effort = model, effort
+        state.cached_at = state.turn_at = None
 
 
 def _turn(state: State, turn: Turn) -> None:

@@ -70,7 +70,8 @@ class State:
 
     turn: Turn | None = None
     """The one in flight."""
-    turn_at: float = 0.0
+    turn_at: float | None = None
+    """When it left, unless the model or its effort has changed since."""
     carried: int = 0
     """How much of `news` it holds."""
     last_turn: int = 0
