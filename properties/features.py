@@ -39,9 +39,9 @@ def answers_are_typed(evidence: Evidence) -> Iterator[str]:
     if not any("JSON alone" in setup.instructions for _, setup in evidence.logged(Setup)):
         return
     for result in (each.result for each in evidence.seen(Rested)):
-        if result.status == "done" and result.turns:
-            if result.output is None or {"count": result.output.count} != json.loads(result.text):
-                yield f"it is done with the answer {result.text[:40]!r}, and the output {result.output}"
+        typed = result.output and {"count": result.output.count} == json.loads(result.text)
+        if result.status == "done" and result.turns and not typed:
+            yield f"it is done with the answer {result.text[:40]!r}, and the output {result.output}"
     wrong = 0
     for seq, record in evidence.records:
         wrong = 0 if isinstance(record, Halt) or getattr(record, "kind", "") == "external" else wrong

@@ -146,5 +146,9 @@ def progress(evidence: Evidence) -> Iterator[str]:
             (calls.discard if record.status in ENDINGS else calls.add)(record.call)
         if (seq in idle or record == Closed("done")) and (news or calls):
             yield f"record {seq}: done, with {len(news)} news undelivered and {len(calls)} calls open"
-    if not evidence.unfinished and evidence.records and (calls or not isinstance(record, Closed)):
-        yield "it never came to rest"
+    if not evidence.unfinished and evidence.records:
+        # A subagent that gave up keeps its queued calls, since nobody opens it again.
+        last = {move.id: move.status for _, move in evidence.logged(Transition)}
+        gave_up = record in (Closed("failed"), Closed("limit_reached"))
+        if not isinstance(record, Closed) or any(call in last or not gave_up for call in calls):
+            yield "it never came to rest"

@@ -51,7 +51,7 @@ class Simulator:
         return run_plan(plan, self._parts, self._store, self._checkers)
 
     def check(self, plan: Plan) -> Trace:
-        """On a breach, raise `AssertionError` with the shrunk plan, its timeline and a command to replay it."""
+        """On a breach, raise `AssertionError` with the shrunk plan, its timeline and how to replay it."""
         trace = self.run(plan)
         if not trace.breaches:
             return trace

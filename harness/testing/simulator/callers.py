@@ -81,7 +81,8 @@ class Callers:
     async def heal(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, and every call approved."""
         agent = self._agent(life, store)
-        for name in ("main", "fork"):
+        forked = any(step.do == "fork" for each in self.world.plan.lives for step in each.steps)
+        for name in ("main", "fork") if forked else ("main",):
             with suppress(errors.SessionNotFound):
                 # The first opening may only finish a hard stop.
                 if await self._finish(agent, name) != "done" and await self._finish(agent, name) != "done":

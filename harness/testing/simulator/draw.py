@@ -4,7 +4,7 @@ Each plan first draws which kinds of trouble it may hold, since a mix of everyth
 far. Times come from a few values, so that events often fall on the same instant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any, TypeVar, get_args
 
@@ -65,7 +65,7 @@ class _Draw:
     def __init__(self, random: Random) -> None:
         self.random = random
         self.troubles = [name for name in _TROUBLES if self.chance(0.12 if name == "typed" else 0.3)]
-        self.acts: list[Act] = ["send", "send", "send"]
+        self.acts: list[Act] = ["send", "send"]
         self.acts += (act for name in self.troubles for act in _ACTS.get(name, ()))
         self.forked = False
 
@@ -90,7 +90,7 @@ class _Draw:
     def plan(self) -> Plan:
         return Plan(
             lives=tuple(self.life(first=not index) for index in range(self.one((1, 1, 2, 2, 3)))),
-            answers=tuple(self.answer() for _ in range(self.random.randrange(7))),
+            answers=tuple(self.answers()),
             seed=self.random.randrange(1000),
             model=self.one(get_args(Wire)),
             window=self.one((2000, 4000)) if "bulk" in self.troubles else 100_000,
@@ -108,12 +108,18 @@ class _Draw:
             return Life(faults=self.faults(), session=session, errand=self.one(errands))
         steps = [Step("send", image=self.chance(0.4, "images"))] if first else []
         steps += [self.step() for _ in range(self.random.randrange(5))]
-        if self.chance(0.2):
-            steps.append(Step(self.one(("kill", "power")), self.time()))
+        faults = self.faults() if self.chance(0.7) else ()
+        if steps and self.chance(0.4):
+            # Blind faults seldom hit the moment after a step, which is when most is half done.
+            aim = steps[-1]
+            if aim.do in ("stop", "cancel", "abandon") and self.chance(0.6):
+                faults = (Fault(self.one(("signal", "sync:canceling", "write:canceled")), 1, "kill"),)
+            else:
+                steps.append(Step(self.one(("kill", "power")), aim.at + self.one((0, 0.01, 0.3, 1))))
         self.forked |= any(step.do == "fork" for step in steps)
         return Life(
             steps=tuple(steps),
-            faults=self.faults(),
+            faults=faults,
             session=session,
             downtime=0 if first else self.one((0, 0, 1, 10, 1000)),
             instructions="Be brief." if self.chance(0.5, "setup") else "",
@@ -122,7 +128,7 @@ class _Draw:
         )
 
     def faults(self) -> tuple[Fault, ...]:
-        return tuple(self.fault() for _ in range(self.one((0, 1, 1, 1, 2))))
+        return tuple(self.fault() for _ in range(self.one((0, 1, 1, 1, 1, 2))))
 
     def step(self) -> Step:
         act, at = self.one(self.acts), self.time()
@@ -134,7 +140,9 @@ class _Draw:
                 return Step(act, at, model=self.one((None, *get_args(Wire))))
             case "detach":
                 return Step(act, at, size=self.one((0, 1, 30)))
-            case "fork" | "cancel" | "approve" | "deny":
+            case "fork":
+                return Step(act, at + 0.5, self.one((1, 1, 1, 2, 3)))
+            case "cancel" | "approve" | "deny":
                 return Step(act, at + self.one((0, 1)), self.one((1, 1, 2, 3)))
         return Step(act, at)
 
@@ -151,6 +159,16 @@ class _Draw:
         points = DISK_POINTS if kind in ("error", "full") or self.chance(0.2) else WORLD_POINTS
         return Fault(self.one(points), self.one((1, 1, 2, 3)), kind, fate)
 
+    def answers(self) -> Iterator[Answer]:
+        """Trouble comes in runs, or no bound on retries would ever be met."""
+        if self.chance(0.7):
+            yield Answer(
+                calls=tuple(self.call() for _ in range(self.one((1, 2, 3)))), thinks=self.chance(0.5)
+            )
+        for _ in range(self.random.randrange(5)):
+            answer = self.answer()
+            yield from [answer] * (self.one((1, 1, 2, 3)) if answer.fails or answer.says == "cut" else 1)
+
     def answer(self) -> Answer:
         if self.chance(0.3, "model"):
             return Answer(takes=self.time(), fails=self.one(("retryable", "final", "overflow", "reasoning")))
@@ -166,7 +184,7 @@ class _Draw:
         tool = "agent" if self.chance(0.4, "agents") else self.one(("command", "command", "lookup", "action"))
         return Call(
             tool="no such tool!" if self.chance(0.15, "bad_calls") else tool,
-            takes=self.time(),
+            takes=self.time() + self.one((0, 0, 3)),
             ends="never" if self.chance(0.2, "slow") else "failed" if self.chance(0.15) else "completed",
             size=self.size(),
             image=self.chance(0.4, "images"),

@@ -4,6 +4,7 @@ Cancelling is not dying, since shielded clean-up would still write. So the world
 then is every task unwound, shielded or not.
 """
 
+import gc
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -22,13 +23,16 @@ HORIZON = 10**7
 
 def run_process(world: World, main: Callable[[], Awaitable[None]]) -> None:
     scheduler: Any = _run
-    before = scheduler._ALLOW_DETERMINISTIC_SCHEDULING
+    before, collecting = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, gc.isenabled()
     scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
     scheduler._r.seed(f"{world.plan.seed}/{world.life}")
+    gc.disable()  # Finalizers of async generators are tasks, and would start at times that no plan sets.
     try:
         trio.run(_supervise, world, main, clock=trio.testing.MockClock(autojump_threshold=0))
     finally:
         scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before
+        if collecting:
+            gc.enable()
 
 
 async def _supervise(world: World, main: Callable[[], Awaitable[None]]) -> None:
