@@ -3,6 +3,6 @@
 workload, generate, graphs, export   what is replayed
 script, replay                       a workload under one loop, as the requests that it sends
 sheets, billing, hindsight           those requests as tokens and dollars
-compare, targets                     the policies side by side
+compare, results                     the policies side by side
 tables, plots, cli                   the output
 """

@@ -7,7 +7,7 @@ be live.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Self, TypeAlias
 
 from attrs import define, evolve, field, frozen
@@ -41,8 +41,8 @@ class Trace:
     if_left_open: Sequence[Sent] = ()
     """What follows if nobody ever closes the session."""
 
-    def without_refreshes(self) -> "Trace":
-        return Trace([sent for sent in self.requests if sent.purpose != "refresh"], self.seconds)
+    def without(self, *purposes: Purpose) -> "Trace":
+        return Trace([sent for sent in self.requests if sent.purpose not in purposes], self.seconds)
 
     def left_open(self) -> "Trace":
         return evolve(self, requests=[*self.requests, *self.if_left_open], if_left_open=())
@@ -70,13 +70,14 @@ class Total:
             pooled.spent_on.update(each.spent_on)
         return pooled
 
-    def charge(self, sheet: Sheet, sent: Sent, cached: int, lifetime: str) -> float:
-        """Add a request that finds `cached` tokens and writes the rest for `lifetime`. Returns its cost."""
-        usage, dollars = price(sheet, sent, cached, lifetime)
+    def charge(self, sheet: Sheet, sent: Sent, cached: int, written: Mapping[str, int]) -> None:
+        """Add a request that finds `cached` tokens, and writes so many for each lifetime."""
+        writes = sum(written.values())
         self.requests += 1
-        self.usage += usage
-        self.spent_on[sent.purpose] += dollars  # type: ignore[assignment]
-        return dollars
+        self.usage += Usage(
+            sent.prompt - cached - writes, cached, writes, sent.output - sent.reasoning, sent.reasoning
+        )
+        self.spent_on[sent.purpose] += price(sheet, sent, cached, written)  # type: ignore[assignment]
 
 
 def is_cached(sheet: Sheet, sent: Sent) -> bool:
@@ -87,20 +88,19 @@ def reusable(sheet: Sheet, sent: Sent) -> int:
     return sent.shared if sent.cacheable and sent.shared >= sheet.min_cached else 0
 
 
-def price(sheet: Sheet, sent: Sent, cached: int, lifetime: str) -> tuple[Usage, float]:
-    written = sent.prompt - cached if is_cached(sheet, sent) else 0
-    plain = sent.prompt - cached - written
+def price(sheet: Sheet, sent: Sent, cached: int, written: Mapping[str, int]) -> float:
+    prompt = (sent.prompt - cached) * sheet.input + cached * sheet.read
+    for lifetime, tokens in written.items():
+        prompt += tokens * (sheet.write[lifetime] - sheet.input)
     prompt_rate, reply_rate = sheet.rates(sent.prompt)
-    dollars = (plain * sheet.input + cached * sheet.read + written * sheet.write[lifetime]) * prompt_rate
-    usage = Usage(plain, cached, written, sent.output - sent.reasoning, sent.reasoning)
-    return usage, dollars + sent.output * sheet.output * reply_rate
+    return prompt * prompt_rate + sent.output * sheet.output * reply_rate
 
 
 def bill(trace: Trace, sheet: Sheet, lifetime: str) -> Total:
     total, used_at = Total(seconds=trace.seconds), -math.inf
     for sent in _judge_refreshes(trace.requests, SECONDS[lifetime]):
-        live = sent.at - used_at <= SECONDS[lifetime]
-        total.charge(sheet, sent, reusable(sheet, sent) * live, lifetime)
+        cached = reusable(sheet, sent) if sent.at - used_at <= SECONDS[lifetime] else 0
+        total.charge(sheet, sent, cached, {lifetime: sent.prompt - cached} if is_cached(sheet, sent) else {})
         used_at = sent.at if sent.cacheable else used_at
     return total
 

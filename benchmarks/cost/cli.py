@@ -3,6 +3,7 @@
 import json
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 import trio
@@ -13,16 +14,17 @@ from benchmarks.cost import tables, workload
 from benchmarks.cost.export import export
 from benchmarks.cost.generate import SEED, generate
 from benchmarks.cost.graphs import graphs
-from benchmarks.cost.results import NOTE, Json, measure
-from harness import HarnessError
+from benchmarks.cost.results import Json, measure
+from harness import HarnessError, Settings
+from harness.cli.options import _settings as parse_settings
 from harness.primitives.errors import ungrouped
 from harness.stores import open_store
 from harness.wiring import connected
 
 HEADINGS = {
     "pooled": "All workloads pooled. Share is of the first row's cost.",
+    "mechanisms": "What each mechanism adds to those above it, as a share of the first blocking loop's cost.",
     "economy": "The economy preset is lossy, and its effect on task success is unmeasured.",
-    "mechanisms": "What each mechanism adds to the rows above it, as a share of the first blocking loop's cost.",
     "extras": "Requests that do no work of their own.",
     "workloads": "Each workload. --json has every figure for every price sheet.",
     "graphs": "Task graphs. Time is a multiple of the critical path.",
@@ -33,6 +35,14 @@ HEADINGS = {
 @click.command()
 @click.option("--workloads", "source", metavar="DIR", type=Path, help="A folder of workloads, or one file.")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, as JSON.")
+@click.option(
+    "--set",
+    "changes",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=parse_settings,
+    help="Change a setting of the default policy.",
+)
 @click.option("--seed", default=SEED, show_default=True, help="For the built-in workloads and graphs.")
 @click.option("--export", "session", metavar="ID", help="Print a stored session as a workload, and stop.")
 @click.option("--store", metavar="DIR|URL", help="Where that session is kept.")
@@ -42,23 +52,32 @@ HEADINGS = {
     help="Rewrite the tables in this Markdown file, and the plots in images/ beside it.",
 )
 def command(
-    source: Path | None, as_json: bool, seed: int, session: str | None, store: str | None, page: Path | None
+    source: Path | None,
+    as_json: bool,
+    changes: dict[str, Any],
+    seed: int,
+    session: str | None,
+    store: str | None,
+    page: Path | None,
 ) -> None:
     """Replay workloads under each policy, and bill them. Without --workloads, they are generated."""
     if session is None and store is not None:
         raise click.UsageError("--store goes with --export")
-    if session is not None and (source or page):
-        raise click.UsageError("--export goes with neither --workloads nor --page")
+    if session is not None and (source or page or changes):
+        raise click.UsageError("--export goes with none of --workloads, --set and --page")
+    if page and changes:
+        raise click.UsageError("--page publishes the defaults, so it does not go with --set")
     try:
         if session is not None:
             return click.echo(workload.dumps(trio.run(_export, store, session)))
-        results = _measure(workload.load(source) if source else generate(seed), graphs(seed))
+        default = Settings(**changes)
+        results = _measure(workload.load(source) if source else generate(seed), graphs(seed), default)
     except (workload.WorkloadError, HarnessError) as error:
         raise click.ClickException(str(error)) from error
     made = tables.tables(results)
-    report = "\n\n".join([NOTE, *(f"{heading}\n\n{made[name]}" for name, heading in HEADINGS.items())])
+    report = "\n\n".join([results["note"], *(f"{text}\n\n{made[name]}" for name, text in HEADINGS.items())])
     click.echo(json.dumps(results) if as_json else report)
-    return _publish(results, page) if page else None
+    return _publish(results, page, "recorded" if source else "generated") if page else None
 
 
 async def _export(location: str | None, session: str) -> workload.Workload:
@@ -67,16 +86,18 @@ async def _export(location: str | None, session: str) -> workload.Workload:
             return await export(await connected(stack, open_store(location)), session)
 
 
-def _measure(workloads: dict[str, workload.Workload], shapes: dict[str, workload.Workload]) -> Json:
+def _measure(
+    workloads: dict[str, workload.Workload], shapes: dict[str, workload.Workload], default: Settings
+) -> Json:
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         steps = sum(len(each.steps) for each in (*workloads.values(), *shapes.values()))
         task = progress.add_task("Replaying", total=steps)
-        return measure(workloads, shapes, lambda done: progress.advance(task, len(done.steps)))
+        return measure(workloads, shapes, default, lambda done: progress.advance(task, len(done.steps)))
 
 
-def _publish(results: Json, page: Path) -> None:
+def _publish(results: Json, page: Path, label: str) -> None:
     from benchmarks.cost import plots
 
-    page.write_text(tables.rewrite(page.read_text("utf-8"), results), "utf-8")
-    plots.draw(results, page.parent / "images")
+    page.write_text(tables.rewrite(page.read_text("utf-8"), results, label), "utf-8")
+    plots.draw(results, page.parent / "images", label)

@@ -11,61 +11,67 @@ from benchmarks.cost.sheets import SHEETS, Sheet
 from benchmarks.cost.workload import Workload
 from harness import Settings
 
+DEFAULT, ECONOMY = Settings(), Settings.preset("economy")
+_WHOLE_RESULTS = evolve(ECONOMY, max_result_tokens=DEFAULT.max_result_tokens, keep_warm=False)
+
 
 @frozen
 class Bills:
     """Under one price sheet."""
 
     policies: Mapping[str, Total]
-    mechanisms: Mapping[str, float]
-    """The dollars that each adds to the one before, from the blocking loop with the shorter lifetime."""
+    mechanisms: Mapping[str, Mapping[str, float]]
+    """By policy, the dollars that each adds in turn to the blocking loop with the shorter lifetime."""
     left_open: Mapping[str, float]
     """The dollars that a policy adds if the session is never closed."""
 
 
-def compare(workload: Workload, sheets: Iterable[Sheet] = SHEETS) -> dict[Sheet, Bills]:
-    others = [replay(workload, loop) for loop in (BLOCKING, POLLING, UNREAL)]
-    return {sheet: _bills(workload, sheet, *others) for sheet in sheets}
+def compare(workload: Workload, default: Settings = DEFAULT) -> dict[Sheet, Bills]:
+    loops = {"blocking": BLOCKING, "polling": POLLING, "unreal": UNREAL}
+    rivals = {name: replay(workload, loop) for name, loop in loops.items()}
+    compacted = replay(workload, Loop(_WHOLE_RESULTS))
+    return {sheet: _bills(workload, sheet, default, rivals, compacted) for sheet in SHEETS}
 
 
-def _bills(workload: Workload, sheet: Sheet, blocking: Trace, polling: Trace, unreal: Trace) -> Bills:
-    def lifetime(settings: Settings) -> str:
-        return settings.cache_ttl if settings.cache_ttl in sheet.write else sheet.shortest
-
-    settings = {name: Settings.preset(name) for name in ("default", "economy")}
+def _bills(
+    workload: Workload, sheet: Sheet, default: Settings, rivals: Mapping[str, Trace], compacted: Trace
+) -> Bills:
+    settings = {"default": default, "economy": ECONOMY}
     ours = {name: replay(workload, Loop(each), sheet) for name, each in settings.items()}
+    lifetimes = {name: sheet.lifetime(each) for name, each in settings.items()}
     policies = {
-        **{f"blocking-{each}": bill(blocking, sheet, each) for each in sheet.write},
-        **{f"polling-{each}": bill(polling, sheet, each) for each in sheet.write},
-        **{f"unreal-{each}": bill(unreal, sheet, each) for each in sheet.write},
-        **{name: bill(trace, sheet, lifetime(settings[name])) for name, trace in ours.items()},
+        **{f"{name}-{ttl}": bill(trace, sheet, ttl) for name, trace in rivals.items() for ttl in sheet.write},
+        **{name: bill(trace, sheet, lifetimes[name]) for name, trace in ours.items()},
         "hindsight": min(
-            (hindsight.best(trace, sheet) for trace in (blocking, polling, unreal, ours["default"])),
+            (hindsight.best(trace, sheet) for trace in (*rivals.values(), ours["default"])),
             key=lambda total: total.dollars,
         ),
     }
 
-    unrefreshed = ours["default"].without_refreshes()
-    unwatched = evolve(unrefreshed, requests=[s for s in unrefreshed.requests if s.purpose != "heartbeat"])
-    whole_results = evolve(settings["economy"], max_result_tokens=settings["default"].max_result_tokens)
-    compacted = replay(workload, Loop(whole_results), sheet)
-    ladder = {
-        "early wakes": bill(unwatched, sheet, sheet.shortest),
-        "heartbeats": bill(unrefreshed, sheet, sheet.shortest),
-        "cache lifetime": bill(unrefreshed, sheet, lifetime(settings["default"])),
-        "refreshes": policies["default"],
-        "economy's compaction and lifetime": bill(compacted, sheet, lifetime(whole_results)),
-        "economy's tighter results": policies["economy"],
-    }
-    before = [policies[f"blocking-{sheet.shortest}"], *ladder.values()]
+    def ladder(name: str, first: Mapping[str, Trace], last: str) -> dict[str, float]:
+        """`first` are the policy with only some mechanisms, and `last` completes it but for the cache's."""
+        unrefreshed = ours[name].without("refresh")
+        rungs = {
+            **{mechanism: bill(trace, sheet, sheet.shortest) for mechanism, trace in first.items()},
+            last: bill(unrefreshed, sheet, sheet.shortest),
+            "cache lifetime": bill(unrefreshed, sheet, lifetimes[name]),
+            "refreshes": policies[name],
+        }
+        below = [policies[f"blocking-{sheet.shortest}"], *rungs.values()]
+        return {
+            key: rung.dollars - low.dollars for (key, rung), low in zip(rungs.items(), below, strict=False)
+        }
+
+    waking = {"early wakes, placeholders and preamble": ours["default"].without("refresh", "heartbeat")}
+    compacting = {"early wakes and heartbeats": ours["default"].without("refresh"), "compaction": compacted}
     return Bills(
         policies,
         {
-            name: total.dollars - last.dollars
-            for (name, total), last in zip(ladder.items(), before, strict=False)
+            "default": ladder("default", waking, "heartbeats"),
+            "economy": ladder("economy", compacting, "tighter results"),
         },
         {
-            name: bill(trace.left_open(), sheet, lifetime(settings[name])).dollars - policies[name].dollars
+            name: bill(trace.left_open(), sheet, lifetimes[name]).dollars - policies[name].dollars
             for name, trace in ours.items()
         },
     )
@@ -75,6 +81,10 @@ def pool(each: Iterable[Bills]) -> Bills:
     first, *_ = bills = list(each)
     return Bills(
         {name: Total.of(one.policies[name] for one in bills) for name in first.policies},
-        {name: sum(one.mechanisms[name] for one in bills) for name in first.mechanisms},
-        {name: sum(one.left_open[name] for one in bills) for name in first.left_open},
+        {name: _summed([one.mechanisms[name] for one in bills]) for name in first.mechanisms},
+        _summed([one.left_open for one in bills]),
     )
+
+
+def _summed(dollars: list[Mapping[str, float]]) -> dict[str, float]:
+    return {name: sum(one[name] for one in dollars) for name in dollars[0]}

@@ -25,10 +25,10 @@ STYLE = {
 }
 
 
-def draw(results: Json, folder: Path) -> None:
+def draw(results: Json, folder: Path, label: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        for name, figure in (("cost-pooled", _pooled(results)), ("cost-graphs", _graphs(results))):
+        for name, figure in ((f"cost-{label}", _pooled(results)), ("cost-graphs", _graphs(results))):
             figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
 

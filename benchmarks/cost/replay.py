@@ -11,7 +11,7 @@ import harness
 from benchmarks.cost.billing import Sent, Trace
 from benchmarks.cost.script import SUMMARY_SECONDS, SUMMARY_TOKENS, Move, Run, Script, filler
 from benchmarks.cost.sheets import WINDOW, Sheet
-from benchmarks.cost.workload import Workload
+from benchmarks.cost.workload import Workload, WorkloadError
 from harness.core.items import content_tokens
 from harness.core.policies import GraceWindow
 from harness.core.prompts import PREAMBLE
@@ -78,7 +78,7 @@ async def _replay(workload: Workload, loop: Loop, sheet: Sheet | None, store: St
     async with agent.open("replay") as session:
         began = trio.current_time()
         await session.send(script.message())
-        while (rest := await session.wait()).approvals or script.upcoming:
+        while (rest := await _rested(session)).approvals or script.upcoming:
             await trio.sleep(script.upcoming.user_wait_s if script.upcoming else 0)
             for call in rest.approvals:
                 await session.approve(call.id)
@@ -87,6 +87,13 @@ async def _replay(workload: Workload, loop: Loop, sheet: Sheet | None, store: St
         seconds, sent = trio.current_time() - began, len(model.requests)
         await trio.sleep(LONG_ENOUGH)
     return Trace(model.requests[:sent], seconds, model.requests[sent:])
+
+
+async def _rested(session: harness.Session) -> harness.Result:
+    rest = await session.wait()
+    if rest.status == "limit_reached":
+        raise WorkloadError("a budget stopped it, so its bill would be for part of the work")
+    return rest
 
 
 class _Sources:

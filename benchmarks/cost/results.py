@@ -1,4 +1,4 @@
-"""All that one run of the benchmark found, as the JSON that it prints. Tables and plots are made from this."""
+"""All that one run found, as the JSON that it prints. Tables and plots are made from this."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from attrs import asdict
 
 from benchmarks.cost.billing import Total, bill
-from benchmarks.cost.compare import Bills, compare, pool
+from benchmarks.cost.compare import DEFAULT, Bills, compare, pool
 from benchmarks.cost.graphs import overlaps
 from benchmarks.cost.replay import BLOCKING, POLLING, UNREAL, Loop, replay
 from benchmarks.cost.sheets import SHEETS, Sheet
@@ -23,18 +23,21 @@ GRAPH_SHEET = SHEETS[0]
 
 
 def measure(
-    workloads: Mapping[str, Workload], graphs: Mapping[str, Workload], done: Callable[[Workload], None]
+    workloads: Mapping[str, Workload],
+    graphs: Mapping[str, Workload],
+    default: Settings = DEFAULT,
+    done: Callable[[Workload], None] = lambda _: None,
 ) -> Json:
     bills, timings = {}, {}
     try:
         for name, workload in workloads.items():
-            bills[name] = compare(workload)
+            bills[name] = compare(workload, default)
             done(workload)
-    except HarnessError as error:
+        for name, graph in graphs.items():
+            timings[name] = _graph(graph, default)
+            done(graph)
+    except (HarnessError, WorkloadError) as error:
         raise WorkloadError(f"{name!r} cannot be replayed: {error}") from error
-    for name, graph in graphs.items():
-        timings[name] = _graph(graph)
-        done(graph)
 
     pooled = {sheet: pool(each[sheet] for each in bills.values()) for sheet in SHEETS}
     # The polling loop gets whichever lifetime suits it, and keeps it throughout.
@@ -47,18 +50,26 @@ def measure(
             if name == polling[sheet] or not name.startswith("polling")
         }
 
-    totals = {sheet.name: named(sheet, each) for sheet, each in pooled.items()}
-    dollars = {sheet: {name: one["dollars"] for name, one in each.items()} for sheet, each in totals.items()}
+    def section(by_sheet: Mapping[Sheet, Bills]) -> Json:
+        return {
+            "totals": {sheet.name: named(sheet, each) for sheet, each in by_sheet.items()},
+            "mechanisms": {sheet.name: each.mechanisms for sheet, each in by_sheet.items()},
+            "if_left_open": {sheet.name: each.left_open for sheet, each in by_sheet.items()},
+        }
+
+    together = section(pooled)
+    dollars = {
+        sheet: {name: one["dollars"] for name, one in each.items()}
+        for sheet, each in together["totals"].items()
+    }
+    changes = [
+        f"{name}={value}" for name, value in asdict(default).items() if value != getattr(DEFAULT, name)
+    ]
     return {
-        "note": NOTE,
+        "note": f"{NOTE} Here default has {', '.join(changes)}." if changes else NOTE,
         "pooled": dollars,
-        "totals": totals,
-        "mechanisms": {sheet.name: dict(each.mechanisms) for sheet, each in pooled.items()},
-        "if_left_open": {sheet.name: dict(each.left_open) for sheet, each in pooled.items()},
-        "workloads": {
-            name: {sheet.name: named(sheet, each) for sheet, each in by_sheet.items()}
-            for name, by_sheet in bills.items()
-        },
+        **together,
+        "workloads": {name: section(by_sheet) for name, by_sheet in bills.items()},
         "graphs": timings,
         "targets": _targets(dollars, timings),
     }
@@ -82,14 +93,13 @@ def _figures(total: Total) -> Json:
     }
 
 
-def _graph(graph: Workload) -> Json:
+def _graph(graph: Workload, default: Settings) -> Json:
     """The others get the lifetime that suits this graph best."""
-    sheet, settings = GRAPH_SHEET, Settings()
-    policies = {}
+    sheet, policies = GRAPH_SHEET, {}
     for name, loop in {"blocking": BLOCKING, "polling": POLLING, "unreal": UNREAL}.items():
         trace = replay(graph, loop)
         policies[name] = min((bill(trace, sheet, each) for each in sheet.write), key=lambda one: one.dollars)
-    policies["default"] = bill(replay(graph, Loop(settings), sheet), sheet, settings.cache_ttl)
+    policies["default"] = bill(replay(graph, Loop(default), sheet), sheet, sheet.lifetime(default))
     return {
         "sheet": sheet.name,
         "independent_work": overlaps(graph),

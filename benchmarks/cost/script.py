@@ -121,8 +121,17 @@ class Script:
         return ready
 
     def _may_go_on(self) -> bool:
-        """After a reply without calls, it is the person's turn."""
-        return self._told or bool(self._steps[self._next - 1][1])
+        """Otherwise it is the person's turn."""
+        last, step = (self._steps[index][0] for index in (self._next - 1, self._next))
+        return self._told or _waits_within(last, step)
+
+
+def _waits_within(step: Step, after: Step) -> bool:
+    """Whether what the person does before `after` happens during the calls of `step`.
+
+    It cannot for a step with `needs`, which need not be the last to end.
+    """
+    return bool(step.calls) and (step.needs is None or not (after.user_wait_s or after.user_tokens))
 
 
 def _calls(verb: str, numbers: Sequence[int]) -> tuple[ToolCall, ...]:
@@ -146,7 +155,9 @@ class Run:
         self._ends: dict[int, float] = {}
         self._calls: list[tuple[float, int, bool]] = []
         for step, after in zip(workload.steps, (*workload.steps[1:], None), strict=True):
-            wait, typed = (after.user_wait_s, after.user_tokens) if after else (0, 0)
+            wait, typed = (
+                (after.user_wait_s, after.user_tokens) if after and _waits_within(step, after) else (0, 0)
+            )
             for call in step.calls:
                 asks = wait >= LEAST_PAUSE
                 self._calls.append((call.run_s + (0 if asks else wait), call.result_tokens + typed, asks))

@@ -1,6 +1,5 @@
 """Price sheets. They are pinned, so that the figures stay put; a test compares them with genai-prices."""
 
-import math
 from collections.abc import Mapping
 
 from attrs import field, frozen
@@ -23,7 +22,7 @@ class Sheet:
     """For each of the two cache lifetimes, the shorter first."""
     output: float
     min_cached: int = 1024
-    tier: float = math.inf
+    tier: int | None = None
     """A larger prompt costs twice as much, and its reply 1.5 times."""
 
     @property
@@ -34,9 +33,13 @@ class Sheet:
     def shortest(self) -> str:
         return next(iter(self.write))
 
+    def lifetime(self, settings: harness.Settings) -> str:
+        """Where the provider does not offer the one asked for, the adapter asks for none."""
+        return settings.cache_ttl if settings.cache_ttl in self.write else self.shortest
+
     def rates(self, prompt: int) -> tuple[float, float]:
         """What turns a price and a count of tokens into dollars, for a prompt and for its reply."""
-        return (2e-6, 1.5e-6) if prompt > self.tier else (1e-6, 1e-6)
+        return (2e-6, 1.5e-6) if self.tier and prompt > self.tier else (1e-6, 1e-6)
 
     async def describe(self, settings: harness.Settings) -> ModelInfo:
         """What the real adapter tells a session of this model. It sends nothing."""
@@ -57,6 +60,6 @@ SHEETS = (
     Sheet(model="anthropic/claude-opus-5-5", input=4, read=0.2, write={"5m": 5, "1h": 8}, output=20),
     # The price of 12 hours, 2.5 times the input's, is a third party's report.
     Sheet(
-        model="openai/gpt-6.3-astra", input=8, read=0.4, write={"30m": 10, "12h": 20}, output=40, tier=272e3
+        model="openai/gpt-6.3-astra", input=8, read=0.4, write={"30m": 10, "12h": 20}, output=40, tier=272_000
     ),
 )

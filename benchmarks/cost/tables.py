@@ -20,18 +20,18 @@ def tables(results: Json) -> dict[str, str]:
     return {
         "targets": _targets(results),
         "pooled": "\n\n".join(_pooled(sheet, totals) for sheet, totals in results["totals"].items()),
-        "mechanisms": _mechanisms(results),
+        "mechanisms": _mechanisms(results, "default"),
         "extras": _extras(results),
-        "economy": _economy(results),
+        "economy": f"{_economy(results)}\n\n{_mechanisms(results, 'economy')}",
         "graphs": _graphs(results),
         "workloads": _workloads(results),
     }
 
 
-def rewrite(page: str, results: Json) -> str:
-    """Replace what stands between each `<!-- cost:NAME -->` and the next `<!-- end -->`."""
+def rewrite(page: str, results: Json, label: str) -> str:
+    """Replace what stands between each `<!-- LABEL:NAME -->` and the next `<!-- end -->`."""
     made = tables(results)
-    pattern = rf"(<!-- cost:({'|'.join(made)}) -->).*?(<!-- end -->)"
+    pattern = rf"(<!-- {label}:({'|'.join(made)}) -->).*?(<!-- end -->)"
     return re.sub(pattern, lambda found: f"{found[1]}\n{made[found[2]]}\n{found[3]}", page, flags=re.DOTALL)
 
 
@@ -92,20 +92,18 @@ def _economy(results: Json) -> str:
     return _table(["economy (lossy)", *_COLUMNS], rows)
 
 
-def _mechanisms(results: Json) -> str:
-    pooled = results["pooled"]
-    changes = {
-        sheet: {
-            **results["mechanisms"][sheet],
-            **{f"{name}, if never closed": added for name, added in open_.items()},
+def _mechanisms(results: Json, policy: str) -> str:
+    columns = []
+    for sheet, dollars in results["pooled"].items():
+        steps = results["mechanisms"][sheet][policy]
+        added = {
+            **steps,
+            "in all": sum(steps.values()),
+            "more, if no session is ever closed": results["if_left_open"][sheet][policy],
         }
-        for sheet, open_ in results["if_left_open"].items()
-    }
-    rows = (
-        [name, *(f"{changes[sheet][name] / each[baseline(each)]:+z.1%}" for sheet, each in pooled.items())]
-        for name in next(iter(changes.values()))
-    )
-    return _table(["Mechanism", *pooled], rows)
+        columns.append({name: f"{each / dollars[baseline(dollars)]:+z.1%}" for name, each in added.items()})
+    rows = ([name, *(column[name] for column in columns)] for name in columns[0])
+    return _table([f"Mechanism of {policy}", *results["pooled"]], rows)
 
 
 def _extras(results: Json) -> str:
@@ -135,7 +133,7 @@ def _graphs(results: Json) -> str:
 def _workloads(results: Json) -> str:
     sheet, policies = next(iter(results["pooled"].items()))
     rows = (
-        [name, *(f"{each[sheet][policy]['dollars']:.2f}" for policy in policies)]
+        [name, *(f"{each['totals'][sheet][policy]['dollars']:.2f}" for policy in policies)]
         for name, each in results["workloads"].items()
     )
     return _table([f"$ on {sheet}", *policies], rows)

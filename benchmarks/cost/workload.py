@@ -15,8 +15,11 @@ MAX_BYTES = 32 * 2**20
 MAX_STEPS = 20_000
 MAX_CALLS = 1_000
 """In one step."""
+MAX_TOTAL_CALLS = 100_000
 MAX_TOKENS = 900_000
 MAX_SECONDS = 90 * 24 * 3600
+"""For one wait, and for all calls together: heartbeats and polls make their length cost time to replay."""
+MAX_TOTAL_TOKENS = 50_000_000
 
 
 class WorkloadError(Exception):
@@ -75,6 +78,14 @@ class Workload:
     def __attrs_post_init__(self) -> None:
         if not 0 < len(self.steps) <= MAX_STEPS:
             raise ValueError(f"there must be 1 to {MAX_STEPS:,} steps, not {len(self.steps):,}")
+        every = [call for step in self.steps for call in step.calls]
+        if len(every) > MAX_TOTAL_CALLS:
+            raise ValueError(f"there may be {MAX_TOTAL_CALLS:,} calls in all, not {len(every):,}")
+        if sum(call.run_s for call in every) > MAX_SECONDS:
+            raise ValueError(f"the calls may run for {MAX_SECONDS:,} s in all")
+        said = sum(step.user_tokens + step.output_tokens for step in self.steps)
+        if said + sum(call.result_tokens for call in every) > MAX_TOTAL_TOKENS:
+            raise ValueError(f"the steps may add {MAX_TOTAL_TOKENS:,} tokens in all")
         for index, (step, calls) in enumerate(self.numbered()):
             if wrong := [number for number in step.needs or () if not 0 <= number < calls.start]:
                 raise ValueError(f"steps[{index}] needs call {wrong[0]}, which no earlier step makes")
