@@ -17,6 +17,7 @@ from starlette.routing import Route
 
 import harness
 from harness import aio
+from harness.protocols import ToolCall
 from harness.testing import ScriptedModel, call
 
 STORE = os.environ.get("STORE", "sessions")
@@ -42,13 +43,14 @@ async def deploy(version: str, context: harness.ToolContext) -> str:
 
 def script(request):
     """Takes the first message for a version's name. It answers from the request alone, as a model does."""
-    version, last = request.items[0].text, request.items[-1]
-    if len(request.items) == 1:
+    version, *later = [item.text for item in request.items]
+    called = [part.name for item in request.items for part in item.content if isinstance(part, ToolCall)]
+    if not called:
         build = f"echo {shlex.quote(version)} >> builds.txt && {BUILD} && echo 'build passed'"
         return call("Bash", command=build)
-    if "build passed" in last.text:
+    if "deploy" not in called and any("build passed" in text for text in later):
         return call("deploy", version=version)
-    return f"Noted: {last.text}"
+    return f"Noted: {later[-1]}"
 
 
 agent = harness.Agent(ScriptedModel(script), tools=[harness.tools.bash(), deploy])
