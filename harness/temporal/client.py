@@ -13,6 +13,7 @@ from typing import Any, Self
 import temporalio.client
 from temporalio.client import WithStartWorkflowOperation, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import FailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from harness import aio, errors
@@ -114,7 +115,7 @@ class Client:
                     )
                     await handle.result()
                 except WorkflowFailureError as error:
-                    raise HarnessError(f"session {session_id} cannot go on: {_root(error)}") from error
+                    raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
             state = await aio.call(replay, self._store, session_id, state)
         rested = Rested(result_of(session_id, state, state.closed), state, None)
         return await aio.call(result_for, self._store, rested, input_id)
@@ -203,8 +204,10 @@ def _ended(error: RPCError) -> bool:
     return error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower()
 
 
-def _root(error: BaseException) -> BaseException:
-    return _root(error.__cause__) if error.__cause__ else error
+def _cause(error: BaseException) -> str:
+    if error.__cause__:
+        return _cause(error.__cause__)
+    return error.message if isinstance(error, FailureError) else str(error)
 
 
 def _call_id(call: str) -> str:

@@ -1,8 +1,8 @@
 """The activity that keeps a session on this machine's host, and the worker that runs it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import timedelta
 
 import temporalio.client
@@ -12,11 +12,13 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from harness import aio
+from harness.actors.assembly import replay
 from harness.agent import StoreSource
 from harness.aio.bridge import entered
 from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
 from harness.host import Host
 from harness.host.host import MAX_OPEN, AgentFor, may_pass
+from harness.primitives.errors import ungrouped
 from harness.temporal import letters
 from harness.temporal.client import check_connection
 from harness.temporal.workflow import HOLD, Ask, Letter, Offer, Receipt, SessionWorkflow
@@ -118,12 +120,27 @@ class _Holder:
         order = None
         try:
             order = await letters.fetch(self._host._house.store, self._id, letter.blob)
-            await self._host._order(self._id, order)
+            await (self._resume() if order == "resume" else self._host._order(self._id, order))
         except Exception as error:
             if order and _passing(error):
                 raise
             return Receipt(letter.number, type(error).__name__, _describe(error))
         return Receipt(letter.number)
+
+    async def _resume(self) -> None:
+        """On Trio. It is no input, so it shows in the log, and is safe, only once the session has moved."""
+
+        async def first_of(wait: Callable[[], Awaitable[object]]) -> None:
+            await wait()
+            nursery.cancel_scope.cancel()
+
+        seq = (await replay(self._host._house.store, self._id)).seq
+        await self._host.resume(self._id)
+        async with aclosing(self._host.events(self._id, seq)) as events:
+            with ungrouped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(first_of, self._rest)
+                    nursery.start_soon(first_of, events.__anext__)
 
     async def _rest(self) -> None:
         """On Trio. A failed model is a rest, and a refused first message may have left no session."""

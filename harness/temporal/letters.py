@@ -5,6 +5,7 @@ import json
 from attrs import evolve
 
 from harness.actors.blobs import stored
+from harness.errors import StorageError
 from harness.host.seat import Order, parent_of
 from harness.protocols import Store
 from harness.records.codec import decode, encode
@@ -23,4 +24,9 @@ async def deposit(store: Store, session_id: str, item: Input) -> str:
 async def fetch(store: Store, session_id: str, blob: str) -> Order:
     if blob == RESUME:
         return "resume"
-    return decode(json.loads(await store.get_blob(session_id, blob)), Input)
+    try:
+        return decode(json.loads(await store.get_blob(session_id, blob)), Input)
+    except StorageError as error:
+        raise StorageError(
+            f"a worker cannot read the input, and must share the sender's store: {error}"
+        ) from error

@@ -52,10 +52,14 @@ class Cluster:
     def new_client(self, store=None):
         return harness.temporal.Client(self.temporal, store or self.store, task_queue=self.queue)
 
-    def worker(self, agent_for=None, **options):
+    @asynccontextmanager
+    async def worker(self, agent_for=None, **options):
+        """Temporal allows a connection only one worker for each queue."""
+        temporal = await temporalio.client.Client.connect(self.temporal.service_client.config.target_host)
         agent_for = agent_for or (lambda session_id: self.agent)
         options = {"task_queue": self.queue, "detach_timeout": 0} | options
-        return harness.temporal.worker(self.temporal, self.store, agent_for, **options)
+        async with harness.temporal.worker(temporal, self.store, agent_for, **options):
+            yield
 
     def workflow(self, session, run_id=None):
         return self.temporal.get_workflow_handle(f"{self.queue}/{session}", run_id=run_id)

@@ -59,7 +59,7 @@ def test_the_verdict_finds_each_kind_of_breach():
     calls = ToolCall("Bash", a, id="c1"), ToolCall("Bash", b, id="c2")
     records = (
         Input("m", Message((Text("work 2"),))),
-        ModelResponse(content=calls),
+        ModelResponse(1, calls),
         ToolCallStatus("c1", "canceled"),
     )
     _, breaches = faults.judge(

@@ -43,6 +43,8 @@ async def test_a_workers_own_error_is_named_but_not_quoted_and_the_session_can_g
             assert b"KeyError" in history and b"private" not in history and "private" in caplog.text
             with pytest.raises(harness.HarnessError, match="raised KeyError"):
                 await c.client.send("s", "hello")
+            with pytest.raises(temporalio.client.WorkflowFailureError):
+                await c.workflow("s").result()
         async with c.worker():
             assert (await c.client.wait("s")).status == "done"
 

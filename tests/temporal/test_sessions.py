@@ -10,6 +10,8 @@ from temporalio.client import WorkflowExecutionStatus
 
 import harness
 import harness.temporal
+from benchmarks.scale import orders
+from benchmarks.scale.fleet import read, until
 from harness import aio
 from harness.protocols import Failure
 from harness.temporal.workflow import SessionWorkflow
@@ -73,21 +75,24 @@ async def test_more_senders_than_a_workflow_has_room_for_all_get_through(address
 
 
 @on_asyncio
-async def test_history_is_bounded_holds_no_transcript_and_replays(address):
-    async with cluster(address) as c, c.worker(detach_timeout=0.1):
-        await c.client.send("s", "block", input_id="private-id")
-        await c.started.wait()
-        ids = [f"private-{number}" for number in range(30)]
-        for id in ids:
-            await c.client.send("s", f"{id} words " * 1000, input_id=id)
-        c.go.set()
-        assert (await c.client.wait("s")).status == "done"
-        assert (await c.messages("s"), c.runs) == (["private-id", *ids], 1)
+async def test_history_is_bounded_holds_no_transcript_and_replays(address, tmp_path):
+    agent, ids = orders.agent("here", tmp_path), [f"private-{number}" for number in range(24)]
+    async with cluster(address) as c, c.worker(lambda id: agent, detach_timeout=30):
+        try:
+            await c.client.send("s", "run echo once >>ran; until [ -e go ]; do sleep 0.1; done", input_id="m")
+            await until(lambda: asyncio.to_thread((tmp_path / "ran").exists))
+            for id in ids:
+                await c.client.send("s", f"{id} words " * 200, input_id=id)
+        finally:
+            (tmp_path / "go").touch()
+        await c.workflow("s").result()
+        assert (await c.messages("s"), (tmp_path / "ran").read_text()) == (["m", *ids], "once\n")
+        assert "completed" in [getattr(event.record, "status", "") for event in await read(c.store, "s")]
         runs = await c.histories("s")
         assert len(runs) > 2 and max(len(run.events) for run in runs) < 150
         history = await c.history_bytes("s")
         assert b"harness.hold" in history
-        assert not [word for word in (b"private", b"words", b"block") if word in history]
+        assert not [word for word in (b"private", b"words", b"echo", b"Done") if word in history]
         for run in runs:
             await temporalio.worker.Replayer(workflows=[SessionWorkflow]).replay_workflow(run)
 
@@ -134,8 +139,9 @@ async def test_a_failed_model_is_a_rest_until_resume(address):
         await c.client.send("s", "hello")
         with pytest.raises(harness.ModelError, match="no credit"):
             await c.client.wait("s")
-        await c.client.resume("s")
-        assert (await c.client.wait("s")).text == "Back."
+        for _ in range(2):  # The second finds nothing to do.
+            await c.client.resume("s")
+            assert (await c.client.wait("s")).text == "Back."
 
 
 @on_asyncio
