@@ -3,7 +3,6 @@
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from pathlib import Path
 from typing import BinaryIO
 
 import click
@@ -17,8 +16,6 @@ from harness.errors import ConfigError, InputError
 from harness.primitives.sources import SystemSources
 from harness.protocols import Commit, Store
 from harness.records.log import check_session_id, images_in
-from harness.tools.defaults import BUILT_IN, built_in_tools
-from harness.tools.skills import skill_tool
 
 MAX_LINE = 64 * 2**20
 MOST_REMARKS = 20
@@ -61,7 +58,7 @@ class _Lines:
     def blamed(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, ConfigError) as error:
+        except (ValueError, RecursionError, ConfigError) as error:
             where = f"line {self.number}: " if self.number else ""
             raise InputError(f"cannot import {self.file.name}: {where}{error}") from error
 
@@ -84,6 +81,7 @@ async def _commits(lines: _Lines, conversion: Conversion, store: Store) -> Async
 
 
 def _converted(lines: _Lines, conversion: Conversion) -> Iterator[Commit]:
+    yield from conversion.commits()
     with lines.blamed():
         for line in lines:
             if entry := source.entry(line):
@@ -91,6 +89,5 @@ def _converted(lines: _Lines, conversion: Conversion) -> Iterator[Commit]:
                 yield from conversion.commits()
             else:
                 conversion.remarks.append(f"line {lines.number} was cut short, and is left out")
-        tools = built_in_tools(Path(), complain, [name for name in BUILT_IN if name != "SkillUse"])
-        conversion.finish([tool.spec for tool in tools], skill_tool({}).spec)
+        conversion.finish()
         yield from conversion.commits()

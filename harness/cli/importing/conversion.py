@@ -4,10 +4,12 @@ Every call ends in the import, so that no resume can start one. A fault in the l
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from harness.cli.importing import source
 from harness.cli.importing.results import as_text, outcome_of
+from harness.cli.terminal import complain
 from harness.core import calls, prompts, room
 from harness.core.ledger import Ledger, Rules
 from harness.core.policies import GraceWindow, WholeContext
@@ -15,9 +17,12 @@ from harness.core.state import State
 from harness.records import inputs, log
 from harness.records.content import ReplyPart, Text, ToolCall
 from harness.records.operations import Operation, Outcome, Transition
-from harness.records.requests import Failure, ModelInfo, StopReason, ToolSpec
+from harness.records.requests import Failure, ModelInfo, StopReason
 from harness.records.settings import Settings
+from harness.records.text import clip
 from harness.records.usage import Bill, Usage
+from harness.tools.defaults import BUILT_IN, built_in_tools
+from harness.tools.skills import skill_tool
 
 KEPT_TOKENS = 20_000
 """How much of the newest turns Unreal Agent leaves out of a summary."""
@@ -60,7 +65,7 @@ class Conversion:
         self._tokens = 0
         self._used_skills = False
         self._log(log.Created(hashlib.sha256(session.encode()).hexdigest()[:32], new_id()))
-        self._log(log.Setup("unknown", ""))
+        self._log(_setup("unknown", skills=False))
 
     def commits(self) -> Iterator[log.Commit]:
         ledger = self._ledger
@@ -95,8 +100,8 @@ class Conversion:
                 self._operations.clear()
                 self._log(log.Fork(data.parent_id, self._answered, self._new_id()))
 
-    def finish(self, tools: Sequence[ToolSpec], skills: ToolSpec) -> None:
-        """The last setup offers the command's tools, and leaves the model and workspace to the resume."""
+    def finish(self) -> None:
+        """Their model's name lacks a provider, so the last setup leaves the choice to the resume."""
         self._interrupt()
         for call in list(self._state.calls.values()):
             operations = [self._operations[key] for key in self._waits.get(call.id, ())]
@@ -106,8 +111,8 @@ class Conversion:
             self._end(call.id, outcome_of(operations) if operations else unknown)
         if strays := [f"{op.id} ({op.type})" for op in self._operations.values() if not op.ended]:
             self.remarks += (f"operation {each} had not finished: its outcome is unknown" for each in strays)
-            self._tell(f"[harness] Of {len(strays)} operations that no call names: {prompts.OUTCOME_UNKNOWN}")
-        self._log(log.Setup("", "", (*tools, *[skills] * self._used_skills), launch={}))
+            self._tell(f"[harness] Operations {clip(', '.join(strays), 200)}: {prompts.OUTCOME_UNKNOWN}")
+        self._log(_setup("", skills=self._used_skills))
         self._log(log.Closed("copied"))
 
     def _payload(self, given: source.Input) -> inputs.Payload | None:
@@ -161,42 +166,43 @@ class Conversion:
         return self._replies[0][0]
 
     def _respond(self, given: source.ModelResponse) -> None:
-        theirs, self._turn, state, response = self._turn, None, self._state, given.response
+        theirs, self._turn, state = self._turn, None, self._state
         if theirs is None or theirs.id != given.turn_id:
             raise ValueError(f"it answers turn {given.turn_id!r:.80}, which does not wait for an answer")
         if not state.turn and theirs.type == "regular":
             if not state.news:  # Every turn of ours has news.
                 self._tell(NOTHING_NEW)
             self._ask()
-        if not (turn := state.turn):
-            return
-        usage = _usage(response.usage)
+        if state.turn:
+            self._reply(state.turn, theirs.id, given.response)
+
+    def _reply(self, turn: log.Turn, their_id: str, response: source.Response) -> None:
+        state, usage = self._state, _usage(response.usage)
         bill = Bill.of(usage if usage.total else None, None)
-        said = [part for part in _said(response) if isinstance(part, Text) or not turn.summarise]
-        made = [part for part in said if isinstance(part, ToolCall)]
+        said = tuple(part for part in _said(response) if isinstance(part, Text) or not turn.summarise)
+        their_calls = [part.wire_id for part in said if isinstance(part, ToolCall)]
         failed = not response.stop or (response.failure and response.stop != "refused")
-        if failed and not made:  # It may have run the calls of a response that failed.
+        if failed and not their_calls:  # It may have run the calls of a response that failed.
             why = Failure("final", response.failure.message if response.failure else "")
-            return self._log(log.ModelResponse(turn.id, stop="failed", bill=bill, failure=why))
-        content, place = tuple(calls.name_calls(state, tuple(said))), len(state.context.items)
-        self._log(
-            log.ModelResponse(turn.id, content, STOPS.get(response.stop, "end"), bill, None, usage.total)
-        )
+            self._log(log.ModelResponse(turn.id, stop="failed", bill=bill, failure=why))
+            return
+        content, place = tuple(calls.name_calls(state, said)), len(state.context.items)
+        stop = STOPS.get(response.stop, "end")
+        self._log(log.ModelResponse(turn.id, content, stop, bill, None, usage.total))
         if turn.summarise:
-            return self._compact(turn.summarise) if state.summary and response.stop != "refused" else None
+            if state.summary and stop != "refusal":
+                self._compact(turn.summarise)
+            return
         self._answered += 1
         if len(state.context.items) > place:
             self._replies.append((place, max(0, usage.total - self._tokens)))
             self._tokens = usage.total
-        for original, call in zip(
-            made, (part for part in content if isinstance(part, ToolCall)), strict=True
-        ):
-            self._calls[theirs.id, original.wire_id] = call.id
+        for theirs, call in zip(their_calls, (c for c in content if isinstance(c, ToolCall)), strict=True):
+            self._calls[their_id, theirs] = call.id
             self._used_skills |= call.name == "SkillUse"
             self._log(log.ToolCallStatus(call.id, "accepted"))
             key = f"{self.session}/{state.nonce}/{call.id}"
             self._log(Operation(call.id, "imported", 1, key, "report", state={}))
-        return None
 
     def _compact(self, plan: log.Summarise) -> None:
         room.compact(self._ledger, plan)
@@ -232,6 +238,13 @@ class Conversion:
         if outcome.status == "canceled":
             calls.cancel(self._ledger, self._state.calls[call], "the session was stopped")
         calls.finish(self._ledger, self._state.calls[call], outcome)
+
+
+def _setup(model: str, *, skills: bool) -> log.Setup:
+    """Their log holds no setup, and a resume takes its tools from ours: so these are the command's."""
+    tools = built_in_tools(Path(), complain, [name for name in BUILT_IN if name != "SkillUse"])
+    tools += [skill_tool({})] if skills else []
+    return log.Setup(model, "", tuple(tool.spec for tool in tools), launch={})
 
 
 def _said(response: source.Response) -> Iterator[ReplyPart]:

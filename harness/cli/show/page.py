@@ -101,7 +101,7 @@ def _table(story: Story) -> Element:
             "tr",
             tag("th", tag("a", turn.name, href=f"#{anchor(turn)}", title=turn.model)),
             tag("td stack", *(tag(f"i {kind}", style=f"width:{counts[kind] / most:.2%}") for kind in order)),
-            tag("td", duration(turn.end - turn.start) if turn.end else ""),
+            tag("td", duration(turn.end - turn.at) if turn.end else ""),
             *figures(turn.bill),
         )
 
@@ -135,7 +135,7 @@ def _entry(number: int, entry: Entry, story: Story, images: Mapping[str, bytes])
             )
             said = tag("p", entry.text) if entry.text.strip() else None
             kind = "compaction" if entry.summary else "model"
-            return article(kind, entry.start, anchor(entry), heading(entry.name, entry.facts), said, *calls)
+            return article(kind, entry.at, anchor(entry), heading(entry.name, entry.facts), said, *calls)
         case Call():
             title = heading(
                 f"{entry.id} {entry.outcome}", describe_call(entry.tool, entry.arguments), "summary"

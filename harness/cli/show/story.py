@@ -31,6 +31,10 @@ class Call:
     """Until its operation is seen: a fork copies none."""
 
     @property
+    def at(self) -> float:
+        return self.end or self.asked
+
+    @property
     def outcome(self) -> str:
         if self.start is None or self.end is None:
             return self.status
@@ -51,7 +55,7 @@ class Turn:
     id: int
     summary: bool
     model: str
-    start: float
+    at: float
     end: float | None = None
     number: int | None = None
     """What `fork --turn` takes. Only an answered regular turn has one."""
@@ -66,7 +70,7 @@ class Turn:
 
     @property
     def facts(self) -> str:
-        took = "" if self.end is None else duration(self.end - self.start)
+        took = "" if self.end is None else duration(self.end - self.at)
         spend = describe_spend(self.bill.usage, self.bill.cost) if self.bill.usage.total else ""
         return ", ".join(filter(None, (self.problem, took, spend)))
 
@@ -214,6 +218,8 @@ def duration(seconds: float) -> str:
 
 def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(seconds * 10), 600)
+    if minutes >= 1440:
+        return f"{minutes // 1440}d {minutes // 60 % 24}:{minutes % 60:02}"
     head = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
     return f"{head}:{tenths / 10:04.1f}"
 

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 
 from click import style
 
-from harness.cli.show.story import Call, Entry, Note, Story, Turn, clock, duration, words
+from harness.cli.show.story import Call, Entry, Note, Story, Turn, duration, words
 from harness.cli.terminal import describe_call, describe_spend, one_line, printable
 
 MAX_LINES, MAX_COLUMNS = 12, 400
 """Of a call's arguments or result."""
-MARGIN = " " * 9
+MARGIN = " " * 10
 COLOURS = {"user": "yellow", "completed": "green", "compaction": "magenta"}
 ALARMING = ("crash", "failed", "refused", "limit_reached")
 
 
 def transcript(story: Story, *, full: bool) -> Iterator[str]:
-    began = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(story.began))
-    yield f"{style(f'session {story.session}', bold=True)}, begun {began}"
+    day = _day(story.began)
+    yield f"{style(f'session {story.session}', bold=True)}, begun {day}"
     for entry in story.entries:
-        yield "\n".join(["", *_entry(entry, story.began, full)])
+        if day != (day := _day(entry.at)):
+            yield f"\n{style(day, bold=True)}"
+        yield "\n".join(["", *_entry(entry, full)])
     yield ""
     for call in story.calls.values():
         if call.end is None:
@@ -29,25 +31,30 @@ def transcript(story: Story, *, full: bool) -> Iterator[str]:
     yield style(f"{story.standing}: {turns}, {describe_spend(state.bill.usage, state.bill.cost)}", bold=True)
 
 
-def _entry(entry: Entry, began: float, full: bool) -> Iterator[str]:
-    def heading(at: float, name: str, remark: str, colour: str | None) -> str:
-        parts = f"{clock(at - began):>7}", style(name, fg=colour, bold=True), one_line(remark, 2000)
+def _day(at: float) -> str:
+    return time.strftime("%Y-%m-%d (%Z)", time.localtime(at))
+
+
+def _entry(entry: Entry, full: bool) -> Iterator[str]:
+    def heading(name: str, remark: str, colour: str | None) -> str:
+        when = time.strftime("%H:%M:%S", time.localtime(entry.at))
+        parts = when, style(name, fg=colour, bold=True), one_line(remark, 2000)
         return "  ".join(filter(None, parts))
 
     match entry:
         case Turn():
-            yield heading(entry.start, entry.name, entry.facts, "cyan" if not entry.problem else "red")
+            yield heading(entry.name, entry.facts, "cyan" if not entry.problem else "red")
             yield from _body(entry.text, full or not entry.summary)
             for call in entry.calls:
                 first, *rest = _lines(call.whole, full) or [""]
-                yield f"{MARGIN}{style(f'> {call.id} {one_line(call.tool)}', bold=True)} {first}"
+                yield f"{MARGIN}{style(f'> {call.id} {one_line(call.tool)}', bold=True)} {first}".rstrip()
                 yield from (f"{MARGIN}    {line}" for line in rest)
         case Call():
             remark = describe_call(entry.tool, entry.arguments, 60)
-            yield heading(entry.end or began, f"{entry.id} {entry.outcome}", remark, _colour(entry.status))
+            yield heading(f"{entry.id} {entry.outcome}", remark, _colour(entry.status))
             yield from _body("\n".join(map(words, entry.result)), full, "| ")
         case Note():
-            yield heading(entry.at, entry.kind, entry.remark, _colour(entry.kind))
+            yield heading(entry.kind, entry.remark, _colour(entry.kind))
             if full or entry.kind != "setup":
                 yield from _body("\n".join(map(words, entry.content)), full or entry.kind == "user")
 

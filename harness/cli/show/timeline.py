@@ -103,7 +103,7 @@ def _turn(turn: Turn, story: Story, axis: Axis) -> Element:
         f"a bar {'failed' if turn.problem and turn.end else 'compaction' if turn.summary else 'model'}",
         str(turn.number or ""),
         href=f"#{anchor(turn)}",
-        style=axis.span(turn.start, turn.end or story.now),
+        style=axis.span(turn.at, turn.end or story.now),
         title=one_line(f"{turn.name}: {turn.facts}", 200),
     )
 
