@@ -6,6 +6,9 @@ import click
 
 BENCHMARKS = {
     "cost": "benchmarks.cost.cli",
+    "kills": "benchmarks.kills",
+    "links": "benchmarks.links",
+    "load": "benchmarks.load",
     "overhead": "benchmarks.overhead.cli",
     "scale": "benchmarks.scale.cli",
 }

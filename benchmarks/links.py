@@ -180,7 +180,3 @@ def command(faults: int, seed: int) -> None:
     for name, count in (done | breaches).items():
         click.echo(f"{count:6}  {name}")
     sys.exit(any(breaches.values()))
-
-
-if __name__ == "__main__":
-    command()

@@ -112,7 +112,3 @@ def command(commands: int, megabytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, commands + 500)), hard))
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, HARNESS_HOME=f"{folder}/home"):
         sys.exit(not trio.run(measure, Path(folder), commands, megabytes * MB))
-
-
-if __name__ == "__main__":
-    command()
