@@ -1,8 +1,6 @@
 """Reaches a session from any machine, wherever it runs."""
 
 import asyncio
-import random
-import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from datetime import timedelta
@@ -31,14 +29,9 @@ from harness.records.inputs import Approval, Cancel, HardStop, Message, Payload
 from harness.records.log import check_session_id
 from harness.session import Content, check_input_id, check_position, check_reason, message_parts
 from harness.temporal import letters
+from harness.temporal.link import check_connection, insist
 from harness.temporal.workflow import RESUME, Receipt, SessionWorkflow, Start
 
-_PASSING = (
-    RPCStatusCode.ABORTED,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-)
 _REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
 _TASK_TIMEOUT = timedelta(seconds=5)
 
@@ -110,10 +103,7 @@ class Client:
         while not (state.closed and state.closed in RESTS):
             with _plain_errors():
                 try:
-                    handle = await self._temporal.start_workflow(
-                        SessionWorkflow.run, **self._start(session_id)
-                    )
-                    await handle.result()
+                    await insist(self._temporal, partial(self._see_through, session_id))
                 except WorkflowFailureError as error:
                     raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
             state = await aio.call(replay, self._store, session_id, state)
@@ -140,8 +130,7 @@ class Client:
 
     async def _post(self, session_id: str, blob: str) -> None:
         with _plain_errors():
-            while (receipt := await self._try_post(session_id, blob)) is None:
-                await asyncio.sleep(random.uniform(0.05, 0.5))
+            receipt = await insist(self._temporal, partial(self._try_post, session_id, blob))
         if receipt.error:
             kind = next((kind for kind in _REFUSALS if kind.__name__ == receipt.error), HarnessError)
             raise kind(receipt.message)
@@ -154,17 +143,20 @@ class Client:
             )
         except WorkflowUpdateFailedError:  # The workflow had no room, or has just ended.
             return None
-        except (RPCError, temporalio.client.RPCTimeoutOrCancelledError) as error:
-            if _cancelling():  # The SDK turns a cancellation into an error of its own.
-                raise asyncio.CancelledError from None
-            if isinstance(error, RPCError) and error.status not in _PASSING and not _ended(error):
-                raise
-            return None
+        except RPCError as error:
+            if _ended(error):
+                return None
+            raise
         finally:
             # The SDK leaves a failed start's error in a future, which asyncio would report as unseen.
             with suppress(Exception):
                 async with asyncio.timeout(0):
                     await start.workflow_handle()
+
+    async def _see_through(self, session_id: str) -> bool:
+        handle = await self._temporal.start_workflow(SessionWorkflow.run, **self._start(session_id))
+        await handle.result()
+        return True
 
     def _start(self, session_id: str) -> dict[str, Any]:
         return {
@@ -176,27 +168,12 @@ class Client:
         }
 
 
-def check_connection(temporal: object, task_queue: object) -> None:
-    if not isinstance(temporal, temporalio.client.Client):
-        given = type(temporal).__name__
-        raise ConfigError(
-            f"temporal must be what `await temporalio.client.Client.connect()` gives, not {given}"
-        )
-    if not (isinstance(task_queue, str) and re.fullmatch(r"[\w.:@-]{1,100}", task_queue)):
-        raise ConfigError(f"task_queue must be 1 to 100 letters, digits and ._-:@, not {task_queue!r:.80}")
-
-
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     try:
         yield
     except RPCError as error:
         raise StorageError(f"cannot use Temporal: {error}") from error
-
-
-def _cancelling() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
 
 
 def _ended(error: RPCError) -> bool:

@@ -1,9 +1,11 @@
 """The activity that keeps a session on this machine's host, and the worker that runs it."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 
 import temporalio.client
 import temporalio.worker
@@ -20,7 +22,7 @@ from harness.host import Host
 from harness.host.host import MAX_OPEN, AgentFor, may_pass
 from harness.primitives.errors import ungrouped
 from harness.temporal import letters
-from harness.temporal.client import check_connection
+from harness.temporal.link import check_connection, insist
 from harness.temporal.workflow import HOLD, Ask, Letter, Offer, Receipt, SessionWorkflow
 
 BEATS = 4
@@ -72,7 +74,7 @@ class _Holder:
         self._workflow = temporal.get_workflow_handle(
             self._info.workflow_id or "", run_id=self._info.workflow_run_id
         )
-        self._receipt = Receipt(0)
+        self._temporal, self._receipt = temporal, Receipt(0)
 
     async def run(self) -> Receipt:
         beating = asyncio.create_task(self._beat())
@@ -110,8 +112,10 @@ class _Holder:
 
     async def _collect(self, *, wait: bool) -> Offer:
         ask = Ask(int(self._info.activity_id), self._info.attempt, wait, self._receipt)
+        # With one id, repeats do not pile up among the few updates that a workflow may have in flight.
+        update = partial(self._workflow.execute_update, SessionWorkflow.collect, ask, id=str(uuid.uuid4()))
         try:
-            return await self._workflow.execute_update(SessionWorkflow.collect, ask)
+            return await insist(self._temporal, update)
         except Exception as error:
             raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
 
