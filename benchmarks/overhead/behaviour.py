@@ -1,6 +1,5 @@
 """What a subject does after `kill -9`, and while a long command runs. Nothing here is timed."""
 
-from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -18,8 +17,6 @@ SLOW = (
     "echo ran >>slow; for _ in $(seq 1200); do [ -e killed ] && break; sleep 0.1; done;"
     " sleep 1; echo slow-$((6 * 7))"
 )
-TIME_TO_STORE = 2
-"""Seconds that a subject gets to store the quick call's result."""
 
 
 async def crash(bench: Bench) -> Rows:
@@ -42,7 +39,7 @@ async def crash(bench: Bench) -> Rows:
                     if run.process.poll() is not None:
                         raise run.failed("ended before it had run both calls")
                     await trio.sleep(0.05)
-                await trio.sleep(TIME_TO_STORE)
+                await trio.sleep(bench.sizes.store_seconds)
                 run.process.kill()
         finally:
             (folder / "killed").touch()
@@ -54,7 +51,7 @@ async def crash(bench: Bench) -> Rows:
             "running_call": _fate(folder, "slow", seen),
         }
 
-    return await _side_by_side(bench, bench.of_kind("library", "command"), once)
+    return await bench.side_by_side(bench.of_kind("library", "command"), once)
 
 
 def _fate(folder: Path, name: str, seen: str) -> str:
@@ -83,25 +80,8 @@ async def wait(bench: Bench) -> Rows:
             raise run.failed("never sent the command's result")
         return {"best" if patient else "default": len(run.line.asked)}
 
-    return await _side_by_side(
-        bench,
+    return await bench.side_by_side(
         bench.of_kind("library", "command", "variant"),
         lambda subject, folder: requests(subject, folder, patient=False),
         lambda subject, folder: requests(subject, folder, patient=True),
     )
-
-
-async def _side_by_side(
-    bench: Bench, subjects: Sequence[Subject], *trials: Callable[[Subject, Path], Awaitable[Row]]
-) -> Rows:
-    rows: Rows = {subject.name: {} for subject in subjects}
-
-    async def fill(subject: Subject, trial: Callable[[Subject, Path], Awaitable[Row]]) -> None:
-        with bench.folder() as folder:
-            rows[subject.name].update(await trial(subject, folder))
-
-    async with trio.open_nursery() as nursery:
-        for subject in subjects:
-            for trial in trials:
-                nursery.start_soon(fill, subject, trial)
-    return rows

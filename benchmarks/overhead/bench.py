@@ -1,6 +1,7 @@
 """Runs subjects as processes against the server, and refuses a run that did not do the whole job."""
 
 import json
+import math
 import os
 import shutil
 import statistics
@@ -47,9 +48,11 @@ class Sizes:
     shell_turns: int = 40
     resume_turns: int = 10_000
     command_seconds: float = 45
+    store_seconds: float = 3
+    """What a subject gets to store a result, before it is killed."""
 
 
-SMALL = Sizes(8, 2, 4, 2, 5, 0, 0.1, 3, 12, 0.2)
+SMALL = Sizes(8, 2, 4, 2, 5, 0, 0.1, 3, 12, 0.2, 0.5)
 
 
 @frozen
@@ -79,6 +82,8 @@ class Bench:
     scratch: Path
     sizes: Sizes
     runs: int
+    allowance: float = math.inf
+    """Seconds for one subject's runs of one measure. Its first run is always made."""
 
     def of_kind(self, *kinds: Kind) -> list[Subject]:
         return [subject for subject in self.subjects if subject.kind in kinds]
@@ -136,18 +141,41 @@ class Bench:
     async def interleaved(
         self, subjects: Sequence[Subject], once: Callable[[Subject, Path], Awaitable[Row]], runs: int
     ) -> Rows:
-        """Each subject in turn, `runs` times over, so that the machine's moods fall on all alike."""
+        """Each subject in turn, up to `runs` times over, so that the machine's moods fall on all alike."""
         samples: dict[str, list[Row]] = {subject.name: [] for subject in subjects}
+        spent = dict.fromkeys(samples, 0.0)
         for _ in range(runs):
             for subject in subjects:
+                done = len(samples[subject.name])
+                if done and spent[subject.name] * (done + 1) / done > self.allowance:
+                    continue
+                started = trio.current_time()
                 with self.folder() as folder:
                     samples[subject.name].append(await once(subject, folder))
+                spent[subject.name] += trio.current_time() - started
         return {name: _medians(rows) for name, rows in samples.items()}
+
+    async def side_by_side(
+        self, subjects: Sequence[Subject], *trials: Callable[[Subject, Path], Awaitable[Row]]
+    ) -> Rows:
+        """Each trial of each subject, all at once: only for what does not depend on the machine's load."""
+        rows: Rows = {subject.name: {} for subject in subjects}
+
+        async def fill(subject: Subject, trial: Callable[[Subject, Path], Awaitable[Row]]) -> None:
+            with self.folder() as folder:
+                rows[subject.name].update(await trial(subject, folder))
+
+        async with trio.open_nursery() as nursery:
+            for subject in subjects:
+                for trial in trials:
+                    nursery.start_soon(fill, subject, trial)
+        return rows
 
 
 def _medians(rows: Sequence[Row]) -> Row:
-    """Of each figure, and of each point of a series. `runs` keeps every run's figures."""
-    medians: Row = {"runs": [{k: v for k, v in row.items() if not isinstance(v, list)} for row in rows]}
+    """Of each figure, and of each point of a series. `samples` keeps every run's figures."""
+    samples = [{name: value for name, value in row.items() if not isinstance(value, list)} for row in rows]
+    medians: Row = {"runs": len(rows), "samples": samples}
     for name, first in rows[0].items():
         values = [row[name] for row in rows]
         series = isinstance(first, list)

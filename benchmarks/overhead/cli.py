@@ -7,6 +7,7 @@ import resource
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -22,6 +23,7 @@ from benchmarks.overhead.profiles import profile
 from benchmarks.overhead.report import Results
 from benchmarks.overhead.server import serving
 from benchmarks.overhead.targets import judge
+from harness.primitives.errors import ungrouped
 
 
 @click.command()
@@ -35,13 +37,20 @@ from benchmarks.overhead.targets import judge
 @click.option(
     "--runs", type=click.IntRange(1), default=5, show_default=True, help="Of each subject, interleaved."
 )
+@click.option(
+    "--allowance",
+    type=click.FloatRange(0),
+    default=30,
+    show_default=True,
+    help="Seconds for one subject's runs of one measure. A slow subject gets fewer runs; inf lifts this.",
+)
 @click.option("--small", is_flag=True, help="Tiny sizes, to see that it works. No target is judged.")
 @click.option(
     "--profile", "profile_all", is_flag=True, help="Profile every measure, not only those that miss."
 )
 @click.option("--from", "saved", type=click.File("rb"), help="Measure nothing: read what --json printed.")
 @click.option(
-    "--docs",
+    "--page",
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
     help="Write the tables into this page, and the plots into images/ beside it.",
 )
@@ -49,17 +58,18 @@ from benchmarks.overhead.targets import judge
     "--cache",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default=install.CACHE,
-    help="Holds the peers, and the logs while they are written. By default in your cache folder.",
+    help="Holds the peers, the logs while they are written, and latest.json. By default in your cache folder.",
 )
 def command(
     peers: bool,
     as_json: bool,
     only: Sequence[str],
     runs: int,
+    allowance: float,
     small: bool,
     profile_all: bool,
     saved: IO[bytes] | None,
-    docs: Path | None,
+    page: Path | None,
     cache: Path,
 ) -> None:
     """Time, memory and disk beside a bare loop and the peers.
@@ -67,16 +77,23 @@ def command(
     It exits with 1 if a measure could not be taken, and not for a missed target.
     """
     names = [name for name in MEASURES if name in only or not only]
-    if docs:  # Find a lacking marker now, and not after the run.
-        report.filled(docs.read_text("utf-8"), dict.fromkeys(["targets", *names], ""))
+    if page:  # Find what is lacking now, and not after the run.
+        report.filled(page.read_text("utf-8"), dict.fromkeys(["targets", *names], ""))
+        if not find_spec("matplotlib"):
+            raise click.ClickException("--page needs matplotlib, for the plots")
+        if only:
+            raise click.UsageError("--page takes a whole run, so it does not go with --only")
     if saved:
         results = _read(saved)
     else:
         _get_ready(peers, cache)
-        results = trio.run(_measure, names, peers, SMALL if small else Sizes(), runs, profile_all, cache)
+        sizes = SMALL if small else Sizes()
+        with ungrouped():
+            results = trio.run(_measure, names, peers, sizes, runs, allowance, profile_all, cache)
+        (cache / "latest.json").write_text(json.dumps(results))
     click.echo(json.dumps(results) if as_json else report.text(results))
-    if docs:
-        _write_docs(results, docs)
+    if page:
+        _write_docs(results, page)
     if results["failures"]:
         raise click.ClickException("\n".join(f"{name}: {why}" for name, why in results["failures"].items()))
 
@@ -86,7 +103,7 @@ def _get_ready(peers: bool, cache: Path) -> None:
         raise click.ClickException("this benchmark reads /proc, so it needs Linux")
     cache.mkdir(parents=True, exist_ok=True)
     if peers:
-        for peer in install.PINS:
+        for peer in reversed(install.PINS):  # Those that need Node first, since that may be lacking.
             install.install(peer, cache)
         keep_to_loopback()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -94,14 +111,20 @@ def _get_ready(peers: bool, cache: Path) -> None:
 
 
 async def _measure(
-    names: Sequence[str], peers: bool, sizes: Sizes, runs: int, profile_all: bool, cache: Path
+    names: Sequence[str],
+    peers: bool,
+    sizes: Sizes,
+    runs: int,
+    allowance: float,
+    profile_all: bool,
+    cache: Path,
 ) -> Results:
     results: Results = {"machine": _machine(), "peers": install.PINS if peers else {}, "sizes": asdict(sizes)}
-    results |= {"runs": runs, "measures": {}, "targets": [], "profiles": {}, "failures": {}}
+    results |= {"measures": {}, "targets": [], "profiles": {}, "failures": {}}
     everyone = [*subjects.floors(), *subjects.ours(), *(subjects.peers(cache) if peers else ())]
     with tempfile.TemporaryDirectory(prefix="run-", dir=cache, ignore_cleanup_errors=True) as scratch:
         async with serving() as server:
-            bench = Bench(server, everyone, Path(scratch), sizes, runs)
+            bench = Bench(server, everyone, Path(scratch), sizes, runs, allowance)
             for number, name in enumerate(names, 1):
                 click.echo(f"[{number}/{len(names)}] {report.title(results, name)}", err=True)
                 try:

@@ -18,8 +18,9 @@ class Measure:
     profiled: bool = True
 
 
+RUNS = {"runs": "Runs"}
 MEASURES = {
-    "start": Measure(timed.start, "Start to first request", {"seconds": "Seconds"}),
+    "start": Measure(timed.start, "Start to first request", {"seconds": "Seconds", **RUNS}),
     "turns": Measure(
         timed.turns,
         "{turns:,} turns in one session",
@@ -29,6 +30,7 @@ MEASURES = {
             "seconds": "Wall s",
             "disk_mb": "Disk MB",
             "transcript_mb": "Transcript MB",
+            **RUNS,
         },
     ),
     "paced": Measure(
@@ -39,14 +41,16 @@ MEASURES = {
     "sessions": Measure(
         timed.sessions,
         "{sessions:,} sessions of {session_turns} turns in one process",
-        {"turns_a_second": "Turns a second", "peak_mb": "Peak memory MB"},
+        {"turns_a_second": "Turns a second", "peak_mb": "Peak memory MB", **RUNS},
     ),
     "idle": Measure(
         timed.idle,
         "{idle_sessions:,} idle sessions",
         {"memory_mb": "Memory MB", "cpu_percent": "CPU, % of a core"},
     ),
-    "shell": Measure(timed.shell, "A shell turn", {"median_ms": "Median ms", "p90_ms": "90th percentile ms"}),
+    "shell": Measure(
+        timed.shell, "A shell turn", {"median_ms": "Median ms", "p90_ms": "90th percentile ms", **RUNS}
+    ),
     "resume": Measure(
         timed.resume,
         "Resuming, up to {resume_turns:,} turns",

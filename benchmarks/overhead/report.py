@@ -70,7 +70,7 @@ def targets(results: Results) -> str:
 
 def conditions(results: Results) -> str:
     peers = "; ".join(", ".join(f"`{pin}`" for pin in pins) for pins in results["peers"].values())
-    return f"Measured on {results['machine']}, with `--runs {results['runs']}`. Peers: {peers or 'none'}."
+    return f"Measured on {results['machine']}. Peers: {peers or 'none'}."
 
 
 def text(results: Results) -> str:

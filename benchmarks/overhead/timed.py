@@ -1,4 +1,4 @@
-"""The measures of time, memory and disk. Nothing else runs beside one of them."""
+"""The measures of time, memory and disk. No other measure runs beside one of them."""
 
 import shutil
 import statistics
@@ -57,7 +57,7 @@ async def paced(bench: Bench) -> Rows:
         return {"cpu": report["cpu"], "median_turn_cpu_ms": 1000 * each}
 
     subjects = [subject for subject in bench.of_kind("floor", "library") if subject.name != LEAN_FLOOR]
-    return await bench.interleaved(subjects, once, min(bench.runs, LONG_RUNS))
+    return await bench.interleaved(subjects, once, 1)
 
 
 async def start(bench: Bench) -> Rows:
@@ -92,7 +92,7 @@ async def idle(bench: Bench) -> Rows:
         report = (await bench.finish(subject, job, folder, repeating(1, fetching), 2 * job.sessions)).report()
         return {"memory_mb": report["memory"] / MB, "cpu_percent": 100 * report["cpu"] / report["seconds"]}
 
-    return await bench.interleaved(_floor_and_ours(bench), once, 1)
+    return await bench.side_by_side(_floor_and_ours(bench), once)
 
 
 async def shell(bench: Bench) -> Rows:
@@ -136,9 +136,7 @@ async def resume(bench: Bench) -> Rows:
             return {"seconds": [await resumed(subject, grown / str(length)) for length in lengths]}
 
         rows = await bench.interleaved(_floor_and_ours(bench), once, min(bench.runs, LONG_RUNS))
-    return {
-        name: {"turns": lengths, "log_mb": sizes, "seconds": row["seconds"]} for name, row in rows.items()
-    }
+    return {name: row | {"turns": lengths, "log_mb": sizes} for name, row in rows.items()}
 
 
 def _counting(first: int, end: int) -> Script:
