@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 import trio
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
@@ -171,18 +171,12 @@ class StoreMachine(RuleBasedStateMachine):
             assert {key: await self.store.get_blob(name, key) for key in self.blobs[name]} == self.blobs[name]
 
 
-SEEDED = settings(
-    max_examples=50,
-    stateful_step_count=30,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
+SIZED = settings(max_examples=50, stateful_step_count=30)
 
 
+@pytest.mark.search
 def test_the_file_store_behaves_like_its_model():
-    run_machine(StoreMachine, settings=SEEDED)
+    run_machine(StoreMachine, settings=SIZED)
 
 
 @pytest.mark.parametrize("skipped", ["sync", "sync_folder"])
@@ -192,5 +186,7 @@ def test_a_store_that_skips_a_sync_does_not(skipped):
     with pytest.raises((AssertionError, StorageError)):
         run_machine(
             machine,
-            settings=settings(SEEDED, max_examples=500, phases=[Phase.generate], report_multiple_bugs=False),
+            settings=settings(
+                SIZED, max_examples=500, derandomize=True, phases=[Phase.generate], report_multiple_bugs=False
+            ),
         )

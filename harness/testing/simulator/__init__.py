@@ -118,9 +118,16 @@ def random_plan(number: int) -> Plan:
 
 
 def _faults(points: Iterable[str], *, every_kind: bool) -> Iterator[Fault]:
+    """Dying before a call that changes nothing leaves what dying after it does, so only one is tried.
+
+    Likewise, fates differ only while something is unsynced, and a disk fills only by a write.
+    """
     for nth, point in enumerate(points, 1):
-        yield Fault("any", nth, "kill")
-        yield Fault("any", nth, "power")
-        if every_kind and point in DISK_POINTS:
+        if point not in ("read", "size", "list_folder"):
+            yield from (Fault("any", nth, "kill"), Fault("any", nth, "power"))
+        if every_kind and point in ("write", "sync", "sync_folder"):
             yield from (Fault("any", nth, "power", fate) for fate in get_args(Fate) if fate != "lost")
-            yield from (Fault("any", nth, "error"), Fault("any", nth, "full"))
+        if every_kind and point in DISK_POINTS:
+            yield Fault("any", nth, "error")
+        if every_kind and point == "write":
+            yield Fault("any", nth, "full")

@@ -20,8 +20,8 @@ from harness.testing.simulator.plan import Fault, Life, Plan
 
 EPOCH = 1_700_000_000
 ROOT = Path("/sessions")
-MAX_POINTS = 20_000
-"""A process that reaches more is spinning."""
+MAX_POINTS, MORE_POINTS = 1000, 100
+"""A process that reaches more crash points is spinning. Each step, answer and call allows it some more."""
 
 SESSION: ContextVar[str] = ContextVar("session", default="")
 """Set when a session is acquired, and so inherited by all its tasks."""
@@ -49,6 +49,8 @@ class World:
         """In this process."""
         self.promised: dict[str, int] | None = None
         """How far each log is durable by the store's own word, for one whose files we cannot read."""
+        parts = sum(len(life.steps) for life in plan.lives) + sum(1 + len(a.calls) for a in plan.answers)
+        self._most_points = MAX_POINTS + MORE_POINTS * parts
         self._began = 0.0
         self._faults: tuple[Fault, ...] = ()
         self._counts: Counter[int] = Counter()
@@ -131,8 +133,8 @@ class World:
     def _reach(self, name: str, line: bytes, *, on_disk: bool) -> Fault | None:
         reached = self.points[-1]
         reached.append(name)
-        if len(reached) > MAX_POINTS:
-            self.give_up(f"process {self.life} spins: it made {MAX_POINTS:,} calls to the world")
+        if len(reached) > self._most_points:
+            self.give_up(f"process {self.life} spins: it made {self._most_points:,} calls to the world")
             return None
         struck = None
         for index, fault in enumerate(self._faults):

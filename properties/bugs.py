@@ -1,0 +1,289 @@
+"""Bugs to plant. Each wraps one function of the product from outside, and gets the original first."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
+from unittest.mock import patch
+
+import trio
+from attrs import evolve, frozen
+
+from harness import logs, subagent
+from harness.actors import inbox
+from harness.actors.coordinator import Coordinator
+from harness.actors.feed import Feed
+from harness.actors.post import Post
+from harness.actors.runner import Runner
+from harness.core import calls, context, fold, room
+from harness.core.context import Context
+from harness.core.ledger import Ask, Ledger, Release, Run
+from harness.core.machine import Machine
+from harness.core.state import News
+from harness.core.turns import Turns
+from harness.records.content import Text
+from harness.records.inputs import Configure, Crash
+from harness.records.log import Commit, images_in
+from harness.records.operations import Operation, Transition
+from harness.records.requests import ResultItem
+from harness.stores.writer import Writer
+from harness.testing.disk import SimulatedDisk
+
+
+@frozen
+class Bug:
+    name: str
+    breaks: str
+    """The checker that must catch it."""
+    owner: object
+    attribute: str
+    wrapper: Callable
+
+    def planted(self) -> AbstractContextManager:
+        original = getattr(self.owner, self.attribute)
+        wrapped = wraps(original)(lambda *args, **kwargs: self.wrapper(original, *args, **kwargs))
+        return patch.object(self.owner, self.attribute, wrapped)
+
+
+BUGS: list[Bug] = []
+
+
+def bug(breaks: str, owner: object, attribute: str) -> Callable[[Callable], None]:
+    return lambda wrapper: BUGS.append(Bug(wrapper.__name__, breaks, owner, attribute, wrapper))
+
+
+@bug("append_only", Writer, "set_aside")
+def keep_a_torn_tail(original, writer):
+    writer._size = writer._disk.size(writer.path)
+    return 0
+
+
+@bug("append_only", Writer, "settle")
+def trust_unsynced_records(original, writer):
+    with patch.object(writer._disk, "sync"):
+        original(writer)
+
+
+@bug("append_only", logs, "_inheritance")
+async def note_a_fork_in_its_parent(original, store, forking, child, sources):
+    async for commit in original(store, forking, child, sources):
+        yield commit
+    for writer, _ in store._store._writers.values():
+        if writer.path.stem == forking.parent:
+            writer.append(Commit(writer.tip.last_seq + 1, commit.at, commit.records[-1:]))
+
+
+@bug("durable_ack", Coordinator, "_commit")
+async def acknowledge_before_sync(original, coordinator, step):
+    coordinator._acknowledge(step)
+    await original(coordinator, step)
+
+
+@bug("durable_ack", Post, "submit")
+async def acknowledge_a_duplicate_at_once(original, post, item):
+    return item.id not in post.state.input_ids and await original(post, item)
+
+
+@bug("durable_ack", Writer, "publish")
+def leave_the_folder_unsynced(original, writer):
+    with patch.object(writer._disk, "sync_folder"):
+        original(writer)
+
+
+@bug("input_once", inbox.SeenIds, "__init__")
+def forget_seen_ids_on_resume(original, seen, logged):
+    original(seen, ())
+
+
+@bug("input_once", Post, "submit")
+async def let_text_overtake_an_image(original, post, item):
+    if images_in(item):
+        await trio.sleep(1)
+    return await original(post, item)
+
+
+@bug("input_once", Context, "compact")
+def compact_what_is_undelivered(original, context, cut, summary):
+    context.staged = context.staged[1:]
+    original(context, cut, summary)
+
+
+@bug("result_once", fold, "_call_status")
+def deliver_a_result_twice(original, state, status):
+    name, direct = state.calls[status.call].name, status.call in state.context.slots
+    original(state, status)
+    if status.final and direct:
+        state.context.stage(fold.prompts.late_result(status.call, name, status.status, status.content))
+
+
+@bug("result_once", Context, "stage")
+def lose_a_late_result(original, context, content):
+    if not getattr(content[0], "text", "").startswith("<tool_output"):
+        original(context, content)
+
+
+@bug("result_once", calls, "recover")
+def give_up_on_a_command_that_has_a_result(original, ledger):
+    for call, operation in calls.operations(ledger.state):
+        if call.started and operation.type == "command":
+            calls.finish(ledger, call, calls.Outcome.of("failed", calls.prompts.OUTCOME_UNKNOWN))
+    return original(ledger)
+
+
+def _early(kind):
+    async def commit(original, coordinator, step):
+        early = tuple(action for action in step.actions if isinstance(action, kind))
+        coordinator._act(evolve(step, actions=early))
+        object.__setattr__(step, "actions", tuple(each for each in step.actions if each not in early))
+        await original(coordinator, step)
+
+    return commit
+
+
+BUGS += [
+    Bug("start_before_commit", "commit_before_effect", Coordinator, "_commit", _early(Run)),
+    Bug("ask_before_commit", "commit_before_effect", Coordinator, "_commit", _early(Ask)),
+    Bug("erase_evidence_before_commit", "commit_before_effect", Coordinator, "_commit", _early(Release)),
+]
+
+
+@bug("commit_before_effect", Coordinator, "_commit")
+async def commit_a_status_without_its_operation(original, coordinator, step):
+    commit = step.commit
+    if commit and (cut := next((i for i, r in enumerate(commit.records) if isinstance(r, Operation)), 0)):
+        await original(coordinator, evolve(step, commit=evolve(commit, records=commit.records[:cut])))
+        step = evolve(step, commit=Commit(commit.seq + cut, commit.at, commit.records[cut:]))
+    await original(coordinator, step)
+
+
+@bug("commit_before_effect", fold, "_input")
+def take_a_crash_for_an_approval(original, state, item):
+    original(state, item)
+    for call in state.calls.values():
+        call.needs_approval &= not isinstance(item.payload, Crash)
+
+
+@bug("effect_once", calls, "finish")
+def repeat_what_is_not_safe_to_repeat(original, ledger, call, outcome):
+    if outcome.content == (Text(calls.prompts.OUTCOME_UNKNOWN),):
+        ledger.do(Run(call.operation))
+    else:
+        original(ledger, call, outcome)
+
+
+@bug("effect_once", Runner, "_run")
+async def repeat_with_a_new_key(original, runner, operation):
+    again = operation.resumed and operation.recovery == "repeat"
+    await original(runner, evolve(operation, key=operation.key + "+" * again))
+
+
+@bug("legal_transitions", Ledger, "log")
+def skip_the_canceling_record(original, ledger, record):
+    if isinstance(record, Transition) and record.status == "canceling":
+        call = ledger.state.calls[record.id]
+        call.operation = evolve(call.operation, status="canceling")
+    else:
+        original(ledger, record)
+
+
+@bug("replay_equal", Turns, "_ask")
+def tell_the_model_the_time(original, turns, request):
+    original(turns, evolve(request, instructions=f"{request.instructions} It is {turns.ledger.now}."))
+
+
+@bug("replay_equal", Machine, "open")
+def change_the_state_without_a_record(original, machine, *args):
+    original(machine, *args)
+    machine.state.quiet_since = machine._ledger.now
+
+
+@bug("replay_equal", logs, "images_in")
+def fork_without_the_images(original, record):
+    return []
+
+
+@bug("stable_prefix", fold, "_call_status")
+def rewrite_a_sent_placeholder(original, state, status):
+    items, sent = state.context.items, f"Call {status.call} is"
+    for index, item in enumerate(items):
+        if status.final and isinstance(item, ResultItem) and item.text.startswith(sent):
+            items[index] = evolve(item, content=status.content)
+    original(state, status)
+
+
+@bug("stable_prefix", context, "unsigned")
+def keep_signed_reasoning_in_a_new_prefix(original, item):
+    return item
+
+
+@bug("valid_request", calls, "answer_unfinished")
+def leave_a_running_call_unanswered(original, ledger):
+    slots = ledger.state.context.slots
+    ledger.state.context.slots = {call: slot for call, slot in slots.items() if slot.content}
+
+
+@bug("valid_request", calls, "name_calls")
+def trust_the_ids_of_the_model(original, state, content):
+    for given, part in zip(content, original(state, content), strict=True):
+        yield evolve(part, wire_id=given.wire_id) if getattr(given, "wire_id", "") else part
+
+
+@bug("valid_request", room, "plan_summary")
+def cut_between_a_call_and_its_result(original, ledger):
+    with patch.object(Context, "can_cut", lambda context, index: True):
+        return original(ledger)
+
+
+@bug("no_idle_turn", fold, "_input")
+def wake_on_a_change_of_settings(original, state, item):
+    original(state, item)
+    if isinstance(item.payload, Configure):
+        state.news.append(News(state.at, urgent=True))
+
+
+@bug("single_writer", SimulatedDisk, "open")
+def take_no_lock(original, disk, path, *, create):
+    handle = original(disk, path, create=create)
+    disk._handles[handle][1].locked = False
+    return handle
+
+
+@bug("progress", Runner, "take")
+def forget_to_reattach(original, runner, action):
+    if not (isinstance(action, Run) and action.operation.resumed):
+        original(runner, action)
+
+
+@bug("progress", fold, "_answer")
+def count_news_that_came_in_mid_request_as_delivered(original, state, response):
+    state.carried = len(state.news)
+    original(state, response)
+
+
+@bug("cancels_bind", calls, "cancel")
+def stop_only_what_has_started(original, ledger, call, reason):
+    if call.started:
+        original(ledger, call, reason)
+
+
+@bug("answers_are_typed", Turns, "_check_answer")
+def accept_any_answer(original, turns):
+    pass
+
+
+@bug("subagents_are_counted", Machine, "spent")
+def count_a_subagent_anew_after_a_crash(original, machine, call_id, total):
+    if call_id in machine._resumed and (call := machine.state.calls.get(call_id)):
+        total += call.spent
+    original(machine, call_id, total)
+
+
+@bug("subagents_are_counted", subagent.Subagent, "_visit")
+async def abandon_a_canceled_subagent(original, tool, job):
+    if job.canceled.is_set():
+        raise subagent.SessionNotFound
+    return await original(tool, job)
+
+
+@bug("readers_miss_nothing", Feed, "progress")
+def drop_progress(original, feed, call, text):
+    pass

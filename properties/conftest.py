@@ -1,0 +1,33 @@
+"""Hypothesis's profiles: `seeded` repeats exactly, and `soak` keeps drawing anew for as long as asked."""
+
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("soak", settings.get_profile("seeded"), derandomize=False, print_blob=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--soak", type=float, default=0, metavar="SECONDS", help="use the soak profile this long"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "search: draws its cases, so --soak repeats it")
+    settings.load_profile("soak" if config.getoption("soak") else "seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    start = time.monotonic()
+    result = yield
+    if item.get_closest_marker("search"):
+        searches = sum(bool(each.get_closest_marker("search")) for each in item.session.items)
+        while time.monotonic() - start < item.config.getoption("soak") / searches:
+            item.runtest()
+    return result

@@ -1,0 +1,41 @@
+"""The fixed part of the suite: saved plans, numbered plans and sweeps, and what they reach together."""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from harness.testing.checkers import CHECKERS
+from harness.testing.simulator import random_plan
+from properties import reach
+from properties.bugs import BUGS
+from properties.features import FEATURES, SIMULATOR
+from properties.sweep import plans_in, scenarios
+
+NUMBERED = 300
+GROUPS = {
+    "saved": lambda: plans_in("plans").values(),
+    "numbered": lambda: map(random_plan, range(NUMBERED)),
+    **{f"sweep of {name}": lambda plan=plan: SIMULATOR.faulted(plan) for name, plan in scenarios().items()},
+    "pairs in message": lambda: SIMULATOR.faulted(scenarios()["message"], depth=2),
+}
+
+
+@cache
+def checked(group):
+    return Counter(name for plan in GROUPS[group]() for name in reach.situations(SIMULATOR.check(plan)))
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_every_guarantee_holds(group):
+    assert checked(group)["closed: done"]
+
+
+def test_every_listed_situation_is_reached():
+    reached = sum(map(checked, GROUPS), Counter())
+    print(reach.report(reached))
+    assert not reach.missed(reached)
+
+
+def test_every_checker_has_a_planted_bug():
+    assert {bug.breaks for bug in BUGS} == {checker.__name__ for checker in (*CHECKERS, *FEATURES)}
