@@ -19,7 +19,9 @@ from harness.records.text import count_tokens
 @define
 class _Call:
     number: int
-    started: float | None = None
+    since: float
+    """Its start. Where none is logged, as in a fork, its approval or else its reply."""
+    started: bool = False
     ended: float | None = None
     tokens: int = 0
 
@@ -56,6 +58,12 @@ class _Reader:
         match record:
             case Input(payload=Message() | Approval() as payload):
                 self._typed += content_tokens(payload.content) if isinstance(payload, Message) else 0
+                if (
+                    isinstance(payload, Approval)
+                    and (call := self.calls.get(payload.call))
+                    and not call.started
+                ):
+                    call.since = at
                 if at_rest and self._quiet_since is not None:
                     self._waited, self._quiet_since = self._waited + at - self._quiet_since, at
             case Turn(summarise=None):
@@ -64,8 +72,8 @@ class _Reader:
                 self._answered(self._turn, record, at)
             case ModelResponse():
                 self._turn = None
-            case Transition(status="awaiting") if self.calls[record.id].started is None:
-                self.calls[record.id].started = at
+            case Transition(status="awaiting") if not (call := self.calls[record.id]).started:
+                call.since, call.started = at, True
             case ToolCallStatus(final=True):
                 call = self.calls[record.call]
                 call.ended, call.tokens, self._quiet_since = at, content_tokens(record.content), at
@@ -75,7 +83,7 @@ class _Reader:
         turn.reply, turn.seconds, turn.calls = reply, at - turn.at, []
         for part in reply.content:
             if isinstance(part, ToolCall):
-                self.calls[part.id] = _Call(len(self.calls))
+                self.calls[part.id] = _Call(len(self.calls), at)
                 turn.calls.append(self.calls[part.id])
         self._turn, self._quiet_since = None, at
         if turn.early and not (turn.calls or turn.typed):
@@ -106,7 +114,7 @@ class _Reader:
     def _run_time(self, call: _Call) -> float:
         """A call that has not ended counts until the log does."""
         ended = self.state.at if call.ended is None else call.ended
-        return 0.0 if call.started is None else round(max(ended - call.started, 0), 3)
+        return round(max(ended - call.since, 0), 3)
 
 
 async def export(store: Store, session_id: str) -> Workload:

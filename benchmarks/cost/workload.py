@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import attrs
 import cattrs
 from attrs import field, frozen
+from cattrs.cols import homogenous_tuple_structure_factory
 
 from harness.records.codec import strict_converter
 
@@ -121,6 +122,10 @@ def _only(kind: type, wanted: str, read: Callable[[Any, Any], Any]) -> Callable[
 
 
 _converter = strict_converter(omit_if_default=True)
+_converter.register_structure_hook_factory(
+    lambda cls: get_origin(cls) is tuple,
+    lambda cls: _only(list, "a list", homogenous_tuple_structure_factory(cls, _converter)),
+)
 # A workload may say where it came from, but a misspelt field of a step would change the bill unseen.
 for _cls in (Call, Step, Workload):
     _read = cattrs.gen.make_dict_structure_fn(
