@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from benchmarks.overhead.programs.common import MARK, Job
 from benchmarks.overhead.server import Line, Said, Script, Server
@@ -27,7 +27,7 @@ Rows: TypeAlias = dict[str, Row]
 
 ROOT = Path(__file__).resolve().parents[2]
 DONE = (Text("Done."),)
-TIME_LIMIT = 900
+TIME_LIMIT = 300
 """Seconds, for one process."""
 
 
@@ -84,6 +84,8 @@ class Bench:
     runs: int
     allowance: float = math.inf
     """Seconds for one subject's runs of one measure. Its first run is always made."""
+    failures: dict[str, str] = field(factory=dict, init=False)
+    """By subject. Such a subject has no row, and the others keep theirs."""
 
     def of_kind(self, *kinds: Kind) -> list[Subject]:
         return [subject for subject in self.subjects if subject.kind in kinds]
@@ -147,13 +149,14 @@ class Bench:
         for _ in range(runs):
             for subject in subjects:
                 done = len(samples[subject.name])
-                if done and spent[subject.name] * (done + 1) / done > self.allowance:
+                too_slow = done and spent[subject.name] * (done + 1) / done > self.allowance
+                if too_slow or subject.name in self.failures:
                     continue
                 started = trio.current_time()
-                with self.folder() as folder:
+                with self._trial(subject) as folder:
                     samples[subject.name].append(await once(subject, folder))
                 spent[subject.name] += trio.current_time() - started
-        return {name: _medians(rows) for name, rows in samples.items()}
+        return {name: _medians(rows) for name, rows in samples.items() if name not in self.failures}
 
     async def side_by_side(
         self, subjects: Sequence[Subject], *trials: Callable[[Subject, Path], Awaitable[Row]]
@@ -162,14 +165,22 @@ class Bench:
         rows: Rows = {subject.name: {} for subject in subjects}
 
         async def fill(subject: Subject, trial: Callable[[Subject, Path], Awaitable[Row]]) -> None:
-            with self.folder() as folder:
+            with self._trial(subject) as folder:
                 rows[subject.name].update(await trial(subject, folder))
 
         async with trio.open_nursery() as nursery:
             for subject in subjects:
                 for trial in trials:
                     nursery.start_soon(fill, subject, trial)
-        return rows
+        return {name: row for name, row in rows.items() if name not in self.failures}
+
+    @contextmanager
+    def _trial(self, subject: Subject) -> Iterator[Path]:
+        try:
+            with self.folder() as folder:
+                yield folder
+        except Failed as failure:
+            self.failures[subject.name] = str(failure)
 
 
 def _medians(rows: Sequence[Row]) -> Row:

@@ -58,7 +58,7 @@ from harness.primitives.errors import ungrouped
     "--cache",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default=install.CACHE,
-    help="Holds the peers, the logs while they are written, and latest.json. By default in your cache folder.",
+    help="For the peers, the logs while they are written, and latest.json. By default in your cache.",
 )
 def command(
     peers: bool,
@@ -95,7 +95,7 @@ def command(
     if page:
         _write_docs(results, page)
     if results["failures"]:
-        raise click.ClickException("\n".join(f"{name}: {why}" for name, why in results["failures"].items()))
+        raise click.ClickException("\n".join(results["failures"]))
 
 
 def _get_ready(peers: bool, cache: Path) -> None:
@@ -120,13 +120,13 @@ async def _measure(
     cache: Path,
 ) -> Results:
     results: Results = {"machine": _machine(), "peers": install.PINS if peers else {}, "sizes": asdict(sizes)}
-    results |= {"measures": {}, "targets": [], "profiles": {}, "failures": {}}
+    results |= {"measures": {}, "targets": [], "profiles": {}, "failures": []}
     everyone = [*subjects.floors(), *subjects.ours(), *(subjects.peers(cache) if peers else ())]
     with tempfile.TemporaryDirectory(prefix="run-", dir=cache, ignore_cleanup_errors=True) as scratch:
         async with serving() as server:
-            bench = Bench(server, everyone, Path(scratch), sizes, runs, allowance)
             for number, name in enumerate(names, 1):
                 click.echo(f"[{number}/{len(names)}] {report.title(results, name)}", err=True)
+                bench = Bench(server, everyone, Path(scratch), sizes, runs, allowance)
                 try:
                     rows = results["measures"][name] = await MEASURES[name].take(bench)
                     results["targets"] += (verdicts := judge(name, rows) if sizes == Sizes() else [])
@@ -134,8 +134,9 @@ async def _measure(
                         profile_all or any(v["verdict"] == "missed" for v in verdicts)
                     ):
                         results["profiles"][name] = await profile(MEASURES[name], bench)
-                except* Failed as failures:
-                    results["failures"][name] = "\n".join(map(str, failures.exceptions))
+                except Failed as failure:
+                    results["failures"].append(f"{name}: {failure}")
+                results["failures"] += (f"{name}: {why}" for why in bench.failures.values())
     return results
 
 

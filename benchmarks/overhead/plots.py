@@ -64,7 +64,7 @@ def draw(results: Results, folder: Path) -> Iterator[tuple[str, Path]]:
     """Yields each measure that has a plot, and its file."""
     folder.mkdir(exist_ok=True)
     for name, rows in results["measures"].items():
-        if name in PLOTS:
+        if rows and name in PLOTS:
             figure = Figure(figsize=(7.5, 3.2), layout="constrained")
             axes = figure.subplots()
             axes.spines[["top", "right"]].set_visible(False)

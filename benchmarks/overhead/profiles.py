@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
-from benchmarks.overhead.bench import ROOT, Bench
+from benchmarks.overhead.bench import ROOT, Bench, Failed
 from benchmarks.overhead.measures import Measure
 from benchmarks.overhead.subjects import ours
 
@@ -25,7 +25,11 @@ async def profile(measure: Measure, bench: Bench) -> dict[str, Any]:
             )
             for each in ours()
         ]
-        subject = next(iter(await measure.take(evolve(bench, subjects=subjects, runs=1))))
+        watched = evolve(bench, subjects=subjects, runs=1)
+        rows = await measure.take(watched)
+        if watched.failures:
+            raise Failed(f"under the profiler, {min(watched.failures.values())}")
+        subject = next(iter(rows))
         entries = pstats.Stats(str(folder / subject)).stats.items()  # type: ignore[attr-defined]
     functions = [
         {"function": f"{_module(file)}:{name}" if file != "~" else name, "calls": calls, "seconds": own}

@@ -69,8 +69,9 @@ def targets(results: Results) -> str:
 
 
 def conditions(results: Results) -> str:
-    peers = "; ".join(", ".join(f"`{pin}`" for pin in pins) for pins in results["peers"].values())
-    return f"Measured on {results['machine']}. Peers: {peers or 'none'}."
+    peers = ", ".join(dict.fromkeys(f"`{pin}`" for pins in results["peers"].values() for pin in pins))
+    lacking = "".join(f" Not measured, in {each.splitlines()[0]}." for each in results["failures"])
+    return f"Measured on {results['machine']}. Peers: {peers or 'none'}.{lacking}"
 
 
 def text(results: Results) -> str:

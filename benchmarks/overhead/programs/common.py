@@ -15,6 +15,7 @@ MARK = "result-42"
 """In every result and nowhere else, so the server can count the results that a request holds."""
 PAGE = (MARK + " All work and no play." * 50)[:1024]
 NO_LIMIT = 10**6
+"""Of turns, and of seconds: a busy event loop can miss the 5 that OpenAI's client gives a connection."""
 
 
 class Job(NamedTuple):

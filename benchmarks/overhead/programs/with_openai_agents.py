@@ -3,7 +3,15 @@
 
 import asyncio
 
-from agents import Agent, Runner, SQLiteSession, function_tool, set_tracing_disabled
+from agents import (
+    Agent,
+    Runner,
+    SQLiteSession,
+    function_tool,
+    set_default_openai_client,
+    set_tracing_disabled,
+)
+from openai import AsyncOpenAI
 
 from benchmarks.overhead.programs.common import MODEL, NO_LIMIT, Job, fetch, given, measured, shell
 
@@ -19,6 +27,7 @@ async def converse(agent: Agent, job: Job, number: int) -> None:
 
 async def main(job: Job) -> None:
     set_tracing_disabled(True)
+    set_default_openai_client(AsyncOpenAI(timeout=NO_LIMIT), use_for_tracing=False)
     agent = Agent("agent", model=MODEL, tools=[function_tool(shell if job.shell else fetch)])
     with measured():
         await asyncio.gather(*(converse(agent, job, number) for number in range(job.sessions)))

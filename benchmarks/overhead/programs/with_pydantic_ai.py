@@ -5,7 +5,7 @@ import asyncio
 
 from pydantic_ai import Agent, UsageLimits
 
-from benchmarks.overhead.programs.common import MODEL, Job, fetch, given, measured, shell
+from benchmarks.overhead.programs.common import MODEL, NO_LIMIT, Job, fetch, given, measured, shell
 
 
 async def read(_, events) -> None:
@@ -16,6 +16,7 @@ async def read(_, events) -> None:
 async def main(job: Job) -> None:
     agent = Agent(f"openai-responses:{MODEL}", tools=[shell if job.shell else fetch])
     options = {
+        "model_settings": {"timeout": NO_LIMIT},
         "usage_limits": UsageLimits(request_limit=None),
         "event_stream_handler": read if job.stream else None,
     }
