@@ -122,7 +122,7 @@ async def test_a_failure_a_new_model_a_compaction_and_a_fork(chat, server):
     async with chat() as user:
         await user.sees("one heard first", "first")
         await user.sees("no such luck", "fail")
-        await user.sees("chat/two", "/model chat/two")
+        await user.sees("chat/two: HTTP 400", "/model chat/two")
         await user.sees("two heard second", "second")
         await user.sees("compaction:", "/compact")
         await user.sees("turns, not 99", "/fork 99")

@@ -52,8 +52,9 @@ def terminal(tmp_path):
         chat = [sys.executable, "-m", "harness", "chat", "--session", "s", "-m", "chat/one"]
         chat += ["--base-url", server.url, "-C", str(tmp_path)]
         terminal = Terminal(f"{folder}/socket")
-        line = f"exec {shlex.join(chat)}"
-        terminal.tmux("new-session", "-d", "-x", "100", "-y", "50", line, ";", "set", "remain-on-exit", "on")
+        noted = shlex.join(["sh", "-c", 'echo $$ > pid; exec "$@"', "sh", *chat])
+        line = f"{noted}; echo status $?; read line"
+        terminal.tmux("new-session", "-d", "-x", "100", "-y", "50", "-c", tmp_path, "sh", "-c", line)
         try:
             terminal.shows("0 tokens in")
             yield terminal
@@ -91,10 +92,10 @@ def test_closing_the_terminal_leaves_a_command_running(terminal, tmp_path):
     until((tmp_path / "ended").exists)
 
 
-def test_sigterm_stops_the_session(terminal):
+def test_sigterm_stops_the_session(terminal, tmp_path):
     terminal.press("run sleep 60", "Enter")
     terminal.shows(" s  Bash sleep 60")
-    os.kill(int(terminal.tmux("display", "-p", "#{pane_pid}")), signal.SIGTERM)
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)
     terminal.shows("status 143")
     assert closed() == "stopped"
 

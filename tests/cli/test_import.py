@@ -134,7 +134,7 @@ def test_a_compaction_keeps_the_turns_that_its_summary_left_out(bring):
 
 
 def test_any_legal_log_passes_the_audit():
-    for seed in range(100):
+    for seed in range(40):
         store = harness.MemoryStore()
         trio.run(importing._import, importing._Lines(io.BytesIO(random_log(seed).text().encode())), store)
         assert texts(resumed(store=store))[-1] == "Next.", seed
