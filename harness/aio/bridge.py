@@ -102,7 +102,8 @@ async def entered(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
 
     errand = _Errand(hold)
     try:
-        await asyncio.wait([opened, errand.ended], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [opened, errand.ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not opened.done():
             await errand.result()
         yield opened.result()

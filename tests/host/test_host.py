@@ -238,11 +238,10 @@ async def test_hosts_that_come_and_go_under_load_lose_and_repeat_nothing(store, 
 
     while min(acknowledged.values()) < 6:
         with trio.move_on_after(chance.choice([0.1, 0.3, 0.7, 2])):
-            patience = chance.choice([0, 1])
-            async with harness.Host(store, desk, max_open=3, detach_timeout=patience) as host:
-                async with trio.open_nursery() as nursery:
-                    for name in sent:
-                        nursery.start_soon(deliver, host, name)
+            host = harness.Host(store, desk, max_open=3, detach_timeout=chance.choice([0, 1]))
+            async with host, trio.open_nursery() as nursery:
+                for name in sent:
+                    nursery.start_soon(deliver, host, name)
     async with harness.Host(store, desk):
         await until_closed(store, "done", *sent)
     assert {name: await messages(store, name) for name in sent} == sent

@@ -136,6 +136,7 @@ async def test_kills_at_random_moments_lose_and_repeat_nothing(service):
                 service.kill()
                 service.start(**env)
             calm.set()
-    print(f"{KILLS} kills, {len(released)} releases")
+    crashes = sum(event.get("kind") == "crash" for events in seen.values() for event in events)
+    print(f"{KILLS} kills, {len(released)} releases, {crashes} recoveries of a session")
     assert service.builds() == service.deploys() == sorted(released) != []
     await assert_sound(store)
