@@ -151,7 +151,7 @@ def _read(saved: IO[bytes]) -> Results:
     try:
         results: Results = json.load(saved)
         report.text(results)
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise click.ClickException(f"{saved.name} is not what --json prints ({error!r})") from error
     return results
 
