@@ -77,7 +77,7 @@ class View:
             lines.append(Text(f"{self._doing or 'waiting for calls'}; Ctrl-C interrupts", "dim"))
         lines.append(Text(f"{totals.partition(': ')[2]}, {one_line(self.model)}", "reverse"))
         for line in lines:
-            line.truncate(width, overflow="ellipsis", pad=True)
+            line.truncate(width, overflow="ellipsis")
         room = max(1, height - len(lines) - 3)
         draft = _ansi(list(_paragraphs(tail("".join(self._draft), room, width))), width).splitlines(True)
         return "".join(draft[-room:]) + _ansi([*lines], width)
