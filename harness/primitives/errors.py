@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import trio
+
 
 @contextmanager
 def ungrouped() -> Iterator[None]:
@@ -10,9 +12,11 @@ def ungrouped() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # A cancellation that raced the error is not lost: the next checkpoint raises it again.
+        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)]
+        if len(errors) > 1:
             raise
-        error = group.exceptions[0]
+        error = (errors or group.exceptions)[0]
         context = error.__context__
         try:
             raise error
