@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 from attrs import evolve
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 from harness.testing import Plan
@@ -20,7 +20,7 @@ plans = st.randoms(use_true_random=False).map(draw_plan)
 calls = st.builds(Call, takes=st.sampled_from([0, 1.5, 9]), image=st.booleans(), garbled=st.booleans())
 answers = st.builds(Answer, st.lists(calls, max_size=2).map(tuple), thinks=st.booleans())
 UNSHRUNK = settings(phases=[Phase.generate], report_multiple_bugs=False)
-"""`check` has shrunk the plan already."""
+"""`check` shrinks a plan itself, in far fewer runs."""
 
 
 @settings(UNSHRUNK, max_examples=60)
@@ -29,10 +29,11 @@ def test_every_guarantee_holds(plan):
     SIMULATOR.check(plan)
 
 
-@settings(max_examples=15)
+@settings(UNSHRUNK, max_examples=15)
 @given(plans)
 def test_a_plan_and_its_json_give_one_trace(plan):
     first, second = SIMULATOR.run(plan), SIMULATOR.run(Plan.from_json(plan.to_json()))
+    note(plan.to_json())
     assert first.plan == second.plan
     assert (first.sightings, first.points) == (second.sightings, second.points)
 

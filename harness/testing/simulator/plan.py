@@ -5,7 +5,7 @@ import re
 from typing import Any, Literal, TypeAlias
 
 import cattrs
-from attrs import field, frozen
+from attrs import converters, field, frozen
 
 from harness.errors import ConfigError
 from harness.records.codec import strict_converter
@@ -58,6 +58,11 @@ def _check_time(_: object, attribute: Any, seconds: float | None) -> None:
         raise ValueError(f"{attribute.name} must be from 0 to 1,000,000 seconds, not {seconds}")
 
 
+def _seconds() -> Any:
+    """Always a float, or a plan and its JSON would give calls whose arguments read differently."""
+    return field(default=0.0, converter=float, validator=_check_time)
+
+
 def _check_size(_: object, __: object, size: int) -> None:
     if not 0 <= size <= 10**6:
         raise ValueError(f"size must be from 0 to 1,000,000 tokens, not {size}")
@@ -80,7 +85,7 @@ class Step:
     """What a caller does, in a task of its own, `at` seconds after the session opened."""
 
     do: Act
-    at: float = field(default=0, validator=_check_time)
+    at: float = _seconds()
     n: int = 1
     """Which message (one number is one input id), unfinished call, or turn to fork at."""
     size: int = field(default=0, validator=_check_size)
@@ -97,7 +102,7 @@ class Life:
     steps: tuple[Step, ...] = ()
     faults: tuple[Fault, ...] = ()
     session: Literal["main", "fork"] = "main"
-    downtime: float = field(default=0, validator=_check_time)
+    downtime: float = _seconds()
     """Before it starts."""
     instructions: str = ""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
@@ -113,14 +118,14 @@ class Call:
     """`command` re-attaches, `lookup` repeats, `action` is reported, and `agent` is a subagent."""
 
     tool: str = "command"
-    takes: float = field(default=0, validator=_check_time)
+    takes: float = _seconds()
     ends: Literal["completed", "failed", "never"] = "completed"
     size: int = field(default=0, validator=_check_size)
     image: bool = False
     background: bool = False
     approval: bool = False
     lane: bool = False
-    timeout: float | None = field(default=None, validator=_check_time)
+    timeout: float | None = field(default=None, converter=converters.optional(float), validator=_check_time)
     wire_id: str = ""
     garbled: bool = False
     """Its arguments are not JSON."""
@@ -134,7 +139,7 @@ class Answer:
     says: Literal["text", "nothing", "refusal", "cut"] = "text"
     size: int = field(default=0, validator=_check_size)
     thinks: bool = False
-    takes: float = field(default=0, validator=_check_time)
+    takes: float = _seconds()
     fails: Literal["retryable", "final", "overflow", "reasoning"] | None = None
 
 
@@ -151,7 +156,7 @@ class Plan:
     window: int = 100_000
     typed: bool = False
     """Ask for a typed answer. The model gives one only once `answers` has run out."""
-    latency: float = field(default=0, validator=_check_time)
+    latency: float = _seconds()
     """Of the disk."""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
 
