@@ -9,6 +9,7 @@ BENCHMARKS = {
     "kills": "benchmarks.kills",
     "links": "benchmarks.links",
     "load": "benchmarks.load",
+    "long": "benchmarks.long",
     "overhead": "benchmarks.overhead.cli",
     "scale": "benchmarks.scale.cli",
 }

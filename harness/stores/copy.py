@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
+from harness.primitives.loops import require_trio
 from harness.protocols import Connectable, Store
 from harness.records.log import Commit, images_in
 
@@ -12,6 +13,7 @@ async def copy_session(source: Store, target: Store, session_id: str) -> None:
 
     Raises `SessionNotFound`, `SessionBusy` if the session is open, or `SessionExists`.
     """
+    require_trio()
     async with AsyncExitStack() as stack:
         if isinstance(source, Connectable):
             source = await stack.enter_async_context(source.connect())
