@@ -174,3 +174,8 @@ def test_a_reply_cannot_steer_the_terminal():
     printed, live = streamed(f"{HOSTILE} &#x202e;&#13; [here](http://a.test/b)\n\n```\n{HOSTILE}\n", 5)
     assert plain(printed + live).replace("\n", "").isprintable()
     assert "http://a.test/b" in printed and r"\x1b[2J" in plain(live).replace("\n", "") + plain(printed)
+
+
+def test_text_is_not_lost_however_deep_it_nests():
+    printed, live = streamed("- " * 300 + "bottom\n\nafter\n", 1000)
+    assert "bottom" in printed + live and "after" in printed + live

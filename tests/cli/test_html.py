@@ -68,6 +68,8 @@ def test_bars_stand_at_their_times_and_hostile_text_stays_text(visit):
         "$0.2500",
     ]
 
+    assert page.locator("tbody tr").nth(1).inner_text().split()[-1] == "unknown"
+
     assert page.title() == "Session s"
     assert page.locator("script, img, #injected, [onerror]").count() == 0
     shown = page.locator("#call-c1 pre").inner_text()

@@ -3,17 +3,22 @@
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.markdown import Markdown
+from rich.text import Text
 
 from harness.cli.terminal import printable
 
-_PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable(["strikethrough", "table"])
+MAX_NESTING = 16
+"""Text that lies deeper would be dropped, so such a block is shown as it was written."""
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 """Rich's own drops whatever looks like a tag, such as the end of `List<String>`."""
 
 
-def prose(text: str) -> Markdown:
+def prose(text: str) -> Markdown | Text:
     """A link shows its address. A control character is spelt out, even one that an entity stood for."""
     markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
     markdown.parsed = _PARSER.parse(printable(text))
+    if any(token.level > MAX_NESTING for token in markdown.parsed):
+        return Text(printable(text))
     _spell_out(markdown.parsed)
     return markdown
 

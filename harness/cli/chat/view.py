@@ -97,6 +97,8 @@ class View:
                     self._draft = [event.text]
                 yield from self._end_draft()
                 self._doing = ""
+                if reply.stop == "refusal":
+                    yield Text("the model refused", "yellow")
                 for call in (part for part in reply.content if isinstance(part, ToolCall)):
                     self._calls[call.id] = call
                     yield _line(f"  > {call.id} {describe_call(call.name, call.arguments, 300)}", "cyan")

@@ -28,7 +28,7 @@ LEGEND = {
 }
 TOKENS = ("input", "cached", "written", "output", "reasoning")
 """In the order of `Usage`."""
-OPEN_BELOW = 1500
+OPEN_CHARACTERS, OPEN_LINES = 1500, 20
 """A longer result starts folded."""
 
 
@@ -140,7 +140,8 @@ def _entry(number: int, entry: Entry, story: Story, images: Mapping[str, bytes])
             title = heading(
                 f"{entry.id} {entry.outcome}", describe_call(entry.tool, entry.arguments), "summary"
             )
-            short = {"open": ""} if sum(len(words(part)) for part in entry.result) < OPEN_BELOW else {}
+            text = "\n".join(map(words, entry.result))
+            short = {"open": ""} if len(text) < OPEN_CHARACTERS and text.count("\n") < OPEN_LINES else {}
             details = tag("details", title, *(_part("pre", part, images) for part in entry.result), **short)
             kind = entry.status if entry.end else "running"
             return article(kind, entry.end or story.now, anchor(entry), details)

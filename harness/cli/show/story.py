@@ -170,6 +170,7 @@ class Story:
     def _abandon_turn(self) -> None:
         if self.turns and self.turns[-1].end is None:
             self.turns[-1].end, self.turns[-1].problem = self.now, "never answered"
+            self.turns[-1].bill = Bill(unreported=1)
 
 
 def note_on(record: log.Record, at: float) -> Note | None:
