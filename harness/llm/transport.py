@@ -37,6 +37,7 @@ DRAIN_SECONDS = 1
 """How long to wait, after the last event, for the end of body that lets the connection be used again."""
 MAX_STREAM_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
+_NO_BODY = httpx.ByteStream(b"")
 
 
 @cache
@@ -134,6 +135,8 @@ class _Attempt:
                         await self._read_error(response)
                 finally:
                     await response.aclose()
+                    # The two refer to each other, which would keep the request's body until a collection.
+                    response.stream = _NO_BODY
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             return Failure("retryable", f"cannot reach {self._address}: {_cause(error)}")
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
