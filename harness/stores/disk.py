@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,11 +18,20 @@ THREADS = 32
 _limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("store threads", None)
 
 
+@trio.lowlevel.enable_ki_protection
 async def in_thread(work: Callable[[], T]) -> T:
-    """Stores have threads of their own: slow tools, which fill Trio's default pool, must not stall a log."""
+    """Stores have threads of their own: slow tools, which fill Trio's default pool, must not stall a log.
+
+    Once begun, `work` is waited for. `trio.to_thread` would do, but it renames its thread twice for each
+    job, and each time that passes the interpreter's lock back and forth with the event loop.
+    """
     if (limiter := _limiter.get()) is None:
         _limiter.set(limiter := trio.CapacityLimiter(THREADS))
-    return await trio.to_thread.run_sync(work, limiter=limiter)
+    wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
+    async with limiter:
+        trio.lowlevel.start_thread_soon(work, partial(trio.lowlevel.current_trio_token().run_sync_soon, wake))
+        result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        return result
 
 
 class LocalDisk:
