@@ -36,6 +36,8 @@ class LocalOperations:
 class _Entry:
     lock: trio.Lock = field(factory=trio.Lock)
     stop: trio.Event = field(factory=trio.Event)
+    over: trio.Event = field(factory=trio.Event)
+    """There is a stop or an outcome."""
     expired: bool = False
     """It was the deadline that set `stop`."""
     job: Job | None = None
@@ -43,7 +45,11 @@ class _Entry:
 
     def expire(self) -> None:
         self.expired |= not self.stop.is_set()
+        self.cancel()
+
+    def cancel(self) -> None:
         self.stop.set()
+        self.over.set()
 
 
 class SessionOperations:
@@ -66,7 +72,7 @@ class SessionOperations:
             return unknown("its result has been given and deleted")
         entry = self._entries[operation.key]
         if operation.status == "canceling":
-            entry.stop.set()
+            entry.cancel()
         async with entry.lock:
             if entry.outcome is None:
                 entry.outcome = await self._decide(operation, entry)
@@ -74,7 +80,7 @@ class SessionOperations:
 
     async def cancel(self, operation: Operation) -> None:
         if operation.key not in self._released:
-            self._entries[operation.key].stop.set()
+            self._entries[operation.key].cancel()
 
     async def peek(self, operation: Operation) -> str:
         entry = self._entries.get(operation.key)
@@ -125,10 +131,11 @@ class SessionOperations:
 
         async def watch() -> None:
             with trio.move_on_after(max(0, self._time_left(job))):
-                await entry.stop.wait()
-            entry.expire()
-            if executor.recovery != "reattach":
-                nursery.cancel_scope.cancel()
+                await entry.over.wait()
+            if entry.outcome is None:
+                entry.expire()
+                if executor.recovery != "reattach":
+                    nursery.cancel_scope.cancel()
 
         with ungrouped():
             async with trio.open_nursery() as nursery:
@@ -137,7 +144,7 @@ class SessionOperations:
                     entry.outcome = self._settle(await executor.run(job), job, entry)
                 except Exception as error:
                     entry.outcome = failure(error)
-                nursery.cancel_scope.cancel()
+                entry.over.set()  # Cancelling the watch would cost more than all the rest.
 
     def _settle(self, outcome: Outcome, job: Job, entry: _Entry) -> Outcome:
         if not isinstance(outcome, Outcome):
