@@ -4,6 +4,9 @@
 import asyncio
 
 from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.models import create_async_httpx2_client
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks.overhead.programs.common import MODEL, NO_LIMIT, Job, fetch, given, measured, shell
 
@@ -14,9 +17,9 @@ async def read(_, events) -> None:
 
 
 async def main(job: Job) -> None:
-    agent = Agent(f"openai-responses:{MODEL}", tools=[shell if job.shell else fetch])
+    provider = OpenAIProvider(http_client=create_async_httpx2_client(timeout=NO_LIMIT))
+    agent = Agent(OpenAIResponsesModel(MODEL, provider=provider), tools=[shell if job.shell else fetch])
     options = {
-        "model_settings": {"timeout": NO_LIMIT},
         "usage_limits": UsageLimits(request_limit=None),
         "event_stream_handler": read if job.stream else None,
     }
