@@ -12,6 +12,7 @@ BENCHMARKS = {
     "long": "benchmarks.long",
     "overhead": "benchmarks.overhead.cli",
     "scale": "benchmarks.scale.cli",
+    "simulator": "benchmarks.simulator",
 }
 
 

@@ -31,7 +31,6 @@ from harness.testing.disk import SimulatedDisk
 
 @frozen
 class Bug:
-    name: str
     breaks: str
     """The checker that must catch it."""
     owner: object
@@ -44,11 +43,11 @@ class Bug:
         return patch.object(self.owner, self.attribute, wrapped)
 
 
-BUGS: list[Bug] = []
+BUGS: dict[str, Bug] = {}
 
 
 def bug(breaks: str, owner: object, attribute: str) -> Callable[[Callable], None]:
-    return lambda wrapper: BUGS.append(Bug(wrapper.__name__, breaks, owner, attribute, wrapper))
+    return lambda wrapper: BUGS.update({wrapper.__name__: Bug(breaks, owner, attribute, wrapper)})
 
 
 @bug("append_only", Writer, "set_aside")
@@ -129,21 +128,26 @@ def give_up_on_a_command_that_has_a_result(original, ledger):
     return original(ledger)
 
 
-def _early(kind):
-    async def commit(original, coordinator, step):
-        early = tuple(action for action in step.actions if isinstance(action, kind))
-        coordinator._act(evolve(step, actions=early))
-        object.__setattr__(step, "actions", tuple(each for each in step.actions if each not in early))
-        await original(coordinator, step)
-
-    return commit
+async def _act_early(kind, original, coordinator, step):
+    early = tuple(action for action in step.actions if isinstance(action, kind))
+    coordinator._act(evolve(step, actions=early))
+    object.__setattr__(step, "actions", tuple(each for each in step.actions if each not in early))
+    await original(coordinator, step)
 
 
-BUGS += [
-    Bug("start_before_commit", "commit_before_effect", Coordinator, "_commit", _early(Run)),
-    Bug("ask_before_commit", "commit_before_effect", Coordinator, "_commit", _early(Ask)),
-    Bug("erase_evidence_before_commit", "commit_before_effect", Coordinator, "_commit", _early(Release)),
-]
+@bug("commit_before_effect", Coordinator, "_commit")
+async def start_before_commit(*arguments):
+    await _act_early(Run, *arguments)
+
+
+@bug("commit_before_effect", Coordinator, "_commit")
+async def ask_before_commit(*arguments):
+    await _act_early(Ask, *arguments)
+
+
+@bug("commit_before_effect", Coordinator, "_commit")
+async def erase_evidence_before_commit(*arguments):
+    await _act_early(Release, *arguments)
 
 
 @bug("commit_before_effect", Coordinator, "_commit")

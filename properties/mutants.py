@@ -31,16 +31,17 @@ def candidates() -> Iterator[tuple[str, Plan]]:
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([bug.name for bug in BUGS]), metavar="[BUG]...")
+@click.argument("names", nargs=-1, type=click.Choice(list(BUGS)), metavar="[BUG]...")
 def main(names: tuple[str, ...]) -> None:
     """Exits 1 if a planted bug survives."""
     survivors = 0
-    for bug in (each for each in BUGS if not names or each.name in names):
+    for name in names or BUGS:
+        bug = BUGS[name]
         # A plan that also fails without the bug proves nothing.
         hits = (at for at, plan in candidates() if catches(bug, plan) and not SIMULATOR.run(plan).breaches)
         where = next(hits, None)
         survivors += where is None
-        click.echo(f"{bug.name:<50}{f'caught by {bug.breaks}, in {where}' if where else 'SURVIVED'}")
+        click.echo(f"{name:<50}{f'caught by {bug.breaks}, in {where}' if where else 'SURVIVED'}")
     if survivors:
         raise click.ClickException(f"{survivors} of the planted bugs survived")
 

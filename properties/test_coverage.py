@@ -38,4 +38,4 @@ def test_every_listed_situation_is_reached():
 
 
 def test_every_checker_has_a_planted_bug():
-    assert {bug.breaks for bug in BUGS} == {checker.__name__ for checker in (*CHECKERS, *FEATURES)}
+    assert {bug.breaks for bug in BUGS.values()} == {checker.__name__ for checker in (*CHECKERS, *FEATURES)}

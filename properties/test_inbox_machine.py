@@ -4,7 +4,7 @@ import math
 
 import pytest
 import trio
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
@@ -21,6 +21,7 @@ from harness.records.log import ModelResponse, Turn
 from harness.records.settings import Settings
 from harness.stores.memory import MemoryStore
 from harness.testing import ScriptedModel
+from properties.bugs import BUGS
 
 WINDOW, ROOM = 4000, 3000
 PAYLOADS = {
@@ -94,3 +95,9 @@ class InboxMachine(RuleBasedStateMachine):
 @pytest.mark.search
 def test_the_inbox_behaves_like_its_model():
     run_machine(InboxMachine, settings=settings(max_examples=30, stateful_step_count=25))
+
+
+def test_a_planted_bug_does_not():
+    quick = settings(max_examples=500, derandomize=True, phases=[Phase.generate], report_multiple_bugs=False)
+    with BUGS["forget_seen_ids_on_resume"].planted(), pytest.raises(AssertionError):
+        run_machine(InboxMachine, settings=quick)

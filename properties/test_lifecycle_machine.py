@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 from attrs import define
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
@@ -21,6 +21,7 @@ from harness.records.inputs import Approval, Cancel, Message
 from harness.records.log import Setup, ToolCallStatus
 from harness.records.operations import Operation, Transition
 from harness.records.settings import Settings
+from properties.bugs import BUGS
 
 AT_ONCE = 2
 RECOVERIES = ["reattach", "repeat", "report"]
@@ -160,3 +161,9 @@ def one(rows, pick):
 @pytest.mark.search
 def test_operations_behave_like_their_model():
     run_machine(LifecycleMachine, settings=settings(max_examples=40, stateful_step_count=30))
+
+
+def test_a_planted_bug_does_not():
+    quick = settings(max_examples=500, derandomize=True, phases=[Phase.generate], report_multiple_bugs=False)
+    with BUGS["take_a_crash_for_an_approval"].planted(), pytest.raises(AssertionError):
+        run_machine(LifecycleMachine, settings=quick)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.search
 
 AWKWARD = ["", "None", "é😀", "\0\r\n\u2028", '\n{"crc": "', "half \ud83d", "\\ud83d"]
 SCALARS = {
-    str: st.sampled_from(AWKWARD) | st.text(max_size=5),
+    str: st.sampled_from(AWKWARD) | st.text('a"\\ \x1b\x7fé\ufeff', max_size=5),
     int: st.integers(),
     float: st.floats(allow_nan=False, allow_infinity=False),
     bool: st.booleans(),

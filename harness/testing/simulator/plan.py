@@ -5,7 +5,7 @@ import re
 from typing import Any, Literal, TypeAlias
 
 import cattrs
-from attrs import converters, field, frozen
+from attrs import converters, field, frozen, validators
 
 from harness.errors import ConfigError
 from harness.records.codec import strict_converter
@@ -74,7 +74,7 @@ class Fault:
 
     at: str = field(validator=_check_point)
     """`sync:turn` is the sync of a line that holds the JSON string "turn"; `any` is every point."""
-    nth: int = 1
+    nth: int = field(default=1, validator=validators.ge(1))
     kind: Literal["kill", "power", "error", "full"] = "kill"
     """`error` fails one disk call, and `full` every write from then on. Both pass over other points."""
     fate: Fate = "lost"
@@ -153,7 +153,7 @@ class Plan:
     seed: int = 0
     """Of the scheduler, and of what a power loss tears."""
     model: Wire = "messages"
-    window: int = 100_000
+    window: int = field(default=100_000, validator=validators.ge(1000))
     typed: bool = False
     """Ask for a typed answer. The model gives one only once `answers` has run out."""
     latency: float = _seconds()
