@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any
 
 import attrs
 import cattrs
@@ -123,7 +123,7 @@ def _only(kind: type, wanted: str, read: Callable[[Any, Any], Any]) -> Callable[
 
 _converter = strict_converter(omit_if_default=True)
 _converter.register_structure_hook_factory(
-    lambda cls: get_origin(cls) is tuple,
+    lambda cls: getattr(cls, "__origin__", None) is tuple,
     lambda cls: _only(list, "a list", homogenous_tuple_structure_factory(cls, _converter)),
 )
 # A workload may say where it came from, but a misspelt field of a step would change the bill unseen.
