@@ -1,4 +1,4 @@
-"""A log of each released format must open, whole, for good. Never change these files: add the next version's."""
+"""A log of each format must open, whole, for good. Never change these files: add the next version's."""
 
 import json
 import shutil

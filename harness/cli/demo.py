@@ -101,7 +101,7 @@ class _Demo:
             )
         requests = sum(event.type == "turn" for event in self.seen)
         click.secho(
-            f"\nThe build ran once, as process {starts[0]}, and its result reached the model after the kill.\n"
+            f"\nThe build ran once, as process {starts[0]}, and its result was delivered after the kill.\n"
             f"{requests} model requests in all, and none was a poll.",
             bold=True,
         )

@@ -24,7 +24,7 @@ from harness.tools.defaults import BUILT_IN, built_in_tools
 from harness.tools.skills import read_agents_md, skill_tool
 from harness.wiring import open_session
 
-REMEMBERED = ("base_url", "instructions", "mcp", "ask", "output_schema", "worker", "preset")
+REMEMBERED = ("base_url", "body", "instructions", "mcp", "ask", "output_schema", "worker", "preset")
 """With `settings`, these are `Setup.launch`. The model, workspace and tools are in the setup itself."""
 
 
@@ -87,7 +87,7 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
     )
     sections = [] if same_prompt else [chosen.get("instructions"), read_agents_md(workspace, complain)]
     agent = Agent(
-        model(name, base_url=chosen.get("base_url")),
+        model(name, base_url=chosen.get("base_url"), body=chosen.get("body")),
         instructions="\n\n".join(section for section in sections if section),
         tools=[_Toolbox(tools, chosen.get("mcp"), chosen.get("ask", []))],
         output=chosen.get("output_schema"),
@@ -110,6 +110,7 @@ def _logged(state: State, model_name: str) -> dict[str, Any]:
         logged = dict(setup.launch)
         if model_name.partition("/")[0].lower() != setup.model.partition("/")[0]:
             logged.pop("base_url", None)  # One provider's key must not go to another's server.
+            logged.pop("body", None)
         return logged
     if not state.seq:
         return {}

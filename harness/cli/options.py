@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import click
 from attrs import fields_dict
 
+from harness.core.arguments import parse_arguments
+from harness.errors import ToolError
 from harness.llm.catalogue import KEY_VARIABLES
 from harness.records.settings import PRESETS, Settings
 from harness.stores import open_store
@@ -50,6 +52,7 @@ def agent_options(command: F) -> F:
             "-m", "--model", metavar="PROVIDER/NAME", help="By default $HARNESS_MODEL, or by your keys."
         ),
         click.option("--base-url", metavar="URL", help="Another server for the model. It needs no key."),
+        click.option("--body", metavar="JSON", callback=_body, help="Fields to merge into each request."),
         click.option("-C", "--workspace", type=folder, metavar="DIR", help="Where commands run."),
         click.option("--instructions", metavar="TEXT", help="Goes before the workspace's AGENTS.md."),
         click.option("--tools", metavar="NAMES", callback=_names, help="Such as Bash,Edit, or none."),
@@ -78,6 +81,13 @@ def _names(_context: object, _parameter: object, text: str | None) -> list[str] 
     if text is None:
         return None
     return [name for name in text.replace(",", " ").split() if name.lower() != "none"]
+
+
+def _body(_context: object, _parameter: object, text: str | None) -> dict[str, Any] | None:
+    try:
+        return None if text is None else dict(parse_arguments(text))
+    except ToolError as error:
+        raise click.BadParameter(f"{text!r:.80} is not a JSON object") from error
 
 
 def _schema(_context: object, _parameter: object, path: str | None) -> dict[str, Any] | None:

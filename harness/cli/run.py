@@ -29,7 +29,7 @@ _images = click.option("--image", "images", metavar="FILE", multiple=True, help=
 def run(prompt: str, session: str | None, **options: Any) -> int:
     """Send PROMPT, or else standard input, and work until the session rests.
 
-    Exit codes: 0 done, 1 failed, 2 usage, 3 limit reached, 4 approval needed, 130 and 143 stopped by a signal.
+    Exit codes: 0 done, 1 failed, 2 usage, 3 limit reached, 4 approval needed, 130 and 143 on a signal.
     """
     return _run(session, prompt, create=True, **options)
 

@@ -67,13 +67,15 @@ def test_a_prompt_on_standard_input_reads_clean_however_it_was_saved():
 
 def test_resume_takes_what_is_not_given_from_the_log(workspace, monkeypatch, tmp_path_factory):
     (workspace / "AGENTS.md").write_text("Be brief.")
+    options = ["--effort", "low", "--body", '{"top_p": 0.5}']
     with ProviderServer(["One.", call("Bash", command="pwd"), "Two."]) as server:
-        command("run", "First", "--session", "s", "--tools", "bash", "--effort", "low", *using(server))
+        command("run", "First", "--session", "s", "--tools", "bash", *options, *using(server))
         (workspace / "AGENTS.md").write_text("Be long.")
         monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
         assert command("resume", "s", "Second")[:2] == (0, "Two.\n")
     first, last = server.requests[0], server.requests[-1]
     assert last.blocks[: len(first.blocks)] == first.blocks
+    assert last.body["top_p"] == 0.5
     assert "Be brief." in last.request.instructions
     assert (last.body["reasoning"]["effort"], seen(server)[-1]) == ("low", str(workspace))
 
@@ -175,6 +177,7 @@ def test_a_failure_still_ends_the_json_with_a_result():
         (["run", "Go", "-m", "openai/x", "--set", "grace=soon"], 2, "grace must be"),
         (["run", "Go", "-m", "openai/x", "--set", "colour=red"], 2, "NAME=VALUE"),
         (["run", "Go", "-m", "openai/x", "--image", "none.png"], 2, "none.png"),
+        (["run", "Go", "-m", "openai/x", "--body", "[1]"], 2, "not a JSON object"),
         (["run", "Go", "-C", "nowhere"], 2, "nowhere"),
         (["resume", "nobody"], 1, "nobody"),
         (["stop", "nobody"], 1, "nobody"),
