@@ -54,4 +54,4 @@ def test_the_reference_has_every_name_setting_command_and_flag():
     wanted = [*harness.__all__, *(each.name for each in fields(harness.Settings))]
     wanted += [*(f"harness {name}" for name in COMMANDS), *(flag for flag in flags if flag.startswith("--"))]
     text = PAGES[ROOT / "docs" / "reference.md"] + PAGES[ROOT / "docs" / "cli.md"]
-    assert [name for name in wanted if not re.search(rf"[`\[ |]{name}\b", text)] == []
+    assert [name for name in wanted if not re.search(rf"[`. ]{name}\b", text)] == []
