@@ -18,6 +18,8 @@ from harness.records.log import Compaction, ModelResponse, ToolCallStatus
 from harness.records.usage import Usage
 from harness.session import Session
 
+LINES_AT_ONCE = 16
+
 
 class Report(Protocol):
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
@@ -44,8 +46,13 @@ async def echo(line: str, *, err: bool = False) -> None:
 class JsonReport:
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
         await echo(json_line({"type": "session", "session_id": session.id}))
+        lines = []
         async for event in events:
-            await echo(json_line(event.to_json()))
+            lines.append(json_line(event.to_json()))
+            # Records that are logged already come at once, and can share a trip to the thread.
+            if event.seq is None or event.seq >= session.snapshot.seq or len(lines) == LINES_AT_ONCE:
+                await echo("\n".join(lines))
+                lines.clear()
 
     def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
         line = {
