@@ -27,7 +27,7 @@ Rows: TypeAlias = dict[str, Row]
 
 ROOT = Path(__file__).resolve().parents[2]
 DONE = (Text("Done."),)
-TIME_LIMIT = 300
+TIME_LIMIT = 900
 """Seconds, for one process."""
 
 
