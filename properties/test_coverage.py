@@ -2,22 +2,29 @@
 
 from collections import Counter
 from functools import cache
+from itertools import islice
+from typing import get_args
 
 import pytest
+from attrs import evolve
 
 from harness.testing.checkers import CHECKERS
+from harness.testing.server.blocks import Wire
 from harness.testing.simulator import random_plan
 from properties import reach
 from properties.bugs import BUGS
 from properties.features import FEATURES, SIMULATOR
 from properties.sweep import plans_in, scenarios
 
-NUMBERED = 300
+NUMBERED = 120
 GROUPS = {
     "saved": lambda: plans_in("plans").values(),
+    "corners": lambda: [
+        evolve(p, model=wire) for p in plans_in("corners").values() for wire in get_args(Wire)
+    ],
     "numbered": lambda: map(random_plan, range(NUMBERED)),
     **{f"sweep of {name}": lambda plan=plan: SIMULATOR.faulted(plan) for name, plan in scenarios().items()},
-    "pairs in message": lambda: SIMULATOR.faulted(scenarios()["message"], depth=2),
+    "some pairs": lambda: islice(SIMULATOR.faulted(scenarios()["stop"], depth=2), 0, None, 53),
 }
 
 

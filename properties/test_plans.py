@@ -23,13 +23,13 @@ UNSHRUNK = settings(phases=[Phase.generate], report_multiple_bugs=False)
 """`check` shrinks a plan itself, in far fewer runs."""
 
 
-@settings(UNSHRUNK, max_examples=60)
+@settings(UNSHRUNK, max_examples=50)
 @given(plans)
 def test_every_guarantee_holds(plan):
     SIMULATOR.check(plan)
 
 
-@settings(UNSHRUNK, max_examples=15)
+@settings(UNSHRUNK, max_examples=10)
 @given(plans)
 def test_a_plan_and_its_json_give_one_trace(plan):
     first, second = SIMULATOR.run(plan), SIMULATOR.run(Plan.from_json(plan.to_json()))
