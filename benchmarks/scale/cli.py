@@ -74,7 +74,7 @@ def print_speed(seconds: float) -> None:
 @command.command("faults")
 @click.option("--sessions", type=click.IntRange(2, 200), default=100, show_default=True)
 @click.option(
-    "--lease", type=click.FloatRange(1, 60), default=5, show_default=True, help="Also of heartbeats."
+    "--lease", type=click.FloatRange(1, 60), default=10, show_default=True, help="Also of heartbeats."
 )
 @click.option("--seed", default=1, show_default=True, help="Fixes the pauses between faults, but no race.")
 def print_faults(sessions: int, lease: float, seed: int) -> None:

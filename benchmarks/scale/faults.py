@@ -44,17 +44,26 @@ class Trial:
     def steady(self) -> list[str]:
         return list(self.logs)[::2]
 
-    async def send(self, session: str, text: str, input_id: str) -> None:
-        await self.fleet.client.send(session, text, input_id=input_id)
+    @property
+    def occasional(self) -> list[str]:
+        return list(self.logs)[1::2]
+
+    @property
+    def pace(self) -> float:
+        """The longest that a call takes. It grows with the sessions, so that one computer can keep up."""
+        return max(1, len(self.logs) / 10)
+
+    async def send(self, session: str, turns: int, input_id: str) -> None:
+        await self.fleet.client.send(session, f"work {turns} {self.pace}", input_id=input_id)
         self.acknowledged.add((session, input_id))
 
     async def keep_sending(self, session: str) -> None:
         for number in count(1):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.enough.wait(), self.chance.uniform(0, 10))
+                await asyncio.wait_for(self.enough.wait(), self.chance.uniform(0, 6 * self.pace))
                 return
             for _ in range(2):
-                await self.send(session, "work 2", f"m{number}")
+                await self.send(session, 2, f"m{number}")
 
     async def owners(self) -> dict[str, str]:
         """For each steady session, the machine that asked for its latest reply."""
@@ -108,12 +117,13 @@ async def run(
     )
     await fleet.start_sandbox()
     await asyncio.gather(*(fleet.start_machine() for _ in range(MACHINES)))
-    await asyncio.gather(
-        *(trial.send(id, f"work {10**6 if id in trial.steady else 2}", "m0") for id in trial.logs)
-    )
+    # The steady ones come last, since each adds to the load for good.
+    for turns, ids in ((2, trial.occasional), (10**6, trial.steady)):
+        for first in range(0, len(ids), 10):
+            await asyncio.gather(*(trial.send(id, turns, "m0") for id in ids[first : first + 10]))
     await until(partial(trial.all_are_on, set(fleet.machines)))
     async with asyncio.TaskGroup() as senders:
-        for id in trial.logs.keys() - trial.steady:
+        for id in trial.occasional:
             senders.create_task(trial.keep_sending(id))
         for fault in faults:
             await asyncio.sleep(trial.chance.uniform(0.5, 2))

@@ -23,7 +23,7 @@ from harness.records.events import Event
 
 T = TypeVar("T")
 
-PATIENCE = 120
+PATIENCE = 240
 
 
 @define

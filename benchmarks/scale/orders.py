@@ -2,7 +2,7 @@
 
 run COMMAND   one command, then its result as the answer
 spin N        N turns, all but the last with a call that does nothing
-work N        N turns, all but the last with a command and a function that each add a mark to `effects`
+work N S      the same, with a command and a function that each add a mark to `effects` within S seconds
 
 The file `enough` ends any `work`. A reply with calls starts with the name of the machine that asked for it.
 """
@@ -50,13 +50,14 @@ def _reply(machine: str, workspace: Path, request: Request) -> Step:
                 return request.items[-1].text if replies else [machine, call("Bash", command=command)]
             case ["spin", turns]:
                 return [machine, call("nothing")] if replies + 1 < int(turns) else DONE
-            case ["work", turns]:
+            case ["work", job]:
+                turns, longest = job.split()
                 if replies + 1 >= int(turns) or (workspace / "enough").exists():
                     return DONE
-                mark, seconds = secrets.token_hex(8), random.uniform(0.5, 3)
+                mark, seconds = secrets.token_hex(8), random.uniform(0.2, 1) * float(longest)
                 return [
                     machine,
                     call("Bash", command=f"echo {mark} >>effects; sleep {seconds:.1f}; echo {mark}"),
-                    call("charge", mark=secrets.token_hex(8), seconds=random.uniform(0, 1)),
+                    call("charge", mark=secrets.token_hex(8), seconds=random.uniform(0, seconds)),
                 ]
     return DONE
