@@ -56,4 +56,5 @@ def _module(file: str) -> str:
         return file.removeprefix("<frozen ").strip("<>").split()[0]
     path = Path(file).with_suffix("")
     roots = [root for root in (ROOT, *map(Path, sys.path)) if path.is_relative_to(root)]
-    return ".".join(min((path.relative_to(root).parts for root in roots), key=len, default=(path.name,)))
+    parts = min((path.relative_to(root).parts for root in roots), key=len, default=(path.name,))
+    return ".".join(parts)
