@@ -10,11 +10,12 @@ from harness.protocols import JsonObject, Tool, ToolSpec, Work
 
 MAX_TIMEOUT = 30 * 24 * 3600
 
-_ARGUMENTS = {
-    "command": {"type": "string"},
-    "timeout": {"type": "number", "description": "Seconds"},
-    "background": {"type": "boolean", "description": "Carry on meanwhile; the result comes later"},
-}
+_ARGUMENTS = {"command": {"type": "string"}, "timeout": {"type": "number"}, "background": {"type": "boolean"}}
+# A tiny model is easily tipped into repeating its call: run `pytest -m live` after rewording a built-in tool.
+_DESCRIPTION = (
+    "Run a shell command. Each runs in a new shell in the workspace, without input. A server needs a "
+    "trailing &. The timeout is in seconds. In the background, you carry on and the result comes later."
+)
 
 
 @frozen
@@ -23,9 +24,7 @@ class Bash:
 
     executor = ShellExecutor()
     spec = ToolSpec(
-        "Bash",
-        "Run a command in a new shell in the workspace, with no input. Start servers with `cmd >log 2>&1 &`.",
-        {"type": "object", "properties": _ARGUMENTS, "required": ["command"]},
+        "Bash", _DESCRIPTION, {"type": "object", "properties": _ARGUMENTS, "required": ["command"]}
     )
 
     def translate(self, arguments: JsonObject) -> Work:

@@ -34,7 +34,7 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
         return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
 
     description = (
-        "Replace the exact text `old` with `new` in a file. It must occur once, unless `all` is set. "
+        "Replace the old text in a file with the new. It must match exactly, and once unless all is set. "
         "Writes and edits apply in call order; other calls do not wait for them."
     )
     return FlatTool(
@@ -49,7 +49,7 @@ def view_image() -> Tool:
         _check_path(arguments)
         return Work(arguments)
 
-    return FlatTool("ViewImage", "Look at an image file.", {"path": str}, ViewImageExecutor(), plan)
+    return FlatTool("ViewImage", "View an image.", {"path": str}, ViewImageExecutor(), plan)
 
 
 def _check_path(arguments: JsonObject) -> None:
