@@ -5,6 +5,7 @@ import json
 
 import httpx
 import pytest
+import trio
 
 from harness.llm.catalogue import model
 from harness.records.content import Text
@@ -121,6 +122,19 @@ def test_an_exception_in_a_threaded_script_is_raised_on_leaving():
         pytest.raises(httpx.TransportError),
     ):
         httpx.post(f"{server.url}/responses", json={"model": "m", "input": "Hi"}, verify=False)
+
+
+async def test_an_exception_in_a_script_is_raised_though_the_block_ends_at_once(nursery):
+    asked = trio.Event()
+
+    def script(_):
+        asked.set()
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        async with ProviderServer(script) as server:
+            nursery.start_soon(ask, server, "chat")
+            await asked.wait()
 
 
 def test_other_paths_and_broken_json_are_errors():

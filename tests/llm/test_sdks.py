@@ -68,12 +68,14 @@ def test_the_anthropic_sdk_holds_a_conversation_over_messages():
 
 
 def test_the_openai_sdk_holds_a_conversation_over_chat():
-    with ProviderServer([TURN, "Wet."], key="k") as server, sdk(server, "chat") as client:
+    with ProviderServer([TURN, "Wet.", "Yes."], key="k") as server, sdk(server, "chat") as client:
         options = {"model": "m", "tools": [{"type": "function", "function": FUNCTION}]}
         with client.chat.completions.stream(messages=HELLO, **options) as stream:
             first = stream.get_final_completion().choices[0].message
         results = [{"role": "tool", "tool_call_id": call.id, "content": "Rain"} for call in first.tool_calls]
         second = client.chat.completions.create(messages=[*HELLO, first, *results], **options)
+        later = [second.choices[0].message.model_dump(), *HELLO]
+        client.chat.completions.create(messages=[*HELLO, *later], **options)
     assert first.content == "Looking."
     assert [json.loads(call.function.arguments)["city"] for call in first.tool_calls] == ["Oslo", "Rome"]
     assert second.choices[0].message.content == "Wet."
@@ -137,7 +139,7 @@ async def test_our_requests_fit_the_types_of_the_sdks(wire):
     image = Image("0" * 64, "image/png", 1, 1)
     exchange = Exchange(blobs={image.sha256: b"png"})
     asked = request(UserItem((Text("Hi"), image)), effort="high", max_output_tokens=999, cache_ttl="1h")
-    async with ProviderServer([turn, "Wet.", "Dry.", "In short."]) as server:
+    async with ProviderServer([turn, "Wet.", "Dry.", "In short."], min_cached=1) as server:
         asked = answered(asked, await ask(server, wire, asked, exchange))
         failed = ResultItem(asked.items[-1].wire_id, (Text("Oops"), image), failed=True)
         asked = evolve(asked, items=(*asked.items[:-1], failed, user("Also")))

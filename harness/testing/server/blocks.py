@@ -174,7 +174,7 @@ def _chat(body: Json) -> Iterator[Block]:
         if thought := {name: message[name] for name in names if name in message}:
             text = thought.get("reasoning_content") or thought.get("reasoning") or ""
             yield _block(role, "reasoning", index, thought, text=text)
-        calls = message.get("tool_calls", ())
+        calls = message.get("tool_calls") or ()
         for part in parts if parts or calls else parts_of(""):
             yield _part(role, index, part, "text", "image_url")
         for each in calls:

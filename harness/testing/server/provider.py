@@ -87,6 +87,7 @@ class ProviderServer:
         self._cache = Cache(min_cached)
         self._answers = 0
         self._skipped = 0.0
+        self._error: Exception | None = None
 
     def age_cache(self, seconds: float) -> None:
         """Make every cache entry that much older."""
@@ -117,6 +118,8 @@ class ProviderServer:
                 self.url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/v1"
                 yield
                 nursery.cancel_scope.cancel()
+        if self._error:
+            raise self._error
 
     @contextmanager
     def _threaded(self) -> Iterator[None]:
@@ -143,7 +146,12 @@ class ProviderServer:
 
     async def _converse(self, stream: trio.SocketStream) -> None:
         self.connections += 1
-        await converse(self._answer, stream)
+        try:
+            await converse(self._answer, stream)
+        except Exception as error:
+            # If the block ends while Trio closes the stream, the cancellation takes this error's place.
+            self._error = error
+            raise
 
     async def _answer(self, peer: Peer) -> None:
         if peer.method != "POST" or not (wire := _WIRES.get(peer.path)):
