@@ -19,13 +19,14 @@ from harness.protocols import Exchange
 from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
 from harness.records.text import JsonObject
+from harness.records.usage import Usage
 
 __all__ = ["KEY_VARIABLES", "HttpModel", "Prices", "default_model", "model"]
 
 KEY_VARIABLES = frozenset(
     name for each in PROVIDERS.values() for name in (each.key_variable, each.token_variable) if name
 )
-_OUR_FIELDS = ("input", "messages", "stream")
+_OUR_FIELDS = ("input", "messages", "instructions", "system", "tools", "stream")
 
 
 def model(
@@ -77,7 +78,7 @@ def _checked(body: JsonObject | None) -> JsonObject:
         raise ConfigError("body must be a mapping that JSON can hold") from None
     for name in _OUR_FIELDS:
         if name in copy:
-            raise ConfigError(f"body cannot set {name!r}")
+            raise ConfigError(f"body cannot set {name!r}, which the harness fills in")
     return copy
 
 
@@ -170,6 +171,13 @@ class Connection:
             headers = {provider.cache_header: request.cache_key, **headers}
         decoder = provider.wire.decoder(self.name, request, exchange.text)
         outcome = await self._transport.post(body, headers, decoder, exchange.settings, self._fetch_prices)
+        match outcome:
+            case Failure(kind="overflow"):
+                outcome = failures.blame_output_limit(outcome, self._encoder.output_limit(request))
+            # It has cost what a miss costs, and a failed refresh is the last.
+            case Reply(usage=Usage() as usage) if request.purpose == "refresh":
+                if usage.cached < usage.prompt // 2:
+                    outcome = Failure("final", "the prompt was not cached", billable=True, usage=usage)
         if isinstance(outcome, Failure):
             outcome = failures.presentable(outcome, self.name, endpoint.secrets)
         return evolve(outcome, cost=await self._cost(decoder))

@@ -18,11 +18,13 @@ _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
 )
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) is too long"
-    r"|maximum (context|prompt) length"
-    r"|exceeds? (the )?(available |model's )?context (window|size|limit|length)"
-    r"|input token count.{0,40}exceeds"
+    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
+    r"|maximum (context|prompt|model) length|context length is only|context window exceeds"
+    r"|(exceeds?|(longer|larger|greater) than) (the )?([\w']+ )?context (window|size|limit|length)"
+    r"|(input|prompt)( token count| length)?.{0,40}exceeds (the )?(max\w* (\w+ ){0,2}length|limit of)"
+    r"|input token count.{0,40}exceeds|exceeded model token limit|reduce the length of the messages"
 )
+_WINDOW = re.compile(r"context length (?:is|of) (?:only )?(\d{1,9})")
 _REASONING = re.compile(
     r"encrypted[_ ]content|bound to a different conversation|thought[_ ]signature|invalid .?signature.? in"
     r"|thinking.? blocks?|thinking\.signature|reasoning_(content|details)|.reasoning. item"
@@ -54,6 +56,15 @@ def from_event(error: object) -> Failure:
     """For an error that arrives inside HTTP 200."""
     codes, message, status = _read(error)
     return Failure(_kind(status, codes, message), message or codes or "the reply failed with no reason given")
+
+
+def blame_output_limit(overflow: Failure, limit: int) -> Failure:
+    """Some hosts count the output limit against the window. If it takes most, the history is not to blame."""
+    named = _WINDOW.search(overflow.message)
+    if not named or limit <= (window := int(named[1])) * 3 // 4:
+        return overflow
+    problem = f"an output limit of {limit:,} tokens leaves too little of the window of {window:,}"
+    return evolve(overflow, kind="final", message=f"{problem}: set a lower max_output_tokens")
 
 
 def presentable(failure: Failure, name: str, secrets: Iterable[str]) -> Failure:

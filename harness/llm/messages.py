@@ -6,6 +6,7 @@ an entry, and one turn may add more.
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import ClassVar
@@ -53,6 +54,7 @@ _STOPS: dict[str, StopReason] = {
     "refusal": "refusal",
 }
 _LEAST_CACHED = {"opus-4-5": 4096, "opus-4-6": 4096, "haiku-4-5": 4096, "opus-4-7": 2048}
+_ALWAYS_THINKS = re.compile(r"fable|mythos|(opus|sonnet)-(5-[5-9]|[6-9])\b")
 _OPENERS = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
 
 
@@ -113,19 +115,14 @@ class MessagesEncoder(Encoder[bytes]):
             system.append({"type": "text", "text": request.instructions})
         if shared := system or tools:
             shared[-1]["cache_control"] = cache_marker(request.cache_ttl)
-        fields = {
+        return {
             "model": self.target.model,
             "stream": True,
             "max_tokens": request.max_output_tokens or DEFAULT_MAX_TOKENS,
             "tools": tools or None,
             "system": system or None,
+            **_thinking(self.target.model, request.effort),
         }
-        if request.effort == "none":
-            fields["thinking"] = {"type": "disabled"}
-        elif request.effort:
-            fields["thinking"] = {"type": "adaptive"}
-            fields["output_config"] = {"effort": "low" if request.effort == "minimal" else request.effort}
-        return fields
 
     def opening(self, request: Request) -> bytes:
         return b'"messages":['
@@ -142,6 +139,16 @@ class MessagesEncoder(Encoder[bytes]):
 
     def history(self) -> History[bytes]:
         return _Messages()
+
+
+def _thinking(model: str, effort: str | None) -> Json:
+    """`none` is the least that the model takes: the newer ones refuse `disabled`."""
+    if effort == "none" and "sonnet-5-5" in model:
+        return {"thinking": {"type": "between_tools"}}
+    if effort == "none" and not _ALWAYS_THINKS.search(model):
+        return {"thinking": {"type": "disabled"}}
+    level = "low" if effort in ("none", "minimal") else effort
+    return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}} if level else {}
 
 
 def _blocks(content: Sequence[Part], blobs: Blobs) -> list[Json]:

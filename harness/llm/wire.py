@@ -91,6 +91,11 @@ class Encoder(ABC, Generic[E]):
         self._items = items
         return b"".join([self._head_of(request), *self._history.pieces(request), b"]}"])
 
+    def output_limit(self, request: Request) -> int:
+        """As it is sent, or 0."""
+        fields = merged(self.fields(request), self.target.body)
+        return max(count(fields, f"max_{kind}tokens") for kind in ("", "output_", "completion_"))
+
     def _is_extended_by(self, items: tuple[Item, ...]) -> bool:
         # Tuples compare by identity first, so this reads no content.
         return items[: len(self._items)] == self._items

@@ -87,7 +87,7 @@ def test_the_default_model_is_the_first_whose_key_is_set(monkeypatch):
         ({"api_key": "secret\nx-evil: 1"}, "one line"),
         ({"headers": {"a b": "secret"}}, "header's name"),
         ({"headers": {"Content-Length": "1"}}, "cannot be set"),
-        ({"body": {"stream": False}}, "cannot set 'stream'"),
+        *(({"body": {name: []}}, f"cannot set '{name}'") for name in ("stream", "tools", "system")),
         ({"body": {"a": float("nan")}}, "JSON"),
         ({"prices": {"input": 1}}, "Prices"),
         ({"window": "8k"}, "whole number"),
@@ -128,6 +128,20 @@ def test_effort_and_the_output_limit_have_each_hosts_names(name, url, fields):
     asked = request(effort="high", max_output_tokens=99)
     body = json.loads(model(name, base_url=url).encoder().encode(asked, {}))
     assert {name: body.get(name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("names", "kind", "effort"),
+    [
+        ("haiku-4-5 haiku-5-5 opus-4-8 opus-5 sonnet-5", "disabled", None),
+        ("sonnet-5-5", "between_tools", None),
+        ("opus-5-5 opus-5-6 sonnet-5-6 fable-5 mythos-5-2", "adaptive", {"effort": "low"}),
+    ],
+)
+def test_no_effort_is_the_least_thinking_that_a_claude_model_takes(names, kind, effort):
+    for name in names.split():
+        body = json.loads(model(f"anthropic/claude-{name}").encoder().encode(request(effort="none"), {}))
+        assert (body["thinking"], body.get("output_config")) == ({"type": kind}, effort), name
 
 
 async def test_extra_headers_and_fields_are_merged_in():

@@ -79,6 +79,41 @@ def test_errors_are_classed_by_their_words_in_any_envelope(status, error, kind):
         assert failures.from_status(status, {}, json.dumps(body).encode()).kind == kind
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "The input (9 tokens) is longer than the model's context length (8 tokens).",
+        "Input length (9 tokens) exceeds the maximum allowed length (8 tokens).",
+        "The decoder prompt (length 9) is longer than the maximum model length of 8.",
+        "You passed 9 input tokens. However, the model's context length is only 8 tokens",
+        "tokens to keep from the initial prompt is greater than the context length",
+        "input (9 tokens) is larger than the max context size (8 tokens)",
+        "The input token count (9) exceeds the maximum number of tokens allowed (8)",
+        "Please reduce the length of the messages or completion.",
+        "prompt token count of 9 exceeds the limit of 8",
+        "invalid params, context window exceeds limit",
+        "Your request exceeded model token limit: 8",
+        "Prompt too long",
+    ],
+)
+def test_each_hosts_words_for_an_overflow(words):
+    assert failures.from_status(400, {}, json.dumps({"error": words}).encode()).kind == "overflow"
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "kind"),
+    [
+        ("messages", {}, "final"),
+        ("messages", {"max_tokens": 4000}, "overflow"),
+        ("chat", {}, "overflow"),
+        ("chat", {"max_completion_tokens": 40_000}, "final"),
+    ],
+)
+async def test_an_overflow_is_final_if_the_output_limit_that_was_sent_fills_the_window(name, body, kind):
+    error = HttpError(400, "This model's maximum context length is 32768 tokens.")
+    assert (await outcome(name, error, body=body)).kind == kind
+
+
 async def test_a_request_past_the_window_is_an_overflow(wire):
     async with ProviderServer([], window=1000) as server:
         assert (await ask(server, wire, request(user("word " * 1000)))).kind == "overflow"

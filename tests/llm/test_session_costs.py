@@ -30,6 +30,13 @@ async def test_refreshes_stop_once_they_have_cost_as_much_as_a_miss(clock):
     assert [round(each.at) for each in rig.received("refresh")] == [285, 570, 855, 1140]
 
 
+async def test_a_refresh_that_finds_nothing_cached_is_the_last(clock):
+    async with serving("messages", waiting(3000), min_cached=10**6) as rig:
+        result = await rig.run(LONG, heartbeat=0, cache_ttl="5m")
+    assert len(rig.received("refresh")) == 1
+    assert (result.text, result.usage) == ("Done", rig.server.usage)
+
+
 @pytest.mark.parametrize(
     ("wire", "prompt"), [("chat", LONG), ("messages", "Short")], ids=["no offer", "short"]
 )
