@@ -17,7 +17,8 @@ MAX_IMAGE_BYTES = 18 * 2**20
 SMALLEST_RESULT = 50
 SMALLEST_CONTEXT = 1_000
 """If even this overflows, the history is not to blame and is left alone."""
-MAX_SHRINKS = 4
+SHRINKS = (1, 0.9, 0.5, 0.15, 0.03)
+"""The size of each try at a summary. The real window is mostly near, but may be a local model's."""
 
 
 def room_for_news(state: State, window: int) -> int:
@@ -68,7 +69,7 @@ def plan_summary(ledger: Ledger) -> Summarise | None:
     # A summary that gained little is not asked for again until the context has grown.
     grown = context.tokens >= min(max(threshold, state.tokens_at_summary + threshold // 4), usable)
     forced = state.compact_requested or (tried.overflowed and not tried.compacted and tried.summaries < 2)
-    if tried.summaries_overflowed > MAX_SHRINKS or not (forced or (grown and not tried.summaries)):
+    if tried.summaries_overflowed >= len(SHRINKS) or not (forced or (grown and not tried.summaries)):
         return None
 
     # Each item is charged its share of what the provider counted and we did not.
@@ -77,12 +78,14 @@ def plan_summary(ledger: Ledger) -> Summarise | None:
     cuts = [index for index in range(1, context.delivered + 1) if context.can_cut(index)]
     if not cuts:
         return None
-    keep = min(settings.keep_tokens, min(threshold, context.tokens) // 3, room_for_news(state, window))
+    share = SHRINKS[tried.summaries_overflowed]
+    keep = min(settings.keep_tokens, share * min(threshold, context.tokens) / 3, room_for_news(state, window))
     cut = next((index for index in cuts if before[context.delivered] - before[index] <= keep), cuts[-1])
 
-    # The whole prefix is read from the cache. Only a request that would not fit holds less.
-    end = len(context.items) - bool(context.slots)
-    room = min(window * 0.9 - context.fixed_tokens, before[end]) * 0.6**tried.summaries_overflowed
+    # The prefix is read from the cache: after an overflow, that of the last request which was answered.
+    # Only a request that would not fit holds less.
+    end = cuts[-1] if tried.overflowed else len(context.items) - bool(context.slots)
+    room = share * min(window * 0.9 - context.fixed_tokens, before[end])
     if before[end] <= room:
         return Summarise(1, end, prompts.SUMMARISE, cut)
     starts = (index for index in cuts if index < cut and before[1] + before[cut] - before[index] <= room)

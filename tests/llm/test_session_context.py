@@ -3,9 +3,10 @@
 import pytest
 import trio
 
+from harness import ModelError
 from harness.protocols import Reply, Text
 from harness.testing import call
-from harness.testing.server import HttpError, thinking
+from harness.testing.server import HttpError, Slow, thinking
 from tests.llm.sessions import extends, serving
 
 OVERFLOW = ("context window", "too long", "context length")
@@ -45,9 +46,49 @@ async def test_a_batch_of_results_that_would_pass_the_window_is_made_room_for(wi
 async def test_a_window_that_is_smaller_than_believed_compacts_on_overflow(wire, clock):
     async with serving(wire, [*[bulk(900)] * 14, "Done"], window=8000, refused=OVERFLOW) as rig:
         assert (await rig.run()).text == "Done"
-    # One for the turn, one for the summary of all of it, which then shrinks. After that the limit is known.
-    assert len(rig.server.refusals) == 2
-    assert len(rig.ran) == 14
+    # After the first, the limit is known.
+    assert (len(rig.server.refusals), len(rig.ran)) == (1, 14)
+    sent = list(rig.server.requests)
+    answered, _, summary = next(sent[n - 1 : n + 2] for n, each in enumerate(sent) if each.refusal)
+    assert summary.usage.cached == answered.usage.prompt
+    assert not any(each.items_unread for each in await rig.records("compaction"))
+
+
+@pytest.mark.parametrize(("window", "loses"), [(30_000, False), (4000, True)])
+async def test_a_summary_request_that_overflows_shrinks(wire, window, loses, clock):
+    async with serving(wire, [*[bulk(3100)] * 10, "Done", "Yes"], refused=OVERFLOW) as rig:
+        await rig.run()
+        rig.server.window = window
+        assert (await rig.run("More?")).text == "Yes"
+    (compaction,) = await rig.records("compaction")
+    assert bool(compaction.items_unread) == ("are lost" in rig.last[0].text) == loses
+    assert await rig.records("repair") == []
+
+
+async def test_an_output_limit_that_fills_the_window_is_named_and_costs_no_history(wire, clock):
+    crowded = HttpError(400, "This model's maximum context length is 32768 tokens. You requested 35000.")
+    async with serving(wire, [bulk(3000), crowded, "Done"]) as rig:
+        with pytest.raises(ModelError, match=r"32,000 tokens .* 32,768: set a lower max_output_tokens"):
+            await rig.run(max_output_tokens=32_000)
+        await rig.run(None, max_output_tokens=4000)
+    assert rig.last[-1].text == "word" * 3000
+
+
+async def test_calls_end_and_messages_are_accepted_while_the_summary_is_written(wire, clock):
+    steps = [[call("work", say="LATE", seconds=20), bulk(2000)], bulk(2500), "Done"]
+    async with (
+        serving(wire, with_summaries(steps, lambda _: Slow("In short", 60))) as rig,
+        rig.agent(context_window=9000, grace=1).open("s") as session,
+    ):
+        await session.send("Go")
+        await trio.sleep(10)
+        await session.send("Meanwhile")
+        await trio.sleep(20)
+        assert (len(rig.received("summary")), await rig.records("compaction")) == (1, [])
+        assert (session.snapshot.running, trio.current_time()) == ((), 30)
+    assert "In short" in rig.last[0].text
+    assert rig.last[-2].text == "Meanwhile"
+    assert "LATE" in rig.last[-1].text
 
 
 @pytest.mark.parametrize(
