@@ -7,8 +7,10 @@
 
 import logging
 import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -22,6 +24,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from harness.errors import ConfigError, ToolError
 from harness.operations.mcp_server import Server
+from harness.primitives.process_launcher import needed_by_python
 
 START_SECONDS = 120
 """`npx` and `uvx` may have to download the server first."""
@@ -29,6 +32,7 @@ CONNECT_SECONDS = 30
 MAX_TOOLS = 1000
 MAX_EVENT_BYTES = 64 * 2**20
 _LAST_WORDS = 400
+_KEEPER = str(Path(__file__).with_name("mcp_keeper.py"))
 
 # Unless the program has set up logging, the SDK would print a traceback for each stray line from a server.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -120,9 +124,9 @@ async def _over_stdio(server: Server, link: Link) -> AsyncIterator[Client]:
             link.last_words = (link.last_words + chunk)[-_LAST_WORDS:]
 
     parameters = StdioServerParameters(
-        command=os.fspath(server.command or ""),
-        args=list(server.args),
-        env=dict(server.env),
+        command=sys.executable,
+        args=["-I", "-S", _KEEPER, os.fspath(server.command or ""), *server.args],
+        env={**needed_by_python(), **server.env},
         cwd=os.fspath(server.cwd) if server.cwd else None,
     )
     reading, writing = os.pipe()

@@ -13,7 +13,11 @@ import threading
 from pathlib import Path
 
 _PATIENCE = 60
-_NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+def needed_by_python() -> dict[str, str]:
+    """The variables without which some builds of this interpreter do not start."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ}
 
 
 class _Launcher:
@@ -58,7 +62,7 @@ def _start_server() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env={name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ},
+            env=needed_by_python(),
             start_new_session=True,
         )
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import socket
+import subprocess
 import sys
 
 import anyio
@@ -14,6 +15,7 @@ from mcp.server.mcpserver import Audio, Context, Image, MCPServer
 
 server = MCPServer("test", log_level="CRITICAL")
 counts = {"started": 0, "ended": 0}
+output = os.dup(1) if len(sys.argv) == 1 else None
 
 
 def saying(words):
@@ -56,6 +58,8 @@ async def until(count: str, reaches: int) -> int:
 @server.tool()
 async def die() -> None:
     await until("started", 1)
+    if output:
+        subprocess.Popen(["sleep", "200"], stdout=output)  # It would keep the connection open.
     os._exit(1)
 
 
