@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 
 from harness.errors import ToolError
@@ -55,6 +55,7 @@ def _styled(content: bytes, old: bytes) -> bytes:
 
 def _replaced(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
     """A line end in `old` matches either kind. Those in `new` become the kind that they replace."""
+    _check_encoding(data, new)
     mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
     data, old, new = (text.removeprefix(mark) for text in (data, old, new))
     plain, old, new = _plain(data), _plain(old), _plain(new)
@@ -69,6 +70,14 @@ def _replaced(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
         result += data[done:start] + new.replace(b"\n", _line_end(data[start:end]) or usual)
         done = end
     return bytes(result + data[done:])
+
+
+def _check_encoding(data: bytes, new: bytes) -> None:
+    """`new` is UTF-8, which would damage a file in another encoding. A stray byte does not make it one."""
+    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise ToolError("Not changed: the file is UTF-16, not UTF-8.")
+    if not (new.isascii() or data.isascii()) and data.decode(errors="ignore").isascii():
+        raise ToolError("Not changed: the file is not UTF-8, so `new` must be ASCII.")
 
 
 def _check_matches(text: bytes, old: bytes, everywhere: bool) -> None:

@@ -29,9 +29,9 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
         _check_path(arguments)
         if not arguments["old"]:
             raise ToolError("old must not be empty.")
-        if arguments["old"] == arguments["new"]:
-            raise ToolError("old and new are the same.")
-        return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
+        if len({str(arguments[name]).replace("\r\n", "\n") for name in ("old", "new")}) == 1:
+            raise ToolError("old and new are the same, line ends aside: a file keeps its own.")
+        return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments, {"all": False}))
 
     description = (
         "Replace the old text in a file with the new. It must match exactly, and once unless all is set. "

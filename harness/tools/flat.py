@@ -1,7 +1,7 @@
 """What the small built-in tools share: arguments that are strings and flags, checked against the schema."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from attrs import frozen
 
@@ -13,8 +13,16 @@ NeedsApproval: TypeAlias = bool | Callable[[JsonObject], bool]
 _JSON_TYPES = {str: "string", bool: "boolean"}
 
 
-def asks(needs_approval: NeedsApproval, arguments: JsonObject) -> bool:
-    return needs_approval(arguments) if callable(needs_approval) else needs_approval
+def asks(needs_approval: NeedsApproval, arguments: JsonObject, defaults: JsonObject | None = None) -> bool:
+    """The model must not get past a predicate by leaving out an argument that has a default."""
+    return needs_approval({**(defaults or {}), **arguments}) if callable(needs_approval) else needs_approval
+
+
+def defaults_in(schema: JsonObject) -> JsonObject:
+    properties = cast(JsonObject, schema["properties"]).items()
+    return {
+        name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
+    }
 
 
 @frozen

@@ -12,7 +12,7 @@ import attrs
 from harness.errors import ConfigError, ToolError
 from harness.operations.function import FunctionExecutor, ToolContext
 from harness.protocols import JsonObject, ToolSpec, Work
-from harness.tools.flat import NeedsApproval, asks
+from harness.tools.flat import NeedsApproval, asks, defaults_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,11 +42,10 @@ class FunctionTool(Generic[P, R]):
         self._parameters = _Parameters(name, function)
         self._shape = Shape(self._parameters.as_class(), f"the tool {name}")
         notes = {each.arg_name: each.description for each in docstring.params} | self._parameters.notes
-        properties = self._shape.schema["properties"]
-        for parameter, schema in properties.items():
+        for parameter, schema in self._shape.schema["properties"].items():
             if note := notes.get(parameter):
                 schema["description"] = note
-        self._defaults = {key: schema["default"] for key, schema in properties.items() if "default" in schema}
+        self._defaults = defaults_in(self._shape.schema)
 
         update_wrapper(self, origin, updated=())
         self._function: Callable[..., R] = function
@@ -67,8 +66,7 @@ class FunctionTool(Generic[P, R]):
 
     def translate(self, arguments: JsonObject) -> Work:
         self._values(arguments)
-        # The model must not get past a predicate by leaving out an argument that has a default.
-        asking = asks(self._needs_approval, self._defaults | arguments)
+        asking = asks(self._needs_approval, arguments, self._defaults)
         return attrs.evolve(self._work, state=arguments, needs_approval=asking)
 
     def _values(self, arguments: JsonObject) -> dict[str, Any]:

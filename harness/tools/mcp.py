@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from harness.errors import ConfigError, ToolError
 from harness.operations.mcp_server import Server
 from harness.primitives.errors import ungrouped
 from harness.protocols import Connectable, Executor, JsonObject, Tool, ToolSpec, Work
-from harness.tools.flat import NeedsApproval, asks
+from harness.tools.flat import NeedsApproval, asks, defaults_in
 
 if TYPE_CHECKING:
     from harness.operations.mcp_connection import Connection
@@ -51,7 +52,8 @@ class McpTool:
     needs_approval: NeedsApproval
 
     def translate(self, arguments: JsonObject) -> Work:
-        return Work(arguments, needs_approval=asks(self.needs_approval, arguments))
+        asking = asks(self.needs_approval, arguments, defaults_in(self.spec.parameters))
+        return Work(arguments, needs_approval=asking)
 
 
 @frozen
@@ -110,13 +112,36 @@ def tool_name(server: str, tool: str) -> str:
 def portable_schema(schema: JsonObject) -> JsonObject:
     """Providers want a plain object at the top. The server still checks each call against its own schema."""
     top: dict[str, Any] = dict(parse_arguments(json.dumps(schema)))
-    branches = [
-        each for key in ("allOf", "anyOf", "oneOf") if isinstance(top.get(key), list) for each in top[key]
-    ]
+    whole = [top, _referred(top, top), *_branches(top, "allOf")]
     properties: dict[str, object] = {}
-    for part in (top, *branches):
-        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
-            properties |= {name: each for name, each in part["properties"].items() if name not in properties}
-    left_out = ("$schema", "allOf", "anyOf", "oneOf", "not", "enum")
+    for part in whole:
+        properties |= {name: each for name, each in _properties(part).items() if name not in properties}
+    choices: defaultdict[str, dict[str, object]] = defaultdict(dict)
+    for part in (*_branches(top, "anyOf"), *_branches(top, "oneOf")):
+        for name, each in _properties(part).items():
+            choices[name][json.dumps(each)] = each
+    for name, distinct in choices.items():
+        first, *others = distinct.values()
+        properties.setdefault(name, {"anyOf": [first, *others]} if others else first)
+    required = [name for part in whole if isinstance(part.get("required"), list) for name in part["required"]]
+    top["required"] = list(dict.fromkeys(map(str, required))) or None
+    left_out = ("$schema", "$ref", "allOf", "anyOf", "oneOf", "not", "enum")
     kept = {key: value for key, value in top.items() if key not in left_out and value is not None}
     return {**kept, "type": "object", "properties": properties}
+
+
+def _branches(top: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    listed = top[key] if isinstance(top.get(key), list) else []
+    return [_referred(each, top) or each for each in listed if isinstance(each, dict)]
+
+
+def _referred(schema: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """What the schema's `$ref` names within `top`, or nothing."""
+    target: Any = top
+    for step in str(schema.get("$ref", "")).removeprefix("#/").split("/"):
+        target = target.get(step) if isinstance(target, dict) else None
+    return target if isinstance(target, dict) else {}
+
+
+def _properties(schema: dict[str, Any]) -> dict[str, Any]:
+    return schema["properties"] if isinstance(schema.get("properties"), dict) else {}

@@ -31,15 +31,15 @@ def mcp_servers(
 
     `${NAME}` and `${NAME:-default}` are filled in from the environment. Commands start in the file's folder.
     """
+    file = Path(os.path.expanduser(path)).absolute()
     try:
-        config = json.loads(read_bytes(Path(path), MAX_BYTES), object_pairs_hook=_unique)
+        config = json.loads(read_bytes(file, MAX_BYTES), object_pairs_hook=_unique)
         entries = config.get("mcpServers") if isinstance(config, dict) else None
         if not isinstance(entries, dict):
             raise ValueError('it needs an object under "mcpServers"')
         if len(entries) > MAX_SERVERS:
             raise ValueError(f"it names more than {MAX_SERVERS} servers")
-        folder = Path(path).absolute().parent
-        servers = [server for name, entry in entries.items() if (server := _server(name, entry, folder))]
+        servers = [server for name, entry in entries.items() if (server := _server(name, entry, file.parent))]
     except json.JSONDecodeError as error:
         raise ConfigError(f"cannot use {path}: it is not valid JSON: {error}") from None
     except RecursionError:

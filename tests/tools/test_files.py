@@ -43,6 +43,7 @@ async def test_write_keeps_the_style_and_mode_of_what_it_replaces(rig, tmp_path,
         (b"a\r\nb\nc\nd\r\ne\r\n", "b\nc", "x\ny", b"a\r\nx\ny\nd\r\ne\r\n"),
         (BOM_UTF8 + b"a\r\n", "a", "x", BOM_UTF8 + b"x\r\n"),
         (b"caf\xe9 a\x00", " a", " x", b"caf\xe9 x\x00"),
+        ("é a".encode() + b"\xff", "a", "ü", "é ü".encode() + b"\xff"),
         (b"a.c abc", "a.c", r"\1\g<0>$&", rb"\1\g<0>$& abc"),
     ],
 )
@@ -84,6 +85,7 @@ async def test_edits_to_one_file_apply_in_call_order_by_any_name_and_past_a_fail
         ("Edit", {"old": "a", "new": "x", "path": "no/f"}, "failed", "No such file"),
         ("Edit", {"old": "", "new": "x"}, "refused", "old must not be empty"),
         ("Edit", {"old": "a", "new": "a"}, "refused", "are the same"),
+        ("Edit", {"old": "a\r\n", "new": "a\n"}, "refused", "line ends aside"),
         ("Edit", {"old": "a", "new": None}, "refused", "new must be a string"),
         ("Edit", {"old": "a", "new": "x", "all": "false"}, "refused", "all must be a boolean"),
         ("Write", {}, "refused", "content must be a string"),
@@ -101,6 +103,20 @@ async def test_a_bad_call_is_told_why_and_changes_nothing(rig, tmp_path, tool, a
     result = await rig.one(tool, **{"path": "f", **arguments})
     assert result[0] == status and why in result[1]
     assert (os.listdir(tmp_path), (tmp_path / "f").read_text()) == (["f"], "a\na zzz")
+
+
+@pytest.mark.parametrize(("encoding", "new"), [("utf-16", "2"), ("cp1252", "ü")])
+async def test_an_edit_does_not_mix_encodings(rig, tmp_path, encoding, new):
+    (tmp_path / "f").write_text("café 1", encoding)
+    status, why = await rig.one("Edit", path="f", old="1", new=new)
+    assert status == "failed" and "not UTF-8" in why
+    assert (tmp_path / "f").read_text(encoding) == "café 1"
+
+
+def test_a_predicate_sees_the_default_of_all():
+    tool, arguments = edit(needs_approval=lambda call: call["all"]), {"path": "f", "old": "a", "new": "b"}
+    assert not tool.translate(arguments).needs_approval
+    assert tool.translate(arguments | {"all": True}).needs_approval
 
 
 async def test_an_edit_cannot_blow_a_file_up(rig, tmp_path):

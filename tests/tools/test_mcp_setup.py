@@ -10,8 +10,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness.errors import ConfigError
+from harness.protocols import ToolSpec
 from harness.tools import mcp, mcp_servers
-from harness.tools.mcp import portable_schema, tool_name
+from harness.tools.mcp import McpTool, portable_schema, tool_name
 
 names = st.text("ab_.-é9 ", min_size=1, max_size=4) | st.text("ab_\n日", min_size=55, max_size=80)
 
@@ -34,6 +35,33 @@ def test_a_schema_becomes_a_plain_object():
         "type": "object",
         "properties": a | b,
     }
+
+
+@pytest.mark.parametrize("top", [{"$ref": "#/$defs/A"}, {"allOf": [{"$ref": "#/$defs/A"}]}])
+def test_arguments_behind_a_reference_are_shown(top):
+    named = {"A": {"properties": {"a": {"type": "string"}}, "required": ["a"]}}
+    assert portable_schema({**top, "$defs": named}) == {"$defs": named, "type": "object", **named["A"]}
+
+
+def test_every_alternative_stays_open_to_the_model():
+    add, drop, path = {"const": "add"}, {"const": "drop"}, {"type": "string"}
+    branches = [{"properties": {"do": kind, "path": path}, "required": ["do"]} for kind in (add, drop)]
+    assert portable_schema({"oneOf": branches}) == {
+        "type": "object",
+        "properties": {"do": {"anyOf": [add, drop]}, "path": path},
+    }
+
+
+def test_a_predicate_sees_the_defaults_but_the_server_does_not_get_them():
+    schema = portable_schema({"properties": {"force": {"default": True}, "other": True}})
+    tool = McpTool(ToolSpec("s__t", "", schema), None, lambda arguments: arguments.get("force"))
+    assert (tool.translate({}).needs_approval, tool.translate({}).state) == (True, {})
+    assert not tool.translate({"force": False}).needs_approval
+
+
+def test_the_file_may_be_named_from_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert load(tmp_path, {"a": {"command": "x"}}) == mcp_servers("~/servers.json").servers
 
 
 def load(folder, content, encoding="utf-8"):
