@@ -7,6 +7,7 @@ mislabelled file reaches the log, where a provider would refuse it on every turn
 import hashlib
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -24,6 +25,9 @@ MAX_SIDE = 2000
 MAX_BYTES = 2 * 2**20
 """Well within the strictest host's 5 MB of base64, and several fit in one request."""
 MAX_PIXELS = 80_000_000
+MAX_JPEG_PIXELS = 250_000_000
+"""A JPEG is decoded at a fraction of its size, and phones take 200 million."""
+_JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
@@ -32,9 +36,9 @@ def image(source: str | os.PathLike[str] | bytes, /) -> Image:
 
     It is scaled down until every provider takes it. Raises `InputError`.
     """
-    name = "the image" if isinstance(source, bytes) else source
+    name = "the image" if isinstance(source, bytes) else f"{source!s:.300}"
     try:
-        return fit(source if isinstance(source, bytes) else read_bytes(Path(source)))
+        return fit(source if isinstance(source, bytes) else read_bytes(Path(os.path.expanduser(source))))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot use {name}: {getattr(error, 'strerror', error)}") from error
 
@@ -43,12 +47,13 @@ def fit(data: bytes) -> Image:
     """Raises `ValueError`, which says why."""
     import PIL.Image
 
+    is_photo = data.startswith(_JPEG)
     try:
-        picture, is_photo = _decode(data)
+        picture = _decode(data)
     except PIL.UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image, or is damaged") from None
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
-        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from None
+        raise ValueError(f"it has more than {MAX_JPEG_PIXELS if is_photo else MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise ValueError(f"it is damaged ({error})") from error
 
@@ -60,16 +65,29 @@ def fit(data: bytes) -> Image:
     return Image(hashlib.sha256(data).hexdigest(), f"image/{kind}", *picture.size, data, len(data))
 
 
-def _decode(data: bytes) -> tuple["Picture", bool]:
+def _open(data: bytes) -> "Picture":
+    import PIL.Image
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    picture: Picture
+    if data.startswith(_JPEG):  # `open` would warn of a large photo, or refuse it.
+        picture, limit = JpegImageFile(io.BytesIO(data)), MAX_JPEG_PIXELS
+    else:
+        picture, limit = PIL.Image.open(io.BytesIO(_without_png_notes(data)), formats=FORMATS), MAX_PIXELS
+    if picture.width * picture.height > limit:
+        raise PIL.Image.DecompressionBombError
+    return picture
+
+
+def _decode(data: bytes) -> "Picture":
     import PIL.Image
     from PIL import ImageOps
 
-    picture: Picture = PIL.Image.open(io.BytesIO(_without_png_notes(data)), formats=FORMATS)
-    is_photo = picture.format in ("JPEG", "MPO")
-    picture.draft(None, (MAX_SIDE, MAX_SIDE))  # A JPEG can be decoded at a fraction of its size.
-    if picture.width * picture.height > MAX_PIXELS:
-        raise PIL.Image.DecompressionBombError
-    ImageOps.exif_transpose(picture, in_place=True)
+    picture = _open(data)
+    picture.draft(None, (MAX_SIDE, MAX_SIDE))
+    picture.load()
+    with suppress(Exception):  # The pixels are sound, whatever their EXIF data is.
+        ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
         picture = _eight_bits(picture)
     mode = "RGBA" if picture.has_transparency_data else "L" if picture.mode in ("1", "L") else "RGB"
@@ -77,7 +95,7 @@ def _decode(data: bytes) -> tuple["Picture", bool]:
         picture = picture.convert(mode)
     picture.thumbnail((MAX_SIDE, MAX_SIDE), PIL.Image.Resampling.LANCZOS)
     picture.info.clear()
-    return picture, is_photo
+    return picture
 
 
 def _without_png_notes(data: bytes) -> bytes:

@@ -107,6 +107,27 @@ def test_a_png_is_not_refused_for_its_metadata():
     assert image(red("PNG", pnginfo=notes)) == image(wrong_checksum) == image(red("PNG"))
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_damaged_exif_data_is_passed_over(kind):
+    assert image(red(kind, exif=b"Exif\0\0not what it should be")) == image(red(kind))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_jpeg_has_a_limit_of_its_own_and_not_pillows(monkeypatch):
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 100)
+    monkeypatch.setattr("harness.primitives.images.MAX_PIXELS", 100)
+    monkeypatch.setattr("harness.primitives.images.MAX_JPEG_PIXELS", 1200)
+    assert image(red("JPEG")).width == 40
+    with pytest.raises(InputError, match="more than 1,200 pixels"):
+        image(red("JPEG", (40, 31)))
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.png").write_bytes(red("PNG"))
+    assert image("~/a.png") == image(red("PNG"))
+
+
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])
 def test_an_animation_becomes_its_first_frame(kind):
     picture = decoded(image(red(kind, save_all=True, append_images=[PIL.Image.new("RGB", (40, 30), "blue")])))
