@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -18,6 +19,7 @@ MAX_FRONT_MATTER = 16_000
 """In characters."""
 
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_UNQUOTED = re.compile(r"""^([\w-]+):[ \t]+(?=[^\s"'|>#])""", re.MULTILINE)
 
 
 @frozen
@@ -60,12 +62,24 @@ def read_skill(path: Path) -> Skill:
     return Skill(name, " ".join(description.split()), text[found.end() :].strip())
 
 
-def _fields(front_matter: str, first_line: int) -> dict[str, object]:
+def _load(front_matter: str) -> object:
     import yaml
 
     try:
         # The base loader builds only strings, lists and mappings, whatever the tags say.
-        fields = yaml.load(front_matter, yaml.BaseLoader)
+        return yaml.load(front_matter, yaml.BaseLoader)
+    except yaml.MarkedYAMLError:
+        # People write `description: Use when: asked`, and mean the rest of the line as text.
+        with suppress(yaml.YAMLError):
+            return yaml.load(_UNQUOTED.sub(r"\1: >-\n ", front_matter), yaml.BaseLoader)
+        raise
+
+
+def _fields(front_matter: str, first_line: int) -> dict[str, object]:
+    import yaml
+
+    try:
+        fields = _load(front_matter)
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         raise ValueError(f"line {line} is not valid YAML: {error.problem}; try quoting the value") from error

@@ -50,9 +50,9 @@ def test_a_skill_loads_however_it_was_saved(tmp_path, text):
         ("---\n- a list\n---\n", "needs a description"),
         ("---\ndescription: [a, b]\n---\n", "needs a description"),
         ("---\nname: ../up\ndescription: x\n---\n", "its name must be"),
-        ("---\nname: bad\ndescription: Use when: asked\n---\n", "line 3 is not valid YAML.*try quoting"),
+        ("---\nname: bad\ndescription: 'It's bad'\n---\n", "line 3 is not valid YAML.*try quoting"),
         ("---\ndescription: \x1b[2J\n---\n", "control character"),
-        ("---\nx: " + "[" * 1000 + "\n---\n", "nests too deep"),
+        ("---\nx:\n " + "[" * 1000 + "\n---\n", "nests too deep"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN + "x" * 2**20, "Larger than 1,048,576 bytes"),
@@ -64,6 +64,12 @@ def test_a_bad_skill_is_named_with_the_reason_and_the_others_load(tmp_path, text
     add(tmp_path, "pdf", CLEAN)
     with pytest.warns(UserWarning, match=f"skipped .*bad/SKILL.md.*{why}"):
         assert listed(tmp_path) == ["- pdf: Fill in forms, café too."]
+
+
+@pytest.mark.parametrize("text", ["Use when: asked", "`pdf` fills forms", "[Beta] Forms", "Use:\n  always"])
+def test_a_value_that_lacks_its_quotes_is_text(tmp_path, text):
+    add(tmp_path, "x", f"---\nname: pdf\ndescription: {text}\nmetadata:\n  a: b\nhint: [a] [b]\n---\n")
+    assert listed(tmp_path) == [f"- pdf: {' '.join(text.split())}"]
 
 
 def test_both_folders_are_read_in_name_order_and_ours_wins(tmp_path):
