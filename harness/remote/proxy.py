@@ -60,10 +60,15 @@ def _address(url: str, token: str | None, tls: ssl.SSLContext | None) -> Address
     try:
         parts = urlsplit(str(url).strip())
         secure = parts.scheme == "wss"
-        port = parts.port or (443 if secure else 80)
+        port = (443 if secure else 80) if parts.port is None else parts.port
     except ValueError:
         raise problem from None
-    if parts.scheme not in ("ws", "wss") or not parts.hostname or "@" in parts.netloc or parts.query:
+    if (
+        parts.scheme not in ("ws", "wss")
+        or not (parts.hostname and port)
+        or "@" in parts.netloc
+        or parts.query
+    ):
         raise problem
     if tls and not secure:
         raise ConfigError("tls needs a wss:// URL")

@@ -76,6 +76,7 @@ async def test_the_token_comes_from_the_environment_and_is_required(served, monk
         ("127.0.0.1:1", {}, "ws://HOST:PORT"),
         ("http://127.0.0.1:1", {}, "ws://HOST:PORT"),
         ("ws://127.0.0.1:port", {}, "ws://HOST:PORT"),
+        ("ws://127.0.0.1:0", {}, "ws://HOST:PORT"),
         ("ws://me:secret@127.0.0.1:1", {}, "no token in it"),
         ("ws://127.0.0.1:1", {"token": "a\r\nb"}, "printable"),
         ("ws://127.0.0.1:1", {"token": " "}, "needs a token"),
