@@ -127,3 +127,21 @@ async def test_a_running_call_is_carried_through_two_compactions_and_reports_onc
     assert len(reports) == 1
     assert ('status="canceled"' if cancelled else "LATE") in reports[0]
     assert rig.ran == ["LATE"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "starts_at", "keeps"),
+    [
+        ({"context_window": 200_000}, 100_000, 20_000),
+        ({"context_window": 60_000}, 30_000, 10_000),
+        ({"compact_at": 45_000, "keep_tokens": 7000}, 45_000, 7000),
+    ],
+)
+async def test_when_compaction_starts_and_how_much_it_keeps(settings, starts_at, keeps, clock):
+    turn = 3000
+    async with serving("responses", [*[bulk(turn)] * (starts_at // turn + 1), "Done"]) as rig:
+        await rig.run(**settings)
+    (summary,), (compaction,) = rig.received("summary"), await rig.records("compaction")
+    # The newest result counts too. It has not been read yet, so it is kept besides.
+    assert starts_at - turn < summary.usage.prompt < starts_at
+    assert keeps - turn < summary.usage.prompt - compaction.tokens_left_out < keeps
