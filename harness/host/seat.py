@@ -17,17 +17,21 @@ import trio
 from attrs import define, field, frozen
 
 from harness.actors.assembly import replay
-from harness.actors.inbox import check_call
+from harness.actors.inbox import SURELY_FITS, check_call
+from harness.actors.models import Models
 from harness.agent import Agent
+from harness.core.fold import apply
+from harness.core.items import content_tokens
 from harness.core.results import Result, result_of
+from harness.core.room import room_for_news
 from harness.core.state import State
 from harness.errors import ConfigError, InputError, ModelError, SessionClosed, SessionNotFound
 from harness.output import Output
-from harness.protocols import Store
+from harness.protocols import Store, Tool
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message
 from harness.records.log import Created, Fork, Rest
 from harness.session import Session
-from harness.wiring import open_session
+from harness.wiring import Parts, open_session
 
 T = TypeVar("T")
 Order: TypeAlias = Input | Literal["resume", "detach"]
@@ -141,8 +145,11 @@ class Seat:
         async with house.readers:
             state = await self._read()
         agent = await house.agent_for(self.id)
+        if not state.seq and (refusal := await _refusal(state, agent, self._next_payload())):
+            self._answer(refusal)
+            return SessionNotFound(f"no session {self.id}: its first message was refused")
         if state.closed and state.closed in RESTS:
-            await self._answer_from_log(state)
+            await self._answer_from_log(state, agent)
             if not self._errands:
                 return Rested(result_of(self.id, state, state.closed), state, agent._parts.output)
         return Wanted(agent, state)
@@ -160,7 +167,7 @@ class Seat:
             raise ConfigError(f"session {self.id} is a subagent's, and only session {parent} runs it")
         return await replay(self._house.store, self.id)
 
-    async def _answer_from_log(self, state: State) -> None:
+    async def _answer_from_log(self, state: State, agent: Agent) -> None:
         """Answer errands up to the first that has something to log."""
         while self._errands and (order := self._errands[0][0]) != "resume":
             if order == "detach":
@@ -172,7 +179,7 @@ class Seat:
                 self._answer(False)
             elif isinstance(order.payload, HardStop) and state.closed in ("done", "stopped"):
                 self._answer(False)
-            elif refusal := _refusal(state, order):
+            elif refusal := await _refusal(state, agent, order.payload):
                 self._answer(refusal)
             else:
                 return
@@ -256,13 +263,34 @@ class Seat:
         self._house.backlog.release()
 
 
-def _refusal(state: State, item: Input) -> InputError | None:
+async def _refusal(state: State, agent: Agent, payload: object) -> InputError | None:
+    """What the session's Inbox would say, if it were opened."""
     try:
-        if isinstance(item.payload, Cancel | Approval):
-            check_call(state, item.payload)
+        if isinstance(payload, Cancel | Approval):
+            check_call(state, payload)
+        elif isinstance(payload, Message):
+            with suppress(ConfigError):  # The log names a model that this agent lacks: opening mends that.
+                await _check_size(state, agent._parts, content_tokens(payload.content))
     except InputError as error:
         return error
     return None
+
+
+async def _check_size(state: State, parts: Parts, tokens: int) -> None:
+    """By today's agent, as opening would. Tools that need a connection are not counted."""
+    unread = state.context.undelivered_tokens
+    if tokens + unread <= SURELY_FITS:
+        return
+    today, models = State(), Models(parts.resolve_model, parts.settings)
+    apply(today, parts.setup([tool for tool in parts.tools if isinstance(tool, Tool)]), 0)
+    model = state.model if state.setup.model == today.model else today.model
+    await models.describe(model)
+    window = models.window(model)
+    if tokens > (room := room_for_news(today, window) - unread):
+        raise InputError(
+            f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
+            f"for {max(room, 0):,} beside the instructions, the reply and what the model has yet to read"
+        )
 
 
 async def parent_of(store: Store, session_id: str) -> str:

@@ -113,6 +113,8 @@ async def test_only_something_new_lifts_a_stop(host, store, message, autojump_cl
     await host.stop("s")
     with pytest.raises(harness.InputError):
         await host.cancel("s", "no-such-call")
+    with pytest.raises(harness.InputError, match="tokens"):
+        await host.send("s", "word " * 200_000)
     await trio.sleep(60)
     assert (await host.wait("s")).status == "stopped"
     assert await logged(store, "s") == before
@@ -201,6 +203,22 @@ async def test_a_message_that_is_too_long_costs_a_working_session_nothing(host, 
         await host.send("s", "word " * 200_000)
     desk.gate.set()
     assert (await host.wait("s")).text == "saw worked"
+
+
+async def test_a_message_is_measured_by_today_s_agent_before_its_session_opens(store, autojump_clock):
+    def agent_for(session_id):
+        settings = harness.Settings(context_window=8000)
+        return harness.Agent(ScriptedModel(lambda request: "ok"), instructions=rules, settings=settings)
+
+    rules, message = "rule " * 3000, "word " * 3000
+    async with harness.Host(store, agent_for) as host:
+        with pytest.raises(harness.InputError, match="window of 8,000"):
+            await host.send("s", message)
+        assert not await store.sessions()
+        await host.send("s", "short")
+        await host.wait("s")
+        rules = ""
+        assert await host.send("s", message)
 
 
 @pytest.mark.parametrize("option", [{"max_open": 0}, {"detach_timeout": -1}, {"deps_for": {}}])
