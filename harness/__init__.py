@@ -43,6 +43,7 @@ else:
             "Host": "harness.host",
             "PostgresStore": "harness.stores.postgres",
             "Worker": "harness.remote",
+            "aio": "harness.aio",
         },
     )
 

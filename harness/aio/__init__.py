@@ -3,6 +3,7 @@
 They run on Trio in one background thread. Async tools, `agent_for` and `deps_for` run on the caller's loop.
 """
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import partial, wraps
@@ -18,6 +19,9 @@ from harness.protocols import Store
 from harness.records.events import Event
 
 __all__ = ["Host", "Session", "call", "connect", "open", "read_events", "run"]
+
+aio = sys.modules[__name__]
+"""For the table of lazy names, through which `harness.aio` works after a bare `import harness`."""
 
 T = TypeVar("T")
 P = ParamSpec("P")

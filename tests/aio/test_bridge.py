@@ -301,3 +301,8 @@ def test_ctrl_c_stops_the_session_and_the_program_exits_quietly(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr, done.returncode) == ("interrupted\n", "", 0)
     assert asyncio.run(last_record(harness.FileStore(tmp_path / "sessions"), "s")).reason == "stopped"
+
+
+def test_a_bare_import_reaches_the_bridge_and_loads_it_only_then():
+    code = "import sys, harness; assert 'harness.aio' not in sys.modules; harness.aio.Host"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
