@@ -1,16 +1,21 @@
 """Typed answers: the schema that the model is given, and the check of what it says."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 from attrs import frozen
 
 from harness.errors import ConfigError
+from harness.records.text import clip
 
 _MAX_PROBLEMS = 10
-_FENCED = re.compile(r"^```[A-Za-z]*[ \t]*\r?\n(.*)\n```", re.DOTALL | re.MULTILINE)
+_PROBLEM_TOKENS = 100
+"""A complaint begins with the value and ends with the rule, so a long one loses its middle."""
+_FENCED = re.compile(r"^[ \t]*```[A-Za-z]*\s(.*)```", re.DOTALL | re.MULTILINE)
 
 
 @frozen
@@ -32,7 +37,8 @@ class Output:
         """Raises `ValueError`. Models like to fence JSON, which is not worth a turn to correct."""
         fenced = _FENCED.search(text)
         try:
-            return self._convert(json.loads(fenced[1] if fenced else text, parse_constant=_no_constant))
+            value = json.loads(fenced[1] if fenced else text, parse_constant=_finite, parse_float=_finite)
+            return self._convert(value)
         except json.JSONDecodeError as error:
             raise ValueError(f"it is not JSON: {error}") from error
         except RecursionError:
@@ -46,32 +52,55 @@ class Output:
         return None
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
+def _finite(written: str) -> float:
+    if not math.isfinite(number := float(written)):
+        raise ValueError(f"{written:.40} is not JSON: a number must be finite")
+    return number
 
 
 def _validator(schema: Mapping[str, Any]) -> Callable[[object], Any]:
     import jsonschema
-    import referencing
+    from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
     from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
 
     dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
-        dialect.check_schema(dict(schema))
+        dialect.check_schema(json.loads(json.dumps(schema)))
+    except TypeError as error:
+        raise ConfigError(f"output is not a JSON Schema: {error}") from error
     except jsonschema.SchemaError as error:
         raise ConfigError(
             f"output is not a JSON Schema: {error.message:.200} at {error.json_path}"
         ) from error
-    # With an empty registry, a `$ref` is never fetched.
-    validator = dialect(schema, registry=referencing.Registry())
+    # This registry holds the dialects' own schemas, and never fetches one.
+    root = specification_with(schema.get("$schema", ""), DRAFT202012).create_resource(schema)
+    _check_references(root, REGISTRY.resolver_with_root(root))
+    validator = dialect(schema, registry=REGISTRY)
 
     def convert(value: Any) -> Any:
         try:
-            problems = [f"{each.message:.300} @ {each.json_path}" for each in validator.iter_errors(value)]
+            problems = list(islice(validator.iter_errors(value), _MAX_PROBLEMS))
         except Unresolvable as error:
             raise ValueError(f"the schema refers to {error.ref!r:.100}, which it does not hold") from error
         if problems:
-            raise ValueError("; ".join(problems[:_MAX_PROBLEMS]))
+            raise ValueError(
+                "; ".join(f"{clip(p.message, _PROBLEM_TOKENS)} @ {p.json_path}" for p in problems)
+            )
         return value
 
     return convert
+
+
+def _check_references(resource: Any, resolver: Any) -> None:
+    """No answer could mend a broken one, so no request is paid for first."""
+    from referencing.exceptions import Unresolvable
+
+    if reference := resource.contents.get("$ref"):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable as error:
+            raise ConfigError(f"output refers to {reference!r:.100}, which it does not hold") from error
+    for inner in resource.subresources():
+        if isinstance(inner.contents, Mapping):
+            _check_references(inner, resolver.in_subresource(inner))

@@ -23,6 +23,9 @@ class City:
     [
         (Verdict, '{"score": 7, "notes": ["ok"]}', Verdict(7, ["ok"])),
         (City, 'Here:\n```json\n{"name": "Oslo"}\n```', City("Oslo")),
+        (City, '1. Here:\n   ```json\n   {"name": "Oslo"}```', City("Oslo")),
+        (City, '{"name": "\\n```a b```"}', City("\n```a b```")),
+        ({"items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "number"}}}, "[1.5]", [1.5]),
         (list[City], '[{"name": "Oslo"}]', [City("Oslo")]),
         ({"type": "object", "required": ["a"]}, '{"a": null}', {"a": None}),
     ],
@@ -45,6 +48,7 @@ async def test_the_answer_is_the_type_that_was_asked_for(rig, autojump_clock, wa
         ('{"score": 1, "notes": [null]}', "$.notes[0]"),
         ('{"score": 1, "extra": 2}', "extra"),
         ('{"score": NaN}', "NaN is not JSON"),
+        ('{"score": 1e999}', "must be finite"),
         pytest.param("[" * 20_000, "nests too deep", id="deep"),
     ],
 )
@@ -52,6 +56,11 @@ async def test_the_model_is_told_what_was_wrong(rig, autojump_clock, said, told)
     result = await rig.agent(said, '{"score": 1}', output=Verdict).run("Go")
     assert told in rig.seen()[-1]
     assert result.output == Verdict(1)
+
+
+async def test_a_long_value_does_not_crowd_out_what_was_wrong_with_it(rig, autojump_clock):
+    await rig.agent(f'"{"word " * 500}"', '"word"', output={"maxLength": 280}).run("Go")
+    assert "is too long @ $" in rig.seen()[-1] and len(rig.seen()[-1]) < 700
 
 
 async def test_retries_are_bounded(rig, autojump_clock):
@@ -62,7 +71,14 @@ async def test_retries_are_bounded(rig, autojump_clock):
 
 
 @pytest.mark.parametrize(
-    ("wanted", "cause"), [({"type": "nothing"}, "not a JSON Schema"), (range, "express")]
+    ("wanted", "cause"),
+    [
+        ({"type": "nothing"}, "not a JSON Schema"),
+        ({"default": {1, 2}}, "not a JSON Schema"),
+        ({"properties": {"a": {"$ref": "#/$defs/typo"}}}, "typo"),
+        ({"items": {"$ref": "other.json"}}, "other.json"),
+        (range, "express"),
+    ],
 )
 def test_a_type_that_cannot_be_checked_is_refused_at_once(rig, wanted, cause):
     with pytest.raises(harness.ConfigError, match=cause):
