@@ -7,7 +7,7 @@ import trio
 from attrs import evolve
 
 from harness.core.results import Result
-from harness.errors import ModelError, SessionBusy, SessionClosed, SessionNotFound, ToolError
+from harness.errors import ConfigError, ModelError, SessionBusy, SessionClosed, SessionNotFound, ToolError
 from harness.primitives.errors import ungrouped
 from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, ToolSpec, Work
 from harness.records.inputs import HardStop
@@ -45,6 +45,8 @@ class Subagent:
         background: bool,
         timeout: float | None,
     ) -> None:
+        if not isinstance(description, str):
+            raise ConfigError(f"a subagent's description must be text, not {type(description).__name__}")
         schema = {"type": "object", "properties": {"task": _TASK}, "required": ["task"]}
         self.spec = ToolSpec(check_tool_name(name), description, schema)
         self.type = f"agent:{name}"

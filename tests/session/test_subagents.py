@@ -1,3 +1,4 @@
+import pytest
 import trio
 
 import harness
@@ -104,3 +105,8 @@ async def test_what_needs_approval_within_it_is_denied(rig, autojump_clock):
     await rig.agent(ASK, tools=helper(child, work(1, tool="risky"))).run("Go")
     assert child.started == []
     assert "Nobody can be asked" in child.seen()[-1]
+
+
+def test_its_description_must_be_text(rig):
+    with pytest.raises(harness.ConfigError, match="description"):
+        rig.agent().as_tool("helper", None)
