@@ -136,6 +136,18 @@ async def test_a_failure_a_new_model_a_compaction_and_a_fork(chat, server):
     }
 
 
+@pytest.mark.parametrize(("second", "kept"), [("chat/two", 0.5), ("openai/two", None)])
+async def test_body_holds_only_for_the_first_model_s_provider(chat, server, monkeypatch, second, kept):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    async with chat(body={"temperature": 0.5}) as user:
+        await user.sees("one heard first", "first")
+        await user.sees("the model is", f"/model {second}")
+        await user.sees("c1 Bash", "run sleep 60")
+        await user.sees("interrupted", "/stop")
+        await user.sees("two heard again", "again")
+    assert [each.body.get("temperature") for each in server.requests] == [0.5, kept, kept]
+
+
 async def test_a_session_that_another_holds_is_tried_again_by_the_next_line(chat):
     async with chat() as second:
         async with chat() as first:
@@ -179,3 +191,16 @@ def test_a_reply_cannot_steer_the_terminal():
 def test_text_is_not_lost_however_deep_it_nests():
     printed, live = streamed("- " * 300 + "bottom\n\nafter\n", 1000)
     assert "bottom" in printed + live and "after" in printed + live
+
+
+def test_a_table_keeps_a_word_that_is_wider_than_the_screen():
+    printed, _ = streamed(f"| file |\n|---|\n| {'long/' * 20}end.txt |\n\nafter\n", 1000)
+    assert f"{'long/' * 20}end.txt" in "".join(plain(printed).split())
+
+
+def test_a_retry_voids_a_reply_only_if_one_was_shown():
+    view = View()
+    view.snapshot = lambda: result_of("s", State(), "working")
+    for kind, text in (("text_reset", "HTTP 429"), ("text_delta", "Well"), ("text_reset", "cut")):
+        view.show(Event(kind, None, 0, text))
+    assert " ".join(plain(view.take(60)).split()) == "HTTP 429 Well that reply is void: cut"

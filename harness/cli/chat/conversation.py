@@ -47,7 +47,9 @@ class Conversation:
         self._launch, self._options, self._view = launch, dict(options), view
         parts = launch.agent._parts
         self._provider = parts.model.name.partition("/")[0]
-        self._base_url: Any = options.get("base_url") or (parts.launch or {}).get("base_url")
+        self._endpoint: dict[str, Any] = {
+            key: options.get(key) or (parts.launch or {}).get(key) for key in ("base_url", "body")
+        }
         self._session: Session | None = None
         """The latest, which may have closed."""
         self._before = _standing(launch)
@@ -124,13 +126,13 @@ class Conversation:
 
     async def _choose(self, name: str) -> None:
         if name:
-            # One provider's key must not go to another's server.
+            # One provider's key must not go to another's server, nor its fields into another's requests.
             same = name.partition("/")[0].lower() == self._provider
-            base_url = self._base_url if same else None
-            chosen = model(name, base_url=base_url)
+            endpoint = self._endpoint if same else dict.fromkeys(self._endpoint)
+            chosen = model(name, **endpoint)
             if self._session and not self._closed.is_set():
                 await self._session.configure(model=chosen)
-            self._options |= {"model": chosen.name, "base_url": base_url}
+            self._options |= {"model": chosen.name, **endpoint}
             self._view.model = chosen.name
         self._view.tell(f"the model is {self._view.model}")
 

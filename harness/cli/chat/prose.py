@@ -2,7 +2,9 @@
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
-from rich.markdown import Markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown, TableElement
+from rich.table import Table
 from rich.text import Text
 
 from harness.cli.terminal import printable
@@ -13,9 +15,24 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 """Rich's own drops whatever looks like a tag, such as the end of `List<String>`."""
 
 
+class _WholeTable(TableElement):
+    """Rich's own cuts a word that is wider than its column, such as a path."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    elements = Markdown.elements | {"table_open": _WholeTable}
+
+
 def prose(text: str) -> Markdown | Text:
     """A link shows its address. A control character is spelt out, even one that an entity stood for."""
-    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    markdown = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
     markdown.parsed = _PARSER.parse(printable(text))
     if any(token.level > MAX_NESTING for token in markdown.parsed):
         return Text(printable(text))

@@ -88,8 +88,9 @@ class View:
                 self._draft.append(event.text)
                 self._streamed = True
             case None if event.type == "text_reset":
+                void = "that reply is void: " if self._streamed else ""
                 yield from self._end_draft()
-                yield Text(f"that reply is void: {one_line(event.text, 300)}", "yellow")
+                yield Text(void + one_line(event.text, 300), "yellow")
             case Turn(summarise=summary):
                 self._doing = "summarising" if summary else "the model is working"
             case ModelResponse() as reply:
