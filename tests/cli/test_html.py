@@ -84,6 +84,11 @@ def test_bars_stand_at_their_times_and_hostile_text_stays_text(visit):
     assert page.locator(".chart").bounding_box()["width"] == pytest.approx(4 * narrow)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page.check("#zoom-1")
+    message, crash, compaction = (
+        page.locator(f".mark.{kind}").first.bounding_box() for kind in ("user", "crash", "compaction")
+    )
+    assert message["y"] + message["height"] <= crash["y"] and compaction["x"] - crash["x"] > 150
 
 
 def test_a_week_of_rest_does_not_flatten_the_work_and_images_are_inside(visit):

@@ -69,10 +69,11 @@ def timeline(story: Story) -> Element:
     head = tag(
         "div head",
         _row("", *(tag("span tick", label, style=place) for label, place in ticks)),
+        _row("messages", *(_mark(n, note, place, axis) for n, note, place in marks if note.kind == "user")),
         _row(
             "events",
             *(_pause(axis, *pause) for pause in axis.squeezed),
-            *(_mark(n, note, place, axis) for n, note, place in marks if note.kind in ("user", *MARKED)),
+            *(_mark(n, note, place, axis) for n, note, place in marks if note.kind in MARKED),
         ),
         _row("model", *(_turn(turn, story, axis) for turn in story.turns)),
     )
