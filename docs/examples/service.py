@@ -94,10 +94,13 @@ async def get_events(request):
     events = request.state.host.events(request.path_params["session"], int(after))
 
     async def lines():
-        async with aclosing(events):
-            async for event in events:
-                position = f"id: {event.seq}\n" if event.seq else ""
-                yield f"{position}data: {json.dumps(event.to_json())}\n\n"
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    position = f"id: {event.seq}\n" if event.seq else ""
+                    yield f"{position}data: {json.dumps(event.to_json())}\n\n"
+        except harness.HarnessError as error:  # The status line has left already.
+            yield f"event: refused\ndata: {json.dumps({'error': str(error)})}\n\n"
 
     return StreamingResponse(lines(), media_type="text/event-stream")
 

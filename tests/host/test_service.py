@@ -99,6 +99,8 @@ async def test_a_kill_during_builds_and_another_during_deploys_lose_and_repeat_n
             (404, "GET", "/nobody/result", {}),
         ]:
             assert (await service.request(method, path, **options)).status_code == status
+        removed = await service.request("GET", "/nobody/events", headers={"Last-Event-ID": "5"})
+        assert removed.text.startswith("event: refused") and "no session nobody" in removed.text
     assert (service.builds(), service.deploys()) == (names, names[:-1])
     await assert_sound(store)
 
