@@ -20,7 +20,7 @@ from harness.core.ledger import Rules, Translator
 from harness.core.machine import Machine
 from harness.core.results import result_of
 from harness.core.state import State
-from harness.errors import ConfigError, LogError
+from harness.errors import LogError
 from harness.primitives.errors import sole
 from harness.protocols import (
     ContextBuilder,
@@ -164,11 +164,10 @@ class _Assembly:
         if plan.stop:
             machine.accept(Input(plan.sources.new_id(), plan.stop))
             return machine
-        try:
-            models.get(state.model)
-        except ConfigError:
-            # An earlier owner switched to a model object of its own, which this one lacks.
+        if state.private_model and state.model != plan.setup.model:
+            # By its name alone, the conversation could go to a server that was never meant to see it.
             machine.accept(Input(plan.sources.new_id(), Configure(plan.setup.model)))
+        models.get(state.model)
         if self.owner.last_seq or plan.settings.max_cost is not None:
             await models.prepare(state.model)
         return machine

@@ -15,9 +15,12 @@ class Models:
         self._settings = settings
         self._models: dict[str, Model] = {}
         self._info: dict[str, ModelInfo] = {}
+        self.given: set[str] = set()
+        """The names of those that came as objects."""
 
     def add(self, model: Model) -> None:
         self._models[model.name] = model
+        self.given.add(model.name)
         self._info.pop(model.name, None)
 
     def get(self, name: str) -> Model:

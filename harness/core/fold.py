@@ -69,7 +69,7 @@ def apply(state: State, record: Record, at: float) -> None:
             _setup(state, record)
         case Halt():
             state.halt, state.halt_message, state.tried = record, record.message, Attempts()
-            state.cut_replies = state.wrong_answers = 0
+            state.cut_replies = state.wrong_answers = state.unmetered = 0
         case Closed():
             _abandon_turn(state)
             state.closed, state.halt, state.tokens_at_overflow = record.reason, None, None
@@ -96,8 +96,9 @@ def _input(state: State, item: Input) -> None:
             _tell(state, text)
         case HardStop():
             state.stopped, state.stop_inherited = True, False
-        case Configure(model=model, effort=effort):
+        case Configure(model=model, effort=effort, private=private):
             _choose(state, model or state.model, effort or state.effort)
+            state.private_model = private if model else state.private_model
             _forget_failure(state)
         case Approval(call=call, approved=True) if call in state.calls:
             state.calls[call].needs_approval = False
@@ -128,6 +129,7 @@ def _setup(state: State, new: Setup) -> None:
     old, state.setup = state.setup, new
     # A `settings` input stands until the agent itself makes another choice.
     model = state.model if new.model == old.model else new.model
+    state.private_model &= new.model == old.model
     _choose(state, model, state.effort if new.effort == old.effort else new.effort)
     if (new.instructions, new.tools) != (old.instructions, old.tools):
         schemas = [[tool.name, tool.description, tool.parameters] for tool in new.tools]
@@ -181,6 +183,7 @@ def _answer(state: State, response: ModelResponse) -> None:
     state.tried, state.quiet_since = Attempts(), state.at
     state.cached_at, state.refreshes = None if outdated else state.turn_at, 0
     state.cut_replies = state.cut_replies + 1 if response.stop == "length" else 0
+    state.unmetered = state.unmetered + 1 if response.bill.unreported and not response.context_tokens else 0
     if (text := text_of(response.content)).strip():
         state.text = state.text + text if state.continuing else text
     state.continuing = False

@@ -24,6 +24,7 @@ SETTLE = 0.1
 """A resumed session waits this long before it wakes the model, so that results which are already there, and
 the message that it was opened for, share one turn."""
 HEARTBEAT_TOKENS = 200
+MAX_UNMETERED = 3
 
 
 @frozen
@@ -189,11 +190,11 @@ class Machine:
 
     def _over_cost(self) -> str | None:
         most = self._ledger.rules.settings.max_cost
-        return (
-            f"the budget of ${most:g} is spent"
-            if most is not None and self.state.bill.dollars >= most
-            else None
-        )
+        if most is not None and self.state.unmetered >= MAX_UNMETERED:
+            return f"the budget of ${most:g} cannot be kept, because the provider reports no usage"
+        if most is not None and self.state.bill.dollars >= most:
+            return f"the budget of ${most:g} is spent"
+        return None
 
     def _watch_time(self) -> None:
         state, most = self.state, self._ledger.rules.settings.max_time

@@ -18,7 +18,7 @@ OUTCOME_UNKNOWN = (
     "Outcome unknown: the harness stopped while this call ran. It may or may not have taken effect, "
     "and was not run again."
 )
-IMAGE_DROPPED = "[image dropped to save space]"
+IMAGE_DROPPED = "[image removed: there were too many, or the provider refused it]"
 
 SUMMARISE = """\
 [harness] The older part of this conversation is about to be removed. Write the hand-over note that will \

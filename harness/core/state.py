@@ -58,6 +58,8 @@ class State:
     model: str = ""
     effort: str | None = None
     """With `model`: the setup's, unless a `settings` input has changed it."""
+    private_model: bool = False
+    """Only the owner that chose `model` can reach it."""
     input_ids: set[str] = field(factory=set)
     context: Context = field(factory=Context)
 
@@ -84,6 +86,8 @@ class State:
     """The last reply was cut in mid-text."""
     cut_replies: int = 0
     wrong_answers: int = 0
+    unmetered: int = 0
+    """Replies in a row that came without usage."""
 
     tried: Attempts = field(factory=Attempts)
     compact_requested: bool = False

@@ -112,7 +112,9 @@ class Turns:
             self._failed(turn, answer.last, answer.bill)
         elif turn.summarise:
             self.ledger.log(ModelResponse(turn.id, answer.last.content, answer.last.stop, answer.bill))
-            if answer.last.stop != "refusal" and self.ledger.state.summary:
+            # Text beside a call is a remark on the way to more work, and no hand-over note.
+            works_on = any(isinstance(part, ToolCall) for part in answer.last.content)
+            if answer.last.stop != "refusal" and self.ledger.state.summary and not works_on:
                 room.compact(self.ledger, turn.summarise)
         else:
             self._replied(turn, answer.last, answer.bill)
@@ -128,6 +130,8 @@ class Turns:
             isinstance(part, Opaque) for part in ledger.state.context.parts()
         ):
             ledger.log(Repair("reasoning"))
+        elif failure.kind == "images" and ledger.state.context.images:
+            ledger.log(Repair("images", keep=0))
         elif failure.kind != "overflow" and not turn.summarise:
             ledger.log(Halt("failed", failure.message))
 

@@ -5,11 +5,10 @@ import math
 import re
 import time
 from collections.abc import Iterable, Mapping
-from typing import Literal
 
 from attrs import evolve
 
-from harness.records.requests import Failure
+from harness.records.requests import Failure, FailureKind
 
 MAX_MESSAGE = 500
 _MAX_READ = 4000
@@ -29,6 +28,10 @@ _REASONING = re.compile(
     r"encrypted[_ ]content|bound to a different conversation|thought[_ ]signature|invalid .?signature.? in"
     r"|thinking.? blocks?|thinking\.signature|reasoning_(content|details)|.reasoning. item"
     r"|of type .reasoning.|item with id .rs_"
+)
+_IMAGES = re.compile(
+    r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the )?image|not a multimodal"
+    r"|support (for )?(image|vision)|image (content|exceeds|dimensions)|image\.source"
 )
 _REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter")
 
@@ -95,9 +98,7 @@ def _read(error: object) -> tuple[str, str, int | None]:
     return " ".join(each for each in codes if isinstance(each, str)), message, status
 
 
-def _kind(
-    status: int | None, codes: str, message: str
-) -> Literal["retryable", "final", "overflow", "reasoning"]:
+def _kind(status: int | None, codes: str, message: str) -> FailureKind:
     words = f"{codes} {message[:_MAX_READ]}".lower()
     if _SPENT.search(codes):
         return "final"
@@ -107,6 +108,9 @@ def _kind(
         return "overflow"
     if status in (None, 400, 404, 422) and _REASONING.search(words):
         return "reasoning"
+    # Local servers say with a 500 that their model takes no "image input".
+    if (status in (None, 400, 404, 415, 422) and _IMAGES.search(words)) or "image input" in words:
+        return "images"
     if status is None:
         return "final" if _REFUSED.search(codes) else "retryable"
     return "retryable" if status in (408, 409) or status >= 500 else "final"

@@ -44,6 +44,8 @@ class Configure:
     tag: ClassVar[str] = "settings"
     model: str | None = None
     effort: str | None = None
+    private: bool = False
+    """The model was given as an object, so its name alone does not say where it is served."""
 
 
 @frozen

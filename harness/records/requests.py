@@ -10,6 +10,7 @@ from harness.records.usage import Usage
 
 Purpose: TypeAlias = Literal["regular", "summary", "refresh"]
 StopReason: TypeAlias = Literal["end", "length", "refusal"]
+FailureKind: TypeAlias = Literal["retryable", "final", "overflow", "reasoning", "images"]
 CacheTtl: TypeAlias = Literal["5m", "1h"]
 
 
@@ -88,8 +89,8 @@ class Reply:
 class Failure:
     """One failed attempt at a request."""
 
-    kind: Literal["retryable", "final", "overflow", "reasoning"]
-    """`overflow`: the request exceeds the window. `reasoning`: replayed opaque blocks were refused."""
+    kind: FailureKind
+    """`overflow`: the request exceeds the window. `reasoning`, `images`: such parts of it were refused."""
     message: str = field(converter=well_formed)
     retry_after: float | None = None
     """Seconds, if the provider named them."""

@@ -1,12 +1,11 @@
 """The `Bash` tool."""
 
-from collections.abc import Callable
-
 from attrs import frozen
 
 from harness.errors import ToolError
 from harness.operations.shell import ShellExecutor
 from harness.protocols import JsonObject, Tool, ToolSpec, Work
+from harness.tools.flat import NeedsApproval, asks
 
 MAX_TIMEOUT = 30 * 24 * 3600
 
@@ -20,7 +19,7 @@ _DESCRIPTION = (
 
 @frozen
 class Bash:
-    needs_approval: bool | Callable[[JsonObject], bool]
+    needs_approval: NeedsApproval
 
     executor = ShellExecutor()
     spec = ToolSpec(
@@ -37,7 +36,7 @@ class Bash:
             raise ToolError("command holds a NUL character, which a shell cannot take.")
         if not isinstance(background, bool | None):
             raise ToolError("background must be true or false.")
-        ask = self.needs_approval(arguments) if callable(self.needs_approval) else self.needs_approval
+        ask = asks(self.needs_approval, arguments, {"timeout": None, "background": False})
         return Work(arguments, bool(background), _seconds(timeout), needs_approval=ask)
 
 
@@ -49,7 +48,7 @@ def _seconds(timeout: object) -> float | None:
     return timeout or None  # Small models fill every field, and write 0 for "no opinion".
 
 
-def bash(*, needs_approval: bool | Callable[[JsonObject], bool] = False) -> Tool:
+def bash(*, needs_approval: NeedsApproval = False) -> Tool:
     """Shell commands that survive the harness. Without a sandbox they can do whatever its user can.
 
     `needs_approval` may be a function of the call's arguments.

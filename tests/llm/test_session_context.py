@@ -93,7 +93,7 @@ async def test_calls_end_and_messages_are_accepted_while_the_summary_is_written(
 
 @pytest.mark.parametrize(
     "summary",
-    ["", Reply((Text("I cannot"),), "refusal"), call("work", say="no"), HttpError(400)],
+    ["", Reply((Text("I cannot"),), "refusal"), ["One more look.", call("work", say="no")], HttpError(400)],
     ids=["empty", "refusal", "call", "error"],
 )
 async def test_a_useless_summary_replaces_nothing_and_is_not_asked_for_in_a_loop(wire, summary, clock):

@@ -1,9 +1,12 @@
 """Keeping the cache warm, and budgets."""
 
+import json
+
 import pytest
 
 import harness
 from harness.testing import call
+from harness.testing.server import Raw
 from tests.llm.kit import LONG, client
 from tests.llm.sessions import serving
 
@@ -73,3 +76,13 @@ async def test_a_fork_reads_its_parents_cache(wire):
         await rig.agent().run("More", session=await harness.fork(rig.store, "s", turn=1))
     parent, child = rig.received()
     assert child.usage.cached == parent.usage.prompt
+
+
+async def test_a_cost_budget_stops_a_session_whose_provider_reports_no_usage():
+    made = {"index": 0, "id": "a", "function": {"name": "work", "arguments": '{"say": "a"}'}}
+    chunk = json.dumps({"choices": [{"delta": {"tool_calls": [made]}, "finish_reason": "tool_calls"}]})
+    async with serving("chat", lambda _: Raw(f"data: {chunk}\n\ndata: [DONE]\n\n".encode())) as rig:
+        model = harness.model("chat/x", base_url=rig.server.url, prices=harness.Prices(input=1, output=1))
+        result = await rig.run(model=model, max_cost=1, max_turns=20)
+    assert (result.status, result.turns) == ("limit_reached", 3)
+    assert "reports no usage" in result.reason

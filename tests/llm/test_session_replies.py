@@ -3,6 +3,7 @@
 import json
 from itertools import pairwise, permutations
 
+import PIL.Image
 import pytest
 import trio
 from attrs import evolve
@@ -189,3 +190,34 @@ async def test_odd_characters_pass_through_messages_calls_and_results(wire, cloc
     async with serving(wire, [call("work", say=odd), "Done"]) as rig:
         assert (await rig.run(odd)).text == "Done"
     assert rig.last[0].text == rig.last[-1].text == "a\u2028b\x85c\ufffd"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        HttpError(400, "unknown variant `image_url`, expected `text`"),
+        HttpError(400, "Could not process image"),
+        HttpError(404, "No endpoints found that support image input"),
+        HttpError(500, "image input is not supported"),
+    ],
+)
+async def test_a_refused_image_is_dropped_and_does_not_end_the_session(wire, error, tmp_path):
+    PIL.Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    async with serving(wire, [error, "I see none."]) as rig:
+        assert (await rig.run(["Look", harness.image(tmp_path / "a.png")])).text == "I see none."
+    assert [any(block.images for block in each.blocks) for each in rig.received()] == [True, False]
+    assert "image removed" in rig.last[-1].text
+
+
+async def test_a_resume_does_not_look_for_a_model_object_by_its_name(wire, monkeypatch):
+    async with (
+        serving(wire, ["Back."]) as rig,
+        serving("chat", ["Local."]) as own,
+        serving("chat", []) as usual,
+    ):
+        monkeypatch.setenv("OPENAI_BASE_URL", usual.server.url)
+        async with rig.agent().open("s") as session:
+            await session.configure(model=harness.model("chat/local", base_url=own.server.url))
+            await session.send("A secret")
+        assert (await rig.run("More")).text == "Back."
+    assert (len(own.server.requests), len(usual.server.requests)) == (1, 0)

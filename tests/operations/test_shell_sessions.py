@@ -53,3 +53,8 @@ async def test_a_detached_command_is_collected_by_the_next_owner(tmp_path):
     (tmp_path / "go").touch()
     await agent.run(session="s")
     assert (model.requests[-1].items[-1].text, (tmp_path / "runs").read_text()) == ("finished", "ran\n")
+
+
+def test_a_predicate_can_read_an_argument_that_was_left_out():
+    tool = harness.tools.bash(needs_approval=lambda arguments: not arguments["background"])
+    assert tool.translate({"command": "true"}).needs_approval

@@ -59,6 +59,7 @@ def error_for(failure: Failure) -> HttpError:
         "final": (400, None),
         "overflow": (400, "context_length_exceeded"),
         "reasoning": (400, "invalid_encrypted_content"),
+        "images": (400, "invalid_image"),
     }[failure.kind]
     headers = {} if failure.retry_after is None else {"retry-after": f"{failure.retry_after:g}"}
     return HttpError(status, failure.message, code, headers)
