@@ -33,7 +33,7 @@ from harness.protocols import (
     WakePolicy,
 )
 from harness.records.settings import Settings
-from harness.session import Content, Session, check_input_id, message_parts
+from harness.session import Content, Session, check_input_id, check_model, check_part, message_parts
 from harness.stores import open_store
 from harness.subagent import Subagent
 from harness.tools.flat import NeedsApproval
@@ -71,20 +71,22 @@ class Agent:
             raise ConfigError(f"instructions must be text, not {type(instructions).__name__}")
         if not isinstance(settings, Settings | None):
             raise ConfigError(f"settings must be a harness.Settings, not {type(settings).__name__}")
+        if inbox is not None and not callable(inbox):
+            raise ConfigError(f"inbox must be a function that makes one, not a {type(inbox).__name__}")
         self._parts = Parts(
             model=_model(model),
             instructions=instructions,
             tools=_tools(tools),
             output=None if output is None else Output.of(output),
-            workspace=_folder(workspace),
+            workspace=workspace_from(workspace),
             env=_environment(env or {}),
             store=store_from(store),
             settings=settings or Settings(),
-            operations=operations or LocalOperations(),
+            operations=check_part("operations", operations or LocalOperations(), "open", "connect"),
             inbox=inbox or SeenIds,
-            wake_policy=wake_policy or GraceWindow(),
-            context_builder=context_builder or WholeContext(),
-            sources=sources or SystemSources(),
+            wake_policy=check_part("wake_policy", wake_policy or GraceWindow(), "wake_at"),
+            context_builder=check_part("context_builder", context_builder or WholeContext(), "build"),
+            sources=check_part("sources", sources or SystemSources(), "new_id"),
         )
         self._held: AsyncExitStack | None = None
 
@@ -188,17 +190,13 @@ async def earlier_answer(store: Store, input_id: str, latest: Result) -> Result 
 def store_from(store: StoreSource) -> Store | Connectable[Store]:
     if isinstance(store, str | os.PathLike):
         return open_store(os.fspath(store))
-    return store or open_store(None)
+    return open_store(None) if store is None else check_part("store", store, "acquire", "connect")
 
 
 def _model(model: str | Model | None) -> Model:
     if model is None:
         model = os.environ.get("HARNESS_MODEL") or catalogue.default_model()
-    if isinstance(model, str):
-        return catalogue.model(model)
-    if not (hasattr(model, "respond") and isinstance(getattr(model, "name", None), str)):
-        raise ConfigError(f"a model is provider/name, or has a name and respond(); not {model!r:.80}")
-    return model
+    return catalogue.model(model) if isinstance(model, str) else check_model(model)
 
 
 def _tools(given: Iterable[ToolSource]) -> list[Tool | Connectable[Sequence[Tool]]]:
@@ -220,13 +218,21 @@ def _tools(given: Iterable[ToolSource]) -> list[Tool | Connectable[Sequence[Tool
     return tools
 
 
-def _folder(workspace: str | os.PathLike[str]) -> Path:
-    if not os.path.isdir(path := os.path.abspath(os.path.expanduser(workspace))):
+def workspace_from(workspace: str | os.PathLike[str]) -> Path:
+    if not isinstance(workspace, str | os.PathLike):
+        raise ConfigError(f"workspace must be a path, not {workspace!r:.80}")
+    try:
+        path = os.path.abspath(os.path.expanduser(workspace))
+    except FileNotFoundError:
+        raise ConfigError("the current folder has been deleted, so it cannot be the workspace") from None
+    if not os.path.isdir(path):
         raise ConfigError(f"the workspace {path} is not a folder")
     return Path(path)
 
 
 def _environment(env: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise ConfigError(f"env must map names to text, and is a {type(env).__name__}")
     for name, value in env.items():
         if (
             not (isinstance(name, str) and isinstance(value, str) and name)

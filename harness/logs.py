@@ -10,7 +10,7 @@ from harness.primitives.sources import SystemSources
 from harness.protocols import Commit, Sources, Store
 from harness.records.events import Event, events_in
 from harness.records.log import check_session_id, images_in
-from harness.session import check_position
+from harness.session import check_part, check_position
 
 
 async def read_events(
@@ -18,6 +18,7 @@ async def read_events(
 ) -> AsyncGenerator[Event, None]:
     """The records past `after`. With `follow`, wait for more for ever, through crashes and resumes."""
     require_trio()
+    check_part("store", store, "read")
     async with aclosing(store.read(session, after=check_position(after), follow=follow)) as commits:
         async for commit in commits:
             for event in events_in(commit, after):
@@ -29,6 +30,7 @@ async def fork(
 ) -> str:
     """Copy `parent` through its reply number `turn`, counted from 1, and return the new session's id."""
     require_trio()
+    check_part("store", store, "read")
     if type(turn) is not int or turn < 1:
         raise ConfigError(f"turn must be a whole number from 1 up, not {turn!r}")
     sources = sources or SystemSources()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import trio
 from attrs import evolve
@@ -31,6 +31,7 @@ from harness.records.inputs import (
 from harness.records.settings import Settings
 from harness.records.text import clip, well_formed
 
+T = TypeVar("T")
 Content: TypeAlias = str | Image | Sequence[str | Image]
 
 MAX_INPUT_ID = 256
@@ -82,9 +83,10 @@ class Session:
     ) -> bool:
         """Change the model or its reasoning effort from the next turn on."""
         if model is not None and not isinstance(model, str):
-            self._post.models.add(model)
+            self._post.models.add(check_model(model))
             model = model.name
-        return await self._submit(Configure(model, Settings(effort=effort).effort), input_id)
+        private = model in self._post.models.given
+        return await self._submit(Configure(model, Settings(effort=effort).effort, private), input_id)
 
     async def cancel(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
         return await self._submit(Cancel(call, check_reason(reason)), input_id)
@@ -117,7 +119,10 @@ class Session:
     async def _submit(self, payload: Payload, input_id: str | None) -> bool:
         require_trio()
         chosen = self._post.sources.new_id() if input_id is None else check_input_id(input_id)
-        return await self._post.submit(Input(chosen, payload))
+        new = await self._post.submit(Input(chosen, payload))
+        if new and isinstance(payload, Message | Configure):
+            self._failure_told = False  # These lift a failure, so the next one is news.
+        return new
 
     def _last_result(self) -> Result:
         if self._board.error:
@@ -187,6 +192,21 @@ def check_input_id(input_id: str) -> str:
     if well_formed(input_id) != input_id:
         raise InputError(f"the input id {input_id!r:.80} is not valid Unicode")
     return input_id
+
+
+def check_model(model: Model) -> Model:
+    if not (hasattr(model, "respond") and isinstance(getattr(model, "name", None), str)):
+        raise ConfigError(f"a model is provider/name, or has a name and respond(); not {model!r:.80}")
+    return model
+
+
+def check_part(name: str, part: T, *methods: str) -> T:
+    """It must have one of `methods`. The message names only its type, since a URL may hold a password."""
+    if isinstance(part, type):
+        raise ConfigError(f"{name} must be an instance, not the class {part.__name__}")
+    if not any(hasattr(part, method) for method in methods):
+        raise ConfigError(f"{name} must be an object with {methods[0]}(), not a {type(part).__name__}")
+    return part
 
 
 def check_position(after: int) -> int:

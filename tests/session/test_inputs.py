@@ -103,7 +103,14 @@ async def test_the_host_can_cancel_one_call(rig, autojump_clock):
         ({"tools": [harness.tools.bash(), harness.tools.bash()]}, "two tools are named Bash"),
         ({"tools": ["Bash"]}, "neither a tool nor a function"),
         ({"workspace": "/no/such/folder"}, "not a folder"),
+        ({"workspace": None}, "must be a path"),
         ({"env": {"A": 1}}, "env must map"),
+        ({"env": ["A=1"]}, "env must map"),
+        ({"store": harness.MemoryStore}, "store must be an instance"),
+        ({"operations": "ws://worker"}, "operations must be an object with open"),
+        ({"wake_policy": lambda pending, settings: 0}, "with wake_at"),
+        ({"context_builder": lambda items: items}, "with build"),
+        ({"inbox": object()}, "inbox must be a function"),
     ],
 )
 def test_a_bad_argument_of_an_agent_is_named(options, cause):
@@ -118,3 +125,13 @@ def test_a_bad_argument_of_an_agent_is_named(options, cause):
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(harness.ConfigError, match=f"the setting {next(iter(setting))} must be"):
         harness.Settings(**setting)
+
+
+async def test_a_path_in_place_of_a_store_or_a_number_for_a_model_is_named(rig, autojump_clock):
+    with pytest.raises(harness.ConfigError, match="store must be an object"):
+        await harness.fork("sessions", "s", turn=1)
+    with pytest.raises(harness.ConfigError, match="store must be an object"):
+        await anext(harness.read_events("sessions", "s"))
+    async with rig.agent().open() as session:
+        with pytest.raises(harness.ConfigError, match="a model is"):
+            await session.configure(model=5)

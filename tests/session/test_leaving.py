@@ -80,6 +80,16 @@ async def test_a_final_failure_is_logged_then_raised_and_the_message_is_kept(rig
     assert rig.started == ["after 1"]
 
 
+async def test_leaving_raises_a_failure_that_the_caller_has_not_heard_of(rig, autojump_clock):
+    with pytest.raises(harness.ModelError, match="second"):
+        async with rig.agent(Failure("final", "first"), Failure("final", "second")).open() as session:
+            await session.send("Go")
+            with pytest.raises(harness.ModelError, match="first"):
+                await session.wait()
+            await session.send("Again")
+            await trio.sleep(5)
+
+
 async def test_a_bug_in_a_model_reaches_the_caller_as_it_is(rig, autojump_clock):
     class Broken:
         name = "broken"
