@@ -10,9 +10,10 @@ import harness
 from harness.actors.assembly import replay
 from harness.agent import Agent
 from harness.cli.options import store_option
+from harness.cli.terminal import complain, exit_code
 from harness.core.calls import operations
 from harness.core.state import State
-from harness.errors import LogError, SessionNotFound
+from harness.errors import HarnessError, LogError, SessionNotFound
 from harness.operations.folders import remove_session
 from harness.protocols import Exchange, Failure, Request, Store
 from harness.records.inputs import HardStop
@@ -37,16 +38,22 @@ def stop(session: str, worker: str | None, store: Store) -> None:
 @click.argument("sessions", metavar="ID...", nargs=-1, required=True)
 @_worker
 @store_option
-def rm(sessions: tuple[str, ...], worker: str | None, store: Store) -> None:
+def rm(sessions: tuple[str, ...], worker: str | None, store: Store) -> int:
     """Delete sessions with their images and subagents, and end what they left running. Forks stay."""
+    code = 0
     for session in dict.fromkeys(sessions):
-        trio.run(_remove, store, session, worker)
+        try:
+            trio.run(_remove, store, session, worker)
+        except HarnessError as error:
+            complain(str(error))
+            code = exit_code(error)
+    return code
 
 
 async def _stop(store: Store, session_id: str, worker: str | None) -> int:
     state = await replay(store, session_id)
     count = len(state.calls)
-    if count or not state.closed:
+    if count or state.closed in (None, "detached"):  # Either may have left the children of `cmd &`.
         await _stop_hard(store, session_id, state, worker)
     return count
 

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from itertools import dropwhile
 from pathlib import Path
 
 import click
@@ -99,6 +100,11 @@ class _Demo:
             raise HarnessError(
                 f"the build started {len(starts)} times, and the last reply was {replies[-1]!r}"
             )
+        resumed = dropwhile(
+            lambda e: not (isinstance(e.record, Input) and e.record.kind == "crash"), self.seen
+        )
+        if not any(event.text.startswith("built") for event in resumed):
+            raise HarnessError("the build ended before the kill: this machine is too busy for the demo")
         requests = sum(event.type == "turn" for event in self.seen)
         click.secho(
             f"\nThe build ran once, as process {starts[0]}, and its result was delivered after the kill.\n"

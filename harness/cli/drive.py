@@ -2,11 +2,13 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
 import trio
-from attrs import define
+from attrs import define, field
 
 from harness.agent import answer_to, harmless_refusal
 from harness.cli.launch import Launch
@@ -15,6 +17,7 @@ from harness.cli.terminal import complain, exit_code
 from harness.core.results import Result
 from harness.errors import HarnessError, ModelError
 from harness.primitives.errors import ungrouped
+from harness.records.events import Event
 from harness.session import Session
 
 EXIT_CODES = {"done": 0, "limit_reached": 3, "needs_approval": 4}
@@ -28,7 +31,10 @@ def drive(
 ) -> int:
     run = _Run(report_for(as_json), session_id)
     trio.run(run.until_signal, prepare, errand)
-    run.report.finish(run.session_id, run.result, run.error)
+    with run.printing():
+        run.report.finish(run.session_id, run.result, run.error)
+    if run.unprinted:
+        return _give_up(run.unprinted, run.session_id)
     if isinstance(run.error, ModelError):
         complain(f"{str(run.error).rstrip('.')}. What was sent is kept: harness resume {run.session_id}")
     elif run.error:
@@ -40,6 +46,16 @@ def drive(
     return EXIT_CODES.get(run.result.status, 1) if run.result else 1
 
 
+def _give_up(error: OSError, session_id: str | None) -> int:
+    quiet = isinstance(error, BrokenPipeError)  # As for any command whose reader has seen enough.
+    if not quiet:
+        with suppress(OSError):
+            complain(f"cannot write the output of session {session_id}: {error.strerror}")
+    # Python would try what is still buffered again as it exits, and complain.
+    sys.stdout = sys.stderr = None
+    return 128 + signal.SIGPIPE if quiet else 1
+
+
 @define
 class _Run:
     report: Report
@@ -47,25 +63,43 @@ class _Run:
     result: Result | None = None
     error: HarnessError | None = None
     signal: int = 0
+    unprinted: OSError | None = None
+    _scope: trio.CancelScope = field(factory=trio.CancelScope, init=False)
+
+    @contextmanager
+    def printing(self) -> Iterator[None]:
+        """Output that cannot be written stops the session, as a signal does."""
+        try:
+            yield
+        except OSError as error:
+            self.unprinted = self.unprinted or error
+            self._scope.cancel()
 
     async def until_signal(self, prepare: Callable[[], Awaitable[Launch]], errand: Errand) -> None:
-        work = trio.CancelScope()
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, ungrouped():
             async with trio.open_nursery() as watchers:
-                watchers.start_soon(self._watch, signals, work)
+                watchers.start_soon(self._watch, signals)
                 async with trio.open_nursery() as readers:
                     try:
-                        with work:
+                        with self._scope:
                             await self._work(await prepare(), errand, readers)
                     except HarnessError as error:
                         self.error = error
                 watchers.cancel_scope.cancel()
 
-    async def _watch(self, signals: AsyncIterator[int], work: trio.CancelScope) -> None:
+    async def _watch(self, signals: AsyncIterator[int]) -> None:
         self.signal = await anext(signals)
-        work.cancel()
+        self._scope.cancel()
         # A second signal does not wait for the hard stop: the next resume finishes it.
         os._exit(128 + await anext(signals))
+
+    async def _follow(self, session: Session, events: AsyncIterator[Event]) -> None:
+        try:
+            with self.printing():
+                await self.report.follow(session, events)
+        except HarnessError as error:  # A reader that is behind reads the store, which can fail.
+            self.error = self.error or error
+            self._scope.cancel()
 
     async def _work(self, launch: Launch, errand: Errand, readers: trio.Nursery) -> None:
         self.session_id, session, earlier = launch.session_id, None, None
@@ -74,7 +108,7 @@ class _Run:
                 events = session.events(launch.after)
                 async with harmless_refusal(session):
                     repeated = await errand(session)
-                readers.start_soon(self.report.follow, session, events)
+                readers.start_soon(self._follow, session, events)
                 earlier = await session.wait()
                 if repeated:
                     earlier = await answer_to(session, repeated, earlier)

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 import harness
 from harness.actors.assembly import replay
-from harness.agent import Agent
+from harness.agent import Agent, workspace_from
 from harness.cli.options import SETTING_FLAGS, command_environment
 from harness.cli.terminal import complain
 from harness.core import prompts
@@ -75,9 +75,14 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
     name = given.get("model") or state.model or os.environ.get("HARNESS_MODEL") or default_model()
     logged = _logged(state, name)
     chosen = logged | {key: given[key] for key in REMEMBERED if key in given}
+    if chosen.get("base_url", "") is None:
+        # Going on without it would send the conversation to the provider's own server.
+        raise ConfigError(
+            "this session's base URL may hold a secret, and was not kept: give --base-url again"
+        )
     flags = {key: given[key] for key in SETTING_FLAGS if key in given}
     chosen["settings"] = logged.get("settings", {}) | given.get("settings", {}) | flags
-    workspace = Path(given.get("workspace") or setup.workspace or ".").absolute()
+    workspace = workspace_from(given.get("workspace") or setup.workspace or ".")
     moved = str(workspace) != setup.workspace
     tools = _tools(workspace, given.get("tools"), state, moved=moved)
     same_prompt = (
@@ -98,7 +103,7 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
         operations=harness.Worker(chosen["worker"]) if chosen.get("worker") else None,
     )
     if {"@", "?"} & set(chosen.get("base_url", "")):
-        del chosen["base_url"]  # It may hold a secret.
+        chosen["base_url"] = None
     agent._parts.launch = chosen
     agent._parts.system_prompt = setup.instructions if same_prompt else None
     return agent

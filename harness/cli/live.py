@@ -1,6 +1,5 @@
 """Progress on a terminal: the reply as it streams, the running calls with their ages, and tokens so far."""
 
-import textwrap
 import time
 from collections.abc import AsyncIterator
 
@@ -39,6 +38,7 @@ class LiveReport(PlainReport):
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
         self._console.print(f"session {session.id}", style="dim")
         with Live(console=self._console, get_renderable=lambda: self._view(session), transient=True):
+            self._console.show_cursor()  # After a kill or Ctrl-Z, nobody would bring it back.
             async for event in events:
                 if event.type == "text_delta" and not self._whole:
                     self._text += event.text
@@ -50,7 +50,8 @@ class LiveReport(PlainReport):
         if event.type == "model_response":
             self._whole = bool(self._text)
         if event.type == "text_reset" and not self._whole:
-            self._text, lines = "", [one_line(event.text, 300)]
+            self._text = ""
+            self._console.print(one_line(event.text, 500), style="dim")
         elif self._whole and (lines or event.type in ("text_delta", "turn")):
             self._console.print(printable(self._text.strip()))
             self._text, self._whole = event.text if event.type == "text_delta" else "", False
@@ -61,8 +62,6 @@ class LiveReport(PlainReport):
         status = status_lines(session.snapshot, time.time())
         width, height = self._console.size
         room = max(1, height - len(status) - 2)
-        paragraphs = printable(self._text[-room * width :]).splitlines()
-        tail = [line for each in paragraphs for line in textwrap.wrap(each, width) or [""]][-room:]
-        return Group(
-            *map(Text, tail), *(Text(line, "cyan", no_wrap=True, overflow="ellipsis") for line in status)
-        )
+        text = printable(self._text[-room * width :]).rstrip()
+        tail = Text(text).wrap(self._console, width)[-room:] if text else []
+        return Group(*tail, *(Text(line, "cyan", no_wrap=True, overflow="ellipsis") for line in status))

@@ -115,6 +115,6 @@ def _settings(_context: object, _parameter: object, pairs: tuple[str, ...]) -> d
             )
         try:
             settings[name] = json.loads(value.lower())
-        except ValueError:
+        except (ValueError, RecursionError):
             settings[name] = None if value.lower() == "none" and name != "effort" else value
     return settings

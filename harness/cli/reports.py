@@ -31,7 +31,7 @@ class Report(Protocol):
 def report_for(as_json: bool) -> Report:
     if as_json:
         return JsonReport()
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         return PlainReport()
     from harness.cli.live import LiveReport
 

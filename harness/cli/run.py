@@ -59,10 +59,12 @@ def _run(
     as_json: bool,
     **options: Any,
 ) -> int:
-    text = _read_input() if prompt == "-" else prompt
+    # Read before the signals are taken over, so that Ctrl-C ends the wait for a prompt.
+    piped = _read_input() if prompt == "-" else None
     content: list[str | Image] = []
 
     async def checked() -> Launch:
+        text = prompt if piped is None else _decoded(piped)
         if text is not None or images:
             content.extend([text or "", *map(image, images)])
             message_parts(content)
@@ -76,12 +78,16 @@ def _run(
     return drive(session_id, checked, send, as_json)
 
 
-def _read_input() -> str:
+def _read_input() -> bytes:
     if sys.stdin is None:
-        raise InputError("there is no prompt, and standard input is closed")
+        return b""
     if sys.stdin.isatty():
         click.echo("Type the prompt, then Ctrl-D.", err=True)
-    if len(data := sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)) > MAX_PROMPT_BYTES:
+    return sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
+
+
+def _decoded(data: bytes) -> str:
+    if len(data) > MAX_PROMPT_BYTES:
         raise InputError(f"the prompt is larger than {MAX_PROMPT_BYTES:,} bytes")
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n")

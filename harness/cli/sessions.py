@@ -9,7 +9,7 @@ import trio
 
 from harness import logs
 from harness.cli.options import json_option, store_option
-from harness.cli.terminal import json_line, one_line
+from harness.cli.terminal import json_line, one_line, show
 from harness.errors import HarnessError
 from harness.protocols import Input, Store
 
@@ -32,7 +32,7 @@ async def _list(store: Store, as_json: bool) -> None:
             click.echo(json_line(row | {"prompt": prompt[:200]}))
         else:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated))
-            click.echo(f"{info.id:<{width}}  {status:<14}  {when}  {one_line(prompt, 60)}")
+            show(f"{info.id:<{width}}  {status:<14}  {when}  {one_line(prompt, 60)}")
 
 
 async def _first_message(store: Store, session_id: str) -> str:

@@ -30,8 +30,16 @@ def complain(message: str) -> None:
 
 def answer(text: str) -> None:
     """A pipe gets the text as it is."""
-    if text:
-        click.echo(printable(text) if sys.stdout.isatty() else text.encode())
+    if text and sys.stdout and sys.stdout.isatty():
+        show(printable(text))
+    elif text:
+        click.echo(text.encode())
+
+
+def show(line: str) -> None:
+    """On standard output, whose encoding may lack some of its characters."""
+    if sys.stdout:
+        click.echo(line.encode(sys.stdout.encoding, "backslashreplace"))
 
 
 def json_line(value: object) -> str:

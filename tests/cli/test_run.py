@@ -202,3 +202,32 @@ def test_fork_ls_and_rm():
     (row,) = lines(command("ls", "--json")[1])
     assert (row["session_id"], row["status"], row["prompt"]) == ("copy", "done", "First")
     assert command("ls")[1].split()[:2] == ["copy", "done"]
+
+
+def test_a_base_url_that_was_not_kept_is_asked_for_and_not_replaced_by_the_providers(private_home):
+    with ProviderServer(["One.", "Two."]) as server:
+        url = server.url.replace("://", "://me:hunter2@")
+        assert command("run", "Go", "--session", "s", "-m", "openai/x", "--base-url", url)[0] == 0
+        code, _, err = command("resume", "s", "More")
+        assert (code, "--base-url" in one_line(err)) == (2, True)
+        assert command("resume", "s", "More", "--base-url", url)[:2] == (0, "Two.\n")
+    assert b"hunter2" not in (private_home / "sessions/s.jsonl").read_bytes()
+
+
+def test_json_ends_with_a_result_when_standard_input_is_not_text():
+    with patch("harness.cli.run.sys") as system:
+        system.stdin = io.TextIOWrapper(io.BytesIO(b"\xff"))
+        code, out, _ = command("run", "--json", "-m", "openai/x")
+    assert (code, "not UTF-8" in lines(out)[-1]["reason"]) == (2, True)
+
+
+def test_a_current_folder_that_was_deleted_is_named(workspace):
+    workspace.rmdir()
+    code, _, err = command("run", "Go", "-m", "openai/x")
+    assert (code, "deleted" in one_line(err)) == (2, True)
+
+
+def test_rm_goes_on_past_a_session_that_it_cannot_delete():
+    harness.Agent(ScriptedModel(["Hi."])).run_sync("Hi", session="s")
+    code, _, err = command("rm", "nobody", "s")
+    assert (code, "nobody" in one_line(err), command("ls")[1]) == (1, True, "")
