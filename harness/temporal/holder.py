@@ -61,6 +61,9 @@ async def worker(
             # The holder paces its own heartbeats, and a dead worker's cache must not delay a failover.
             max_heartbeat_throttle_interval=timedelta(seconds=0.1),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            # New workflows, and all of a dead worker's, come by the shared queue. By default it has one poll.
+            workflow_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(10),
+            nonsticky_to_sticky_poll_ratio=0.5,
             # Otherwise the worker that runs a workflow is given its session, whatever its load.
             disable_eager_activity_execution=True,
         ),
@@ -79,20 +82,21 @@ class _Holder:
     async def run(self) -> Receipt:
         beating = asyncio.create_task(self._beat())
         try:
-            await self._serve()
+            try:
+                await self._serve()
+            finally:
+                await aio.call(self._host.detach, self._id)
             return self._receipt
         except asyncio.CancelledError:  # The worker leaves, or was given up for dead: neither is an error.
             raise _failure(SessionClosed(f"this worker has let go of session {self._id}")) from None
         except Exception as error:
             raise _failure(error) from None
         finally:
-            try:
-                await aio.call(self._host.detach, self._id)
-            finally:
-                beating.cancel()
+            beating.cancel()
 
     async def _serve(self) -> None:
-        offer: Offer | None = await self._collect(wait=False)
+        # A failover resumes at once: its workflow may be slow to answer, having lost its worker too.
+        offer = await (self._next_offer() if self._info.attempt > 1 else self._collect(wait=False))
         while offer and not offer.leave:
             if offer.letter:
                 self._receipt = await aio.call(self._deliver, offer.letter)
