@@ -66,7 +66,7 @@ class Trial:
                 await self.send(session, 2, f"m{number}")
 
     async def owners(self) -> dict[str, str]:
-        """For each steady session, the machine that asked for its latest reply."""
+        """For each steady session, the machine that asked for its latest reply, or nothing before the first."""
         await self.read_logs(self.steady)
         replies = {
             id: [each.text for each in self.logs[id] if each.type == "model_response"] for id in self.steady
@@ -77,15 +77,15 @@ class Trial:
         for id in sessions:
             self.logs[id] += await read(self.fleet.store, id, len(self.logs[id]))
 
-    async def all_are_on(self, machines: set[str]) -> bool:
-        return set((await self.owners()).values()) <= machines
+    async def none_is_on(self, *machines: str) -> bool:
+        return set((await self.owners()).values()).isdisjoint(machines)
 
     async def strike(self, fault: str) -> None:
         """Aims at the busiest machine, and returns once its steady sessions go on elsewhere."""
         fleet = self.fleet
         load = Counter((await self.owners()).values())
         victims = sorted(fleet.machines, key=lambda name: -load[name])[: 2 if fault == "kill two" else 1]
-        moved = partial(until, partial(self.all_are_on, set(fleet.machines) - set(victims)), 0.25)
+        moved = partial(until, partial(self.none_is_on, *victims), self.pace / 5)
         self.done[f"faults: {fault}"] += 1
         if fault == "crash database":
             await asyncio.to_thread(self.crash_database)
@@ -121,7 +121,7 @@ async def run(
     for turns, ids in ((2, trial.occasional), (10**6, trial.steady)):
         for first in range(0, len(ids), 10):
             await asyncio.gather(*(trial.send(id, turns, "m0") for id in ids[first : first + 10]))
-    await until(partial(trial.all_are_on, set(fleet.machines)))
+    await until(partial(trial.none_is_on, ""))
     async with asyncio.TaskGroup() as senders:
         for id in trial.occasional:
             senders.create_task(trial.keep_sending(id))

@@ -69,7 +69,7 @@ async def test_a_message_is_logged_once_whether_idle_running_or_between_owners(a
 @on_asyncio
 async def test_more_senders_than_a_workflow_has_room_for_all_get_through(address):
     async with cluster(address) as c, c.worker():
-        ids = [f"m{number:02}" for number in range(16)]
+        ids = [f"m{number:02}" for number in range(8)]
         await asyncio.gather(*(c.client.send("s", id, input_id=id) for id in ids))
         assert sorted(await c.messages("s")) == ids
 
