@@ -4,6 +4,7 @@ import socket
 from unittest.mock import patch
 
 import pytest
+import trio
 
 import harness
 from harness.testing import ProviderServer, ScriptedModel, call
@@ -214,11 +215,12 @@ def test_a_base_url_that_was_not_kept_is_asked_for_and_not_replaced_by_the_provi
     assert b"hunter2" not in (private_home / "sessions/s.jsonl").read_bytes()
 
 
-def test_json_ends_with_a_result_when_standard_input_is_not_text():
+@pytest.mark.parametrize(("size", "cause"), [(1, "not UTF-8"), (16 * 2**20 + 1, "larger than")])
+def test_json_ends_with_a_result_when_standard_input_is_refused(size, cause):
     with patch("harness.cli.run.sys") as system:
-        system.stdin = io.TextIOWrapper(io.BytesIO(b"\xff"))
+        system.stdin = io.TextIOWrapper(io.BytesIO(b"\xff" * size))
         code, out, _ = command("run", "--json", "-m", "openai/x")
-    assert (code, "not UTF-8" in lines(out)[-1]["reason"]) == (2, True)
+    assert (code, cause in lines(out)[-1]["reason"]) == (2, True)
 
 
 def test_a_current_folder_that_was_deleted_is_named(workspace):
@@ -231,3 +233,36 @@ def test_rm_goes_on_past_a_session_that_it_cannot_delete():
     harness.Agent(ScriptedModel(["Hi."])).run_sync("Hi", session="s")
     code, _, err = command("rm", "nobody", "s")
     assert (code, "nobody" in one_line(err), command("ls")[1]) == (1, True, "")
+
+
+def test_a_logged_base_url_does_not_pass_to_another_provider():
+    with ProviderServer(["One.", "Two."]) as server:
+        command("run", "Go", "--session", "s", *using(server))
+        code, _, err = command("resume", "s", "More", "-m", "anthropic/other")
+    assert (code, "ANTHROPIC_API_KEY" in err, len(server.requests)) == (1, True, 1)
+
+
+def test_the_model_option_wins_over_a_change_in_mid_session():
+    async def switch(agent):
+        async with agent.open("s") as session:
+            await session.configure(model="openai/other")
+
+    with ProviderServer(["Fine."]) as server:
+        trio.run(switch, harness.Agent(harness.model("openai/scripted", base_url=server.url)))
+        command("resume", "s", "Go", *using(server))
+    assert server.requests[-1].body["model"] == "scripted"
+
+
+def test_a_new_skill_leaves_a_resumed_prefix_alone(workspace):
+    def write_skill(name):
+        (folder := workspace / ".agents/skills" / name).mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: About {name}.\n---\nSteps.")
+
+    with ProviderServer(["One.", "Two."]) as server:
+        write_skill("baking")
+        command("run", "First", "--session", "s", *using(server))
+        write_skill("brewing")
+        command("resume", "s", "Second")
+    first, last = (each.body["tools"] for each in server.requests)
+    assert "baking" in json.dumps(first)
+    assert last == first

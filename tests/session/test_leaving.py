@@ -80,6 +80,15 @@ async def test_a_final_failure_is_logged_then_raised_and_the_message_is_kept(rig
     assert rig.started == ["after 1"]
 
 
+async def test_closing_after_a_final_failure_cancels_what_still_runs(rig, autojump_clock):
+    agent = rig.agent([work(1), work(100)], Failure("final", "no credit"))
+    with pytest.raises(harness.ModelError):
+        await agent.run("Go", session="s")
+    await agent.run(session="s")
+    assert rig.finished == ["after 1"]
+    assert "Canceled: the session closed" in rig.seen()[-1]
+
+
 async def test_leaving_raises_a_failure_that_the_caller_has_not_heard_of(rig, autojump_clock):
     with pytest.raises(harness.ModelError, match="second"):
         async with rig.agent(Failure("final", "first"), Failure("final", "second")).open() as session:

@@ -50,6 +50,29 @@ async def test_results_that_ended_out_of_order_rebuild_the_live_request(rig, aut
     assert result.unreported == 1
 
 
+@pytest.mark.parametrize(("prompt", "status", "requests"), [(None, "stopped", 0), ("Go on", "done", 1)])
+async def test_a_resume_finishes_a_hard_stop(rig, autojump_clock, prompt, status, requests):
+    async def linger() -> str:
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(1)
+
+    async with (
+        rig.agent(call("linger"), tools=[linger]).open("s") as session,
+        trio.open_nursery() as nursery,
+    ):
+        await session.send("Go")
+        await trio.sleep(1)
+        nursery.start_soon(session.stop)
+        await trio.sleep(0.5)
+        after = await rig.crash()
+    assert await after.records("closed") == []
+    result = await after.agent(tools=[linger]).run(prompt, session="s")
+    assert (result.status, len(after.model.requests)) == (status, requests)
+
+
 async def test_a_crash_alone_wakes_nobody(rig, autojump_clock):
     after = await crash_at(5, rig, rig.agent("Hello."))
     assert (await after.agent().run(session="s")).text == "Hello."

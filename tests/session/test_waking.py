@@ -35,6 +35,12 @@ async def test_the_window_widens_with_the_context_unless_it_is_fixed(rig, autoju
     assert least <= rig.asked_at[1] - 1 <= most
 
 
+async def test_a_model_that_works_beside_an_older_call_waits_a_quarter_as_long(rig, autojump_clock):
+    await rig.agent([work(1), work(500)], [work(1), work(100)]).run("word " * 40_000)
+    first, second = rig.asked_at[1] - 1, rig.asked_at[2] - rig.asked_at[1] - 1
+    assert second == pytest.approx(first / 4, abs=0.2)
+
+
 async def test_a_background_call_is_answered_at_once_and_holds_no_batch(rig, autojump_clock):
     await rig.agent(work(50, tool="aside"), work(5), "Waiting.").run("Go")
     assert rig.asked_at == [0, 0, 5, 50]
