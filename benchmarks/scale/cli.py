@@ -24,7 +24,6 @@ FAILOVERS = (
     ("Killed", Fleet.kill, 15),
     ("Killed", Fleet.kill, 3),
     ("Frozen", Fleet.pause, 3),
-    ("Shut down", Fleet.retire, 15),
 )
 
 
@@ -62,7 +61,7 @@ def command() -> None:
 
 
 @command.command("speed")
-@click.option("--seconds", type=click.FloatRange(0.1), default=4, show_default=True, help="For each rate.")
+@click.option("--seconds", type=click.FloatRange(0.1), default=3, show_default=True, help="For each rate.")
 def print_speed(seconds: float) -> None:
     """Print Markdown tables of turns a second, and of the time to fail over."""
     with _servers() as servers:

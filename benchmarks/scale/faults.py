@@ -66,7 +66,7 @@ class Trial:
                 await self.send(session, 2, f"m{number}")
 
     async def owners(self) -> dict[str, str]:
-        """For each steady session, the machine that asked for its latest reply, or nothing before the first."""
+        """For each steady session, the machine that asked for its latest reply. Blank before the first."""
         await self.read_logs(self.steady)
         replies = {
             id: [each.text for each in self.logs[id] if each.type == "model_response"] for id in self.steady

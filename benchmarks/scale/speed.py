@@ -54,7 +54,7 @@ async def failover(fleet: Fleet, sessions: int, end: Callable[[Fleet, str], Awai
         (fleet.folder / "go").touch()
     await until(partial(_all_done, fleet))
     logs = [await read(fleet.store, id, after) for id, after in zip(ids, seen, strict=True)]
-    return [next(event.at for event in log if event.type != "closed") - began for log in logs]
+    return [log[0].at - began for log in logs]
 
 
 async def _running_at(fleet: Fleet, session: str) -> int | None:
