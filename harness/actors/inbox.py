@@ -83,13 +83,16 @@ class InboxActor:
         state = self.state
         if tokens + state.context.tokens > SURELY_FITS:
             await self.models.describe(state.model)
-        window = self.models.window(state.model)
         ahead = sum(size for key, size in self._under_way.items() if key not in state.input_ids)
-        if tokens > (room := room_for_news(state, window) - ahead):
-            raise InputError(
-                f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
-                f"for {max(room, 0):,} beside the instructions, the reply and what the model has yet to read"
-            )
+        check_fits(state, self.models.window(state.model), tokens, ahead)
+
+
+def check_fits(state: State, window: int, tokens: int, ahead: int) -> None:
+    if tokens > (room := room_for_news(state, window) - ahead):
+        raise InputError(
+            f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
+            f"for {max(room, 0):,} beside the instructions, the reply and what the model has yet to read"
+        )
 
 
 def check_call(state: State, about: Cancel | Approval) -> None:

@@ -17,13 +17,12 @@ import trio
 from attrs import define, field, frozen
 
 from harness.actors.assembly import replay
-from harness.actors.inbox import SURELY_FITS, check_call
+from harness.actors.inbox import SURELY_FITS, check_call, check_fits
 from harness.actors.models import Models
 from harness.agent import Agent
 from harness.core.fold import apply
 from harness.core.items import content_tokens
 from harness.core.results import Result, result_of
-from harness.core.room import room_for_news
 from harness.core.state import State
 from harness.errors import ConfigError, InputError, ModelError, SessionClosed, SessionNotFound
 from harness.output import Output
@@ -283,14 +282,9 @@ async def _check_size(state: State, parts: Parts, tokens: int) -> None:
         return
     today, models = State(), Models(parts.resolve_model, parts.settings)
     apply(today, parts.setup([tool for tool in parts.tools if isinstance(tool, Tool)]), 0)
-    model = state.model if state.setup.model == today.model else today.model
+    model = state.model if state.setup.model == today.model and not state.private_model else today.model
     await models.describe(model)
-    window = models.window(model)
-    if tokens > (room := room_for_news(today, window) - unread):
-        raise InputError(
-            f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
-            f"for {max(room, 0):,} beside the instructions, the reply and what the model has yet to read"
-        )
+    check_fits(today, models.window(model), tokens, unread)
 
 
 async def parent_of(store: Store, session_id: str) -> str:

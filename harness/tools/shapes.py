@@ -3,13 +3,17 @@
 import datetime
 from collections import abc, deque
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from uuid import UUID
 
+import attrs
 import cattrs
 import msgspec
+from cattrs.gen import make_dict_structure_fn, override
 from cattrs.strategies import configure_union_passthrough
 
 from harness.errors import ConfigError
@@ -84,7 +88,29 @@ def _converter() -> cattrs.Converter:
     converter.register_structure_hook_factory(
         lambda cls: (get_origin(cls) or cls) in _ARRAYS and cls not in guarded, only_arrays
     )
+
+    def resolving(cls: type) -> Callable[[Any, Any], Any]:
+        """By itself, cattrs leaves the name in `list["Tree"]` unresolved."""
+        late = {
+            name: override(struct_hook=partial(_structure_as, converter, hint))
+            for name, hint in get_type_hints(cls, include_extras=True).items()
+        }
+        return make_dict_structure_fn(cls, converter, **late)  # type: ignore[arg-type]
+
+    converter.register_structure_hook_factory(_has_quoted_names, resolving)
     return converter
+
+
+def _structure_as(converter: cattrs.Converter, hint: Any, value: Any, _: Any) -> Any:
+    return converter.structure(value, hint)
+
+
+def _has_quoted_names(cls: Any) -> bool:
+    return (
+        isinstance(cls, type)
+        and (attrs.has(cls) or is_dataclass(cls))
+        and not cls.__annotations__.items() <= get_type_hints(cls, include_extras=True).items()
+    )
 
 
 def _is_bounded(cls: Any) -> bool:

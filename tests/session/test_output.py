@@ -18,6 +18,11 @@ class City:
     name: str
 
 
+@dataclasses.dataclass
+class Tree:
+    kids: list["Tree"]
+
+
 @pytest.mark.parametrize(
     ("wanted", "said", "output"),
     [
@@ -26,6 +31,7 @@ class City:
         (City, '1. Here:\n   ```json\n   {"name": "Oslo"}```', City("Oslo")),
         (City, '{"name": "\\n```a b```"}', City("\n```a b```")),
         ({"items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "number"}}}, "[1.5]", [1.5]),
+        (Tree, '{"kids": [{"kids": []}]}', Tree([Tree([])])),
         (list[City], '[{"name": "Oslo"}]', [City("Oslo")]),
         ({"type": "object", "required": ["a"]}, '{"a": null}', {"a": None}),
     ],
