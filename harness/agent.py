@@ -183,7 +183,7 @@ async def earlier_answer(store: Store, input_id: str, latest: Result) -> Result 
         async for commit in commits:
             apply_commit(state, commit)
             if input_id in state.input_ids and not (state.turn or state.news or state.calls):
-                return evolve(latest, status="done", text=state.text, reason="")
+                return evolve(latest, status="done", text=state.text, reason="", approvals=(), running=())
     return None
 
 

@@ -16,6 +16,7 @@ from harness.core import prompts
 from harness.core.state import State
 from harness.errors import ConfigError
 from harness.llm import catalogue
+from harness.operations.shell import INHERITED
 from harness.output import Output
 from harness.primitives.loops import require_trio
 from harness.primitives.shelter import sheltered
@@ -38,8 +39,6 @@ from harness.session import Session, running
 from harness.tools.function import check_tool_name
 
 T = TypeVar("T")
-
-INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
 
 
 @frozen

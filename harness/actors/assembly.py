@@ -82,8 +82,12 @@ async def replay(store: Store, session_id: str, known: State | None = None) -> S
     return state
 
 
+@trio.lowlevel.enable_ki_protection
 async def serve(plan: Blueprint, opener: trio.MemorySendChannel[Post]) -> None:
-    """Once it has opened, no outer cancellation reaches it, and what breaks it goes to the board."""
+    """Once it has opened, no outer cancellation reaches it, and what breaks it goes to the board.
+
+    Its tasks are protected from Ctrl-C, which so reaches the caller, and stops the session in good order.
+    """
     owner = await plan.store.acquire(plan.session_id, create=plan.create)
     assembly = None
     try:
@@ -157,6 +161,9 @@ class _Assembly:
             new_id=plan.sources.new_id,
             check_answer=plan.check_answer,
         )
+        if self.owner.last_seq and not plan.stop:
+            # Loading the prices must not use up the time in which a resumed session settles.
+            await models.describe(plan.setup.model)
         machine = Machine(state, rules, clock(plan.sources))
         machine.open(
             None if plan.stop else plan.setup, plan.sources.new_id(), self.owner.torn_bytes, plan.parent

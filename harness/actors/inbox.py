@@ -43,6 +43,7 @@ class InboxActor:
     _under_way: dict[str, int] = field(factory=dict, init=False)
     """The tokens of each input that the Coordinator has yet to read."""
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         async for letter in self.letters:
             if isinstance(letter, Admitted) and letter.item:

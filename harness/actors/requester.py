@@ -42,6 +42,7 @@ class Requester:
             self._ticket = action.ticket
             send.send_nowait(action)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         async with AsyncExitStack() as connection:
             model = connected = None

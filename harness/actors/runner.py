@@ -33,6 +33,7 @@ class Runner:
             case Peek():
                 self.waits.start_soon(self._peek, action.operations)
 
+    @trio.lowlevel.enable_ki_protection
     async def _run(self, operation: Operation) -> None:
         outcome = await self.operations.run(operation)
         content = await stored(self.store, self.session_id, outcome.content)

@@ -62,6 +62,9 @@ def main() -> None:
     except HarnessError as error:
         complain(str(error))
         sys.exit(exit_code(error))
+    except OSError as error:  # Such as a full disk under standard output.
+        complain(str(error))
+        sys.exit(1)
     except click.Abort:
         sys.exit(130)
 

@@ -21,7 +21,7 @@ from harness.records.log import Created
 from harness.subagent import child_id, child_prefix
 from harness.wiring import open_session
 
-_worker = click.option("--worker", metavar="URL", help="Where its commands run, if its log does not say.")
+_worker = click.option("--worker", metavar="URL", help="Where its commands run; any other, if that is gone.")
 
 
 @click.command()
@@ -53,21 +53,30 @@ def rm(sessions: tuple[str, ...], worker: str | None, store: Store) -> int:
 async def _stop(store: Store, session_id: str, worker: str | None) -> int:
     state = await replay(store, session_id)
     count = len(state.calls)
-    if count or state.closed in (None, "detached"):  # Either may have left the children of `cmd &`.
+    if count or _may_have_children(state):
         await _stop_hard(store, session_id, state, worker)
     return count
 
 
+def _may_have_children(state: State) -> bool:
+    """What `cmd &` starts is ended only by a close at rest."""
+    return state.closed in (None, "detached")
+
+
+def _worker_of(state: State, given: str | None) -> str:
+    return given or str((state.setup.launch or {}).get("worker", ""))
+
+
 async def _stop_hard(store: Store, session_id: str, state: State, worker: str | None) -> None:
     children = [child_id(session_id, op.key) for _, op in operations(state) if op.type.startswith("agent:")]
-    url = worker or (state.setup.launch or {}).get("worker")
+    url = _worker_of(state, worker)
     tools = harness.tools
     agent = Agent(
         _NoModel(),
         tools=[tools.bash(), tools.write(), tools.edit(), tools.view_image()],
         workspace=state.setup.workspace if os.path.isdir(state.setup.workspace) else ".",
         store=store,
-        operations=harness.Worker(str(url)) if url else None,
+        operations=harness.Worker(url) if url else None,
     )
     async with open_session(
         agent._parts, session_id, create=False, stop=HardStop("harness stop"), known=state
@@ -82,7 +91,8 @@ async def _remove(store: Store, session_id: str, worker: str | None) -> None:
     state = State()
     with suppress(LogError):  # A damaged log can be deleted too.
         await replay(store, session_id, state)
-        if any(call.started for call in state.calls.values()):
+        running = any(call.started for call in state.calls.values())
+        if running or (_may_have_children(state) and _worker_of(state, worker)):
             await _stop_hard(store, session_id, state, worker)
     await store.delete(session_id)
     if state.nonce:

@@ -72,7 +72,8 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
         raise ConfigError(
             f"the command lacks this session's tools {', '.join(lacking)}: resume it from Python"
         )
-    name = given.get("model") or state.model or os.environ.get("HARNESS_MODEL") or default_model()
+    last = setup.model if state.private_model else state.model
+    name = given.get("model") or last or os.environ.get("HARNESS_MODEL") or default_model()
     logged = _logged(state, name)
     chosen = logged | {key: given[key] for key in REMEMBERED if key in given}
     if chosen.get("base_url", "") is None:
@@ -97,10 +98,10 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
         tools=[_Toolbox(tools, chosen.get("mcp"), chosen.get("ask", []))],
         output=chosen.get("output_schema"),
         workspace=workspace,
-        env=command_environment(),
+        env={} if "worker" in chosen else command_environment(),
         store=given["store"],
         settings=Settings.preset(chosen.get("preset", "default"), **chosen["settings"]),
-        operations=harness.Worker(chosen["worker"]) if chosen.get("worker") else None,
+        operations=harness.Worker(chosen["worker"]) if "worker" in chosen else None,
     )
     if {"@", "?"} & set(chosen.get("base_url", "")):
         chosen["base_url"] = None

@@ -10,6 +10,7 @@ import trio
 from attrs import define, evolve, field, frozen
 
 from harness.operations.outcomes import unknown
+from harness.operations.shell import INHERITED
 from harness.primitives.errors import ungrouped
 from harness.protocols import (
     Job,
@@ -125,7 +126,8 @@ class Remote:
     def _run(self, operation: Operation) -> Ask:
         session = self.session
         # What the session inherited is this machine's business, and may be secret.
-        env = tuple((name, value) for name, value in session.env.items() if os.environ.get(name) != value)
+        local = {(name, os.environ.get(name)) for name in INHERITED}
+        env = tuple(pair for pair in session.env.items() if pair not in local)
         return Ask("run", operation.key, operation, session.settings, env, session.sources.now())
 
     def _cancel(self, operation: Operation) -> Ask:

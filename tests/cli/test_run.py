@@ -179,6 +179,7 @@ def test_a_failure_still_ends_the_json_with_a_result():
         (["run", "Go", "-m", "openai/x", "--set", "colour=red"], 2, "NAME=VALUE"),
         (["run", "Go", "-m", "openai/x", "--image", "none.png"], 2, "none.png"),
         (["run", "Go", "-m", "openai/x", "--body", "[1]"], 2, "not a JSON object"),
+        (["run", "Go", "-m", "openai/x", "--worker", ""], 2, "ws://HOST:PORT"),
         (["run", "Go", "-C", "nowhere"], 2, "nowhere"),
         (["resume", "nobody"], 1, "nobody"),
         (["stop", "nobody"], 1, "nobody"),

@@ -50,8 +50,9 @@ def runs(rig):
     return len(rig.read("runs").split())
 
 
-async def test_commands_and_file_tools_use_the_workers_workspace(served, tmp_path_factory):
+async def test_commands_and_file_tools_use_the_workers_workspace(served, tmp_path_factory, monkeypatch):
     rig, here = served.rig(), tmp_path_factory.mktemp("here")
+    monkeypatch.setenv("GIVEN", "yes")
     rig.session = evolve(rig.session, workspace=here, env={**rig.session.env, "GIVEN": "yes"})
     PIL.Image.new("RGB", (3, 2)).save(served.workspace / "a.png")
     async with rig.open() as operations:

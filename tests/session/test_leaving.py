@@ -1,10 +1,13 @@
 """The ways in which a session closes. Each leaves it resumable."""
 
+import signal
+
 import pytest
 import trio
 
 import harness
 from harness.protocols import Failure
+from harness.testing import call
 from tests.session.rig import work
 
 
@@ -109,3 +112,14 @@ async def test_a_bug_in_a_model_reaches_the_caller_as_it_is(rig, autojump_clock)
     with pytest.raises(ZeroDivisionError):
         await harness.Agent(Broken(), store=rig.store).run("Go", session="s")
     assert (await rig.agent().run(session="s")).text == "Done."
+
+
+def test_ctrl_c_within_an_async_tool_stops_the_session_and_comes_out_bare(rig):
+    async def crunch() -> None:
+        signal.raise_signal(signal.SIGINT)
+        await trio.sleep_forever()
+
+    agent = rig.agent(call("crunch"), tools=[crunch])
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(lambda: agent.run("Go", session="s"))
+    assert trio.run(reasons, rig) == ["stopped"]

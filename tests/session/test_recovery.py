@@ -126,3 +126,16 @@ async def test_a_fork_that_cannot_be_made_leaves_nothing(rig, autojump_clock):
     with pytest.raises(harness.SessionExists):
         await harness.fork(rig.store, "s", turn=1, session="s")
     assert [info.id for info in await rig.store.sessions()] == ["s"]
+
+
+async def test_a_slow_price_list_costs_a_resume_no_request(rig, autojump_clock):
+    class Slow(ScriptedModel):
+        async def describe(self, settings):
+            await trio.sleep(1)
+            return harness.protocols.ModelInfo()
+
+    after, model = await crash_at(5, rig, rig.agent(delay=10)), Slow(["Both."])
+    async with harness.Agent(model, store=after.store).open("s") as session:
+        await trio.sleep(0.02)
+        await session.send("And this.")
+    assert [[item.text for item in request.items] for request in model.requests] == [["Go", "And this."]]
