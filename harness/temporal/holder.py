@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
+from typing import cast
 
 import temporalio.client
 import temporalio.worker
@@ -119,7 +120,7 @@ class _Holder:
         # With one id, repeats do not pile up among the few updates that a workflow may have in flight.
         update = partial(self._workflow.execute_update, SessionWorkflow.collect, ask, id=str(uuid.uuid4()))
         try:
-            return await insist(self._temporal, update)
+            return cast(Offer, await insist(self._temporal, update))
         except Exception as error:
             raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
 
