@@ -18,7 +18,7 @@ from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.sightings import Acknowledged, Finished, Rested, Stuck
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
-_OURS = (b"<tool_output", b"[harness]", b"[image dropped")
+_OURS = (b"<tool_output", b"[harness]", b"[image removed")
 
 
 def heads(content: Iterable[object]) -> list[bytes]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any, TypeVar, get_args
 
+from harness.records.requests import FailureKind
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator.plan import (
@@ -171,7 +172,7 @@ class _Draw:
 
     def answer(self) -> Answer:
         if self.chance(0.3, "model"):
-            return Answer(takes=self.time(), fails=self.one(("retryable", "final", "overflow", "reasoning")))
+            return Answer(takes=self.time(), fails=self.one(get_args(FailureKind)))
         return Answer(
             calls=tuple(self.call() for _ in range(self.one((0, 1, 1, 2, 3)))),
             says=self.one(("nothing", "refusal", "cut")) if self.chance(0.4, "model") else "text",

@@ -9,6 +9,7 @@ from attrs import converters, field, frozen, validators
 
 from harness.errors import ConfigError
 from harness.records.codec import strict_converter
+from harness.records.requests import FailureKind
 from harness.records.settings import Settings
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
@@ -140,7 +141,7 @@ class Answer:
     size: int = field(default=0, validator=_check_size)
     thinks: bool = False
     takes: float = _seconds()
-    fails: Literal["retryable", "final", "overflow", "reasoning"] | None = None
+    fails: FailureKind | None = None
 
 
 @frozen
