@@ -1,12 +1,17 @@
 """The PostgreSQL store against a real server: its schema, its connections and its messages."""
 
+import re
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
 import trio
 
 from harness.errors import ConfigError, LogError, SessionNotFound, StorageError
+from harness.protocols import Text
+from harness.records.inputs import Input, Message
+from harness.records.log import Commit
 from harness.stores import open_store
 from harness.stores.postgres import PostgresStore
 from harness.testing.store_conformance import StoreConformance
@@ -99,10 +104,18 @@ async def test_ids_that_differ_only_in_case_are_two_sessions(store):
     assert (await read(store, "Ticket"), await read(store, "ticket")) == (LOG, LOG[:1])
 
 
-async def test_commits_can_be_queried_as_json(store, postgres_url):
-    await write(store, LOG)
-    query = "SELECT convert_from(body, 'UTF8')::json -> 'records' FROM harness.commits ORDER BY last_seq"
-    assert [records[0]["id"] for (records,) in execute(postgres_url, query)] == ["m1", "m2", "m3"]
+async def test_the_query_in_the_docs_reads_any_text(store, postgres_url):
+    query = re.search(r"```sql(.*?)```", (Path(__file__).parents[2] / "docs/stores.md").read_text(), re.S)[1]
+    await write(store, [Commit(1, 0, (Input("m", Message((Text("é\0"),))),))], "ticket-42")
+    ((body,),) = execute(postgres_url, query)
+    assert body["records"][0]["payload"]["content"][0]["text"] == "é\0"
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+async def test_the_database_s_encoding_does_not_matter(postgres, encoding):
+    execute(postgres.url(), f"CREATE DATABASE {encoding} ENCODING '{encoding}' TEMPLATE template0")
+    await write(store := PostgresStore(postgres.url(encoding.lower())), LOG)
+    assert ([info.id for info in await store.sessions()], await read(store)) == (["s"], LOG)
 
 
 async def test_commits_are_synchronous_whatever_the_server_s_default(store, postgres_url):
@@ -166,6 +179,8 @@ async def test_a_server_that_cannot_be_used_gets_one_line_without_the_password(p
         "postgresql://me:SECRET/db",
         "postgresql://me:SECRET@[::1/db",
         "postgresql://localhost/db?password=a&SECRET",
+        "postgresql://localhost/db&password=SECRET",
+        "postgresql://localhost;Password=SECRET",
         "postgresql:/me:SECRET@localhost/db",
         "postgresql+psycopg://me:SECRET@localhost/db",
         "host=localhost password=SECRET",

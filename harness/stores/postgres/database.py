@@ -36,7 +36,8 @@ _PASSING = ("08", "40", "57P")
 
 class Database:
     def __init__(self, url: str, *, connections: int, timeout: float) -> None:
-        self._options = _DEFAULTS | _parse(url)
+        # By default the encoding is the database's, and with SQL_ASCII psycopg gives bytes for text.
+        self._options = _DEFAULTS | _parse(url) | {"client_encoding": "UTF8"}
         self.name = "postgresql://{}{}/{}".format(
             self._options.get("host", ""),
             f":{self._options['port']}" if "port" in self._options else "",
@@ -120,7 +121,7 @@ class Database:
 
 
 def _parse(url: str) -> dict[str, str]:
-    """libpq's own complaints quote the URL, and it reads a password with a raw @ or / as host and path."""
+    """libpq's own complaints quote the URL, and it reads a misplaced password as host, port or path."""
     refusal = ConfigError(
         "the store's URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, "
         "with libpq's options, and with @ / ? % in a value written as %40 %2F %3F %25"
@@ -131,7 +132,8 @@ def _parse(url: str) -> dict[str, str]:
         except (psycopg.Error, UnicodeError):
             pass
         else:
-            if re.fullmatch(r"[0-9,]*", options.get("port", "")):
+            shown = options.get("host", "") + options.get("dbname", "")
+            if re.fullmatch(r"[0-9,]*", options.get("port", "")) and "password=" not in shown.lower():
                 return options
     raise refusal
 
