@@ -106,7 +106,12 @@ class Client:
                     await insist(self._temporal, partial(self._see_through, session_id))
                 except WorkflowFailureError as error:
                     raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
+            seq = state.seq
             state = await aio.call(replay, self._store, session_id, state)
+            if state.seq == seq:
+                raise StorageError(
+                    f"a worker left session {session_id} unfinished, and must share this client's store"
+                )
         rested = Rested(result_of(session_id, state, state.closed), state, None)
         return await aio.call(result_for, self._store, rested, input_id)
 

@@ -21,6 +21,7 @@ from harness.aio.bridge import entered
 from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
 from harness.host import Host
 from harness.host.host import MAX_OPEN, AgentFor, may_pass
+from harness.host.seat import parent_of
 from harness.primitives.errors import ungrouped
 from harness.temporal import letters
 from harness.temporal.link import check_connection, insist
@@ -52,7 +53,7 @@ async def worker(
         return await _Holder(temporal, host, session_id).run()
 
     async with (
-        entered(host),
+        entered(_with_store_in_reach(host)),
         temporalio.worker.Worker(
             temporal,
             task_queue=task_queue,
@@ -69,6 +70,15 @@ async def worker(
             disable_eager_activity_execution=True,
         ),
     ):
+        yield
+
+
+@asynccontextmanager
+async def _with_store_in_reach(host: Host) -> AsyncIterator[None]:
+    """A worker that cannot use its store would take its share of the inputs, and fail them all."""
+    async with host:
+        with suppress(SessionNotFound):
+            await parent_of(host._house.store, "any-session")
         yield
 
 

@@ -5,6 +5,8 @@ import temporalio.client
 
 import harness
 import harness.temporal
+from harness import aio
+from tests.stores.logs import LOG, write
 from tests.temporal.kit import cluster, on_asyncio
 
 
@@ -51,9 +53,22 @@ async def test_a_workers_own_error_is_named_but_not_quoted_and_the_session_can_g
 
 @on_asyncio
 async def test_a_client_on_another_store_than_its_workers_is_told(address):
-    async with cluster(address) as c, c.worker(), c.new_client(harness.MemoryStore()) as astray:
+    other = harness.MemoryStore()
+    await aio.call(write, other, LOG, "unfinished")
+    async with cluster(address) as c, c.worker(), c.new_client(other) as astray:
         with pytest.raises(harness.StorageError, match="the sender's store"):
             await astray.send("s", "hello")
+        with pytest.raises(harness.StorageError, match="this client's store"):
+            await astray.wait("unfinished")
+
+
+@on_asyncio
+async def test_a_worker_that_cannot_use_its_store_does_not_start(address, postgres):
+    async with cluster(address) as c:
+        c.store = harness.PostgresStore(postgres.url("absent"))
+        with pytest.raises(harness.StorageError, match='database "absent" does not exist'):
+            async with c.worker():
+                pass
 
 
 @on_asyncio

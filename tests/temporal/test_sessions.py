@@ -145,6 +145,15 @@ async def test_a_failed_model_is_a_rest_until_resume(address):
 
 
 @on_asyncio
+async def test_waiting_for_a_fork_finishes_it(address):
+    async with cluster(address) as c, c.worker():
+        await c.client.send("s", "hello")
+        await c.client.wait("s")
+        await aio.call(harness.fork, c.store, "s", turn=1, session="t")
+        assert (await c.client.wait("t")).status == "done"
+
+
+@on_asyncio
 async def test_a_cancelled_sender_stops_waiting_and_may_send_again(address):
     async with cluster(address) as c:
         with pytest.raises(TimeoutError):
