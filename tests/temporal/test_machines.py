@@ -1,5 +1,7 @@
 """Workers as real processes on PostgreSQL, which are killed and paused."""
 
+import asyncio
+from contextlib import closing, suppress
 from functools import partial
 
 import pytest
@@ -10,7 +12,7 @@ from harness.protocols import Text, ToolCall
 from harness.records.events import events_in
 from harness.records.inputs import Input, Message
 from harness.records.log import Commit, ModelResponse, ToolCallStatus
-from tests.temporal.kit import on_asyncio
+from tests.temporal.kit import message_ids, on_asyncio
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
@@ -41,6 +43,38 @@ async def test_a_dead_machines_command_is_re_attached_in_a_sandbox_and_otherwise
         text = (await machines.client.wait("s")).text
     assert text == "ended" if sandbox else "outcome unknown" in text
     assert (tmp_path / "ran").read_text() == "once\n"
+
+
+@on_asyncio
+async def test_a_worker_that_loses_temporal_but_not_its_store_lets_its_sessions_go(
+    address, postgres_url, tmp_path
+):
+    links = []
+
+    async def carry(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        links.append(writer)
+        far_reader, far_writer = await asyncio.open_connection(*address.split(":"))
+        await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer))
+
+    async with fleet(tmp_path, postgres_url, address, lease=2) as machines:
+        server = await asyncio.start_server(relay, "127.0.0.1", 0)
+        machines.address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        await machines.start_machine()
+        try:
+            await machines.client.send("s", "run until [ -e go ]; do sleep 0.1; done")
+            for each in (server, *links):
+                each.close()
+            machines.address = address
+            await machines.start_machine()
+            await machines.client.send("s", "hello", input_id="m")
+        finally:
+            (tmp_path / "go").touch()
+        assert "m" in message_ids(await read(machines.store, "s"))
 
 
 @on_asyncio
