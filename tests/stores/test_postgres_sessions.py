@@ -8,6 +8,7 @@ from harness.errors import StorageError
 from harness.logs import fork
 from harness.stores.postgres import PostgresStore
 from harness.testing.scripted import ScriptedModel, call
+from harness.tools import bash
 from tests.postgres import execute
 from tests.stores.logs import read
 
@@ -46,3 +47,44 @@ async def test_a_session_that_was_taken_ends_and_logs_nothing_more(postgres_url,
                 await session.wait()
     assert ((await read(other))[-1].last_seq, len(model.requests)) == (owner.last_seq, 1)
     await other.release(owner)
+
+
+def builder(store, workspace):
+    def reply(request):
+        command = "echo ran >>runs; until [ -e go ]; do sleep 0.02; done; echo built"
+        return call("Bash", command=command) if len(request.items) == 1 else request.items[-1].text
+
+    return Agent(ScriptedModel(reply), tools=[bash()], workspace=workspace, store=store)
+
+
+async def test_an_owner_paused_between_its_commit_and_the_start_runs_nothing_twice(postgres_url, tmp_path):
+    paused, woken = trio.Event(), trio.Event()
+
+    class Pausing(PostgresStore):
+        async def append(self, owner, commit):
+            await super().append(owner, commit)
+            if any(record.tag == "transition" for record in commit.records):
+                paused.set()
+                await woken.wait()
+
+    (tmp_path / "go").touch()
+    with pytest.raises(StorageError, match="no longer owns"):
+        async with builder(Pausing(postgres_url, lease=1000), tmp_path).open("s") as old:
+            await old.send("Go.")
+            await paused.wait()
+            execute(postgres_url, "UPDATE harness.sessions SET token = NULL")
+            result = await builder(postgres_url, tmp_path).run(session="s")
+            woken.set()
+    assert (result.text, (tmp_path / "runs").read_text()) == ("built", "ran\n")
+
+
+async def test_a_former_owner_cancels_nothing(postgres_url, tmp_path):
+    with pytest.raises(StorageError, match="no longer owns"):
+        async with builder(PostgresStore(postgres_url, lease=1000), tmp_path).open("s") as old:
+            await old.send("Go.")
+            while not (tmp_path / "runs").exists():
+                await trio.sleep(0.02)
+            execute(postgres_url, "UPDATE harness.sessions SET token = NULL")
+            await old.stop()
+    (tmp_path / "go").touch()
+    assert (await builder(postgres_url, tmp_path).run(session="s")).text == "built"
