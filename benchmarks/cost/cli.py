@@ -28,7 +28,7 @@ HEADINGS = {
     "extras": "Requests that do no work of their own.",
     "workloads": "Each workload. --json has every figure for every price sheet.",
     "graphs": "Task graphs. Time is a multiple of the critical path.",
-    "targets": "Targets.",
+    "targets": "Targets, with each session closed after its last step. One that never is goes on refreshing.",
 }
 
 

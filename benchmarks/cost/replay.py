@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 import harness
 from benchmarks.cost.billing import Sent, Trace
-from benchmarks.cost.script import SUMMARY_SECONDS, SUMMARY_TOKENS, Move, Run, Script, filler
+from benchmarks.cost.script import SUMMARY_SECONDS, SUMMARY_TOKENS, Move, Polls, Run, Script, filler
 from benchmarks.cost.sheets import WINDOW, Sheet
 from benchmarks.cost.workload import Workload, WorkloadError
 from harness.core.items import content_tokens
@@ -47,13 +47,16 @@ class Loop:
 
     settings: harness.Settings
     wake: type[WakePolicy] = GraceWindow
-    polls: bool = False
+    polls: Polls = None
     caches_summaries: bool = True
 
 
 BLOCKING = Loop(harness.Settings(heartbeat=0, keep_warm=False), WholeBatch)
-POLLING = evolve(BLOCKING, polls=True)
+POLLING = evolve(BLOCKING, polls="all")
+POLLING_NEWEST = evolve(BLOCKING, polls="newest")
 UNREAL = Loop(harness.Settings(heartbeat=600, keep_warm=False), SlidingSecond, caches_summaries=False)
+UNREAL_ON_OPENAI = evolve(UNREAL, settings=evolve(UNREAL.settings, compact_at=244_800))
+"""Unreal Agent compacts there on every OpenAI model that it lists, and so stays below their price tier."""
 
 
 def replay(workload: Workload, loop: Loop, sheet: Sheet | None = None, store: Store | None = None) -> Trace:
@@ -68,7 +71,7 @@ async def _replay(workload: Workload, loop: Loop, sheet: Sheet | None, store: St
     agent = harness.Agent(
         model,
         instructions=filler(workload.prompt_tokens),
-        tools=[Run(workload, polls=loop.polls)],
+        tools=[Run(workload, polls=bool(loop.polls))],
         store=store,
         settings=loop.settings,
         wake_policy=loop.wake(),

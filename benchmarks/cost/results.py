@@ -8,7 +8,7 @@ from attrs import asdict
 from benchmarks.cost.billing import Total, bill
 from benchmarks.cost.compare import DEFAULT, Bills, compare, pool
 from benchmarks.cost.graphs import overlaps
-from benchmarks.cost.replay import BLOCKING, POLLING, UNREAL, Loop, replay
+from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, UNREAL_ON_OPENAI, Loop, replay
 from benchmarks.cost.sheets import SHEETS, Sheet
 from benchmarks.cost.workload import Workload, WorkloadError
 from harness import HarnessError, Settings
@@ -19,7 +19,7 @@ NOTE = (
     "The model is scripted: it replays each workload's sizes and durations, and no provider was called. "
     "economy is lossy, and its effect on task success is unmeasured."
 )
-GRAPH_SHEET = SHEETS[0]
+GRAPH_SHEET, OPENAI_SHEET = SHEETS[0], SHEETS[-1]
 
 
 def measure(
@@ -28,10 +28,11 @@ def measure(
     default: Settings = DEFAULT,
     done: Callable[[Workload], None] = lambda _: None,
 ) -> Json:
-    bills, timings = {}, {}
+    bills, timings, compacting = {}, {}, []
     try:
         for name, workload in workloads.items():
             bills[name] = compare(workload, default)
+            compacting.append(replay(workload, UNREAL_ON_OPENAI))
             done(workload)
         for name, graph in graphs.items():
             timings[name] = _graph(graph, default)
@@ -65,13 +66,17 @@ def measure(
     changes = [
         f"{name}={value}" for name, value in asdict(default).items() if value != getattr(DEFAULT, name)
     ]
+    own_limit = min(
+        sum(bill(trace, OPENAI_SHEET, lifetime).dollars for trace in compacting)
+        for lifetime in OPENAI_SHEET.write
+    )
     return {
         "note": f"{NOTE} Here default has {', '.join(changes)}." if changes else NOTE,
         "pooled": dollars,
         **together,
         "workloads": {name: section(by_sheet) for name, by_sheet in bills.items()},
         "graphs": timings,
-        "targets": _targets(dollars, timings),
+        "targets": _targets(dollars, together["if_left_open"], own_limit, timings),
     }
 
 
@@ -94,10 +99,11 @@ def _figures(total: Total) -> Json:
 
 
 def _graph(graph: Workload, default: Settings) -> Json:
-    """The others get the lifetime that suits this graph best."""
+    """The others get the lifetime that suits this graph best, and the polling loop its faster way to poll."""
     sheet, policies = GRAPH_SHEET, {}
-    for name, loop in {"blocking": BLOCKING, "polling": POLLING, "unreal": UNREAL}.items():
-        trace = replay(graph, loop)
+    rivals = {"blocking": [BLOCKING], "polling": [POLLING, POLLING_NEWEST], "unreal": [UNREAL]}
+    for name, loops in rivals.items():
+        trace = min((replay(graph, loop) for loop in loops), key=lambda one: one.seconds)
         policies[name] = min((bill(trace, sheet, each) for each in sheet.write), key=lambda one: one.dollars)
     policies["default"] = bill(replay(graph, Loop(default), sheet), sheet, sheet.lifetime(default))
     return {
@@ -108,11 +114,19 @@ def _graph(graph: Workload, default: Settings) -> Json:
     }
 
 
-def _targets(pooled: Mapping[str, Mapping[str, float]], graphs: Json) -> list[Json]:
+def _targets(
+    pooled: Mapping[str, Mapping[str, float]], left_open: Json, own_limit: float, graphs: Json
+) -> list[Json]:
+    """`own_limit` is what Unreal Agent's policy costs with its own limit on context for OpenAI's models."""
     targets = []
 
-    def aim(target: str, on: str, ratio: float, most: float) -> None:
-        targets.append({"target": target, "on": on, "ratio": ratio, "at_most": most, "met": ratio <= most})
+    def aim(target: str, on: str, ratio: float, most: float, if_left_open: float | None = None) -> None:
+        verdict = {"ratio": ratio, "at_most": most, "met": ratio <= most, "if_left_open": if_left_open}
+        targets.append({"target": target, "on": on, **verdict})
+
+    def aim_cost(target: str, sheet: Sheet, policy: str, rival: float, most: float) -> None:
+        ours = pooled[sheet.name][policy]
+        aim(target, sheet.name, ours / rival, most, (ours + left_open[sheet.name][policy]) / rival)
 
     for target, policy, rival, most in (
         ("default / cheapest blocking loop", "default", "blocking", 1.0),
@@ -123,7 +137,8 @@ def _targets(pooled: Mapping[str, Mapping[str, float]], graphs: Json) -> list[Js
         for sheet in SHEETS:
             dollars = pooled[sheet.name]
             cheapest = dollars[_cheapest(dollars, rival.format(sheet.shortest))]
-            aim(target, sheet.name, dollars[policy] / cheapest, most)
+            aim_cost(target, sheet, policy, cheapest, most)
+    aim_cost("default / Unreal Agent's, with its own compaction", OPENAI_SHEET, "default", own_limit, 0.97)
     delays = {
         name: graph["policies"]["default"]["seconds"] / graph["critical_path"]
         for name, graph in graphs.items()

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Literal, TypeAlias
 
 import trio
 from attrs import frozen
@@ -39,6 +40,9 @@ FIRST_WAIT, POLL_WAIT = 30.0, 290.0
 LEAST_PAUSE = 1.0
 """A shorter wait after calls was the recorded harness's own delay, and no approval."""
 
+Polls: TypeAlias = Literal["all", "newest"] | None
+"""Which running calls a model asks after: all of them, or those of its newest batch that has any."""
+
 _RESULT = re.compile(r"#(\d+);")
 
 
@@ -64,14 +68,15 @@ class Move:
 class Script:
     """Which steps have been taken, and which can be."""
 
-    def __init__(self, workload: Workload, *, polls: bool) -> None:
+    def __init__(self, workload: Workload, *, polls: Polls) -> None:
         self._steps = list(workload.numbered())
         self._polls = polls
         self._next = 0
         """The first step that the model has not come to."""
         self._blocked: defaultdict[int, list[int]] = defaultdict(list)
         """Steps that it has come to, by a call that they wait for."""
-        self._unread: set[int] = set()
+        self._unread: dict[int, int] = {}
+        """Each running call, and how many results had been read when it began: the same for one batch."""
         self._read: set[int] = set()
         self._told = False
 
@@ -89,7 +94,7 @@ class Script:
         results = [int(found[1]) for item in news if (found := _RESULT.search(item.text, 0, 100))]
         if ready := [self._steps[index] for index in self._ready(results)]:
             numbers = [number for _, calls in ready for number in calls]
-            self._unread.update(numbers)
+            self._unread |= dict.fromkeys(numbers, len(self._read))
             return Move(
                 "work",
                 max(step.model_s for step, _ in ready),
@@ -98,14 +103,16 @@ class Script:
                 _calls("start", numbers),
             )
         if self._polls and self._unread:
-            polls = _calls("poll", sorted(self._unread))
+            since = max(self._unread.values()) if self._polls == "newest" else 0
+            polls = _calls("poll", sorted(number for number, began in self._unread.items() if began >= since))
             return Move("poll", IDLE_SECONDS, POLL_TOKENS * len(polls), calls=polls)
         purpose: Purpose = "work" if not self._unread else "early wake" if results else "heartbeat"
         return Move(purpose, IDLE_SECONDS, IDLE_TOKENS)
 
     def _ready(self, results: list[int]) -> list[int]:
         self._read.update(results)
-        self._unread.difference_update(results)
+        for number in results:
+            self._unread.pop(number, None)
         candidates = [index for number in results for index in self._blocked.pop(number, ())]
         if self.upcoming and not (candidates or self._unread or self._blocked) and self._may_go_on():
             self._told = False

@@ -60,10 +60,11 @@ def _targets(results: Json) -> str:
             f"{each['at_most']:.2f}",
             f"{each['ratio']:.3f}",
             "met" if each["met"] else "**missed**",
+            "" if each["if_left_open"] is None else f"{each['if_left_open']:.3f}",
         ]
         for each in results["targets"]
     )
-    return _table(["Target", "On", "At most", "Measured", "Result"], rows, labels=2)
+    return _table(["Target", "On", "At most", "Measured", "Result", "If never closed"], rows, labels=2)
 
 
 def _row(label: str, figures: Json, base: Json) -> list[str]:

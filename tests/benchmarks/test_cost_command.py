@@ -8,8 +8,9 @@ from click.testing import CliRunner
 
 from benchmarks.__main__ import main
 from benchmarks.cost import cli, workload
-from benchmarks.cost.graphs import graphs
+from benchmarks.cost.results import measure
 from benchmarks.cost.sheets import SHEETS
+from benchmarks.cost.workload import Call, Step, Workload
 
 STEPS = [
     {
@@ -21,11 +22,19 @@ STEPS = [
     {"model_s": 5, "output_tokens": 100},
 ]
 SMALL = {"source": "made up", "prompt_tokens": 20_000, "steps": STEPS}
+BESIDE = Workload(
+    20_000,
+    tuple(
+        Step(model_s=5, output_tokens=200, calls=tuple(Call(each, 500) for each in seconds), needs=needs)
+        for seconds, needs in [((600, 1), None), ((45,), (1,)), ((400,), (2,)), ((), None)]
+    ),
+)
+"""A long build, and two commands in a row beside it."""
 
 
 @pytest.fixture(autouse=True)
 def one_graph(monkeypatch):
-    monkeypatch.setattr(cli, "graphs", lambda seed: {"fan-out": graphs(seed)["fan-out-20k"]})
+    monkeypatch.setattr(cli, "graphs", lambda seed: {"beside": BESIDE})
 
 
 @pytest.fixture
@@ -57,7 +66,24 @@ def test_the_json_has_every_policy_and_the_workloads_add_up_to_the_pool(folder):
             assert dollars == pytest.approx(sum(each[name] for each in added))
     first, dollars = results["targets"][0], results["pooled"]["claude-opus-4-8"]
     assert first["ratio"] == dollars["default"] / min(dollars["blocking-5m"], dollars["blocking-1h"])
+    more = results["if_left_open"]["claude-opus-4-8"]["default"]
+    assert first["if_left_open"] == pytest.approx(first["ratio"] * (1 + more / dollars["default"]))
+    assert more > 0
     assert {each["met"] for each in results["targets"]} == {True, False}
+
+
+def test_the_polling_loop_does_not_wait_for_a_build_when_it_has_work_beside_it():
+    graph = measure({"beside": BESIDE}, {"beside": BESIDE})["graphs"]["beside"]
+    seconds = {name: each["seconds"] for name, each in graph["policies"].items()}
+    assert seconds["polling"] == pytest.approx(graph["critical_path"], rel=0.01)
+    assert seconds["blocking"] > 1.5 * graph["critical_path"]
+
+
+def test_unreal_agent_is_also_judged_with_its_own_limit_on_context():
+    steps = (Step(model_s=5, output_tokens=200, calls=(Call(1, 9000),)),) * 40
+    targets = measure({"long": Workload(20_000, steps)}, {})["targets"]
+    shared, own = (t["ratio"] for t in targets if "Unreal" in t["target"] and t["on"] == "gpt-6.3-astra")
+    assert own > 1.1 * shared
 
 
 def test_the_report_sets_economy_apart_and_shows_misses_and_progress(folder):

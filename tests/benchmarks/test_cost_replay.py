@@ -9,7 +9,7 @@ import pytest
 from benchmarks.cost.compare import compare
 from benchmarks.cost.generate import generate
 from benchmarks.cost.graphs import graphs, overlaps
-from benchmarks.cost.replay import BLOCKING, POLLING, UNREAL, Loop, replay
+from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
 from benchmarks.cost.script import IDLE_TOKENS, SUMMARY_TOKENS
 from benchmarks.cost.sheets import SHEETS
 from benchmarks.cost.workload import Call, Step, Workload, load
@@ -111,7 +111,7 @@ def any_workload(rng):
 
 def check_all_work_is_done(seed):
     workload = any_workload(random.Random(seed))
-    for loop in (BLOCKING, POLLING, UNREAL, DEFAULT):
+    for loop in (BLOCKING, POLLING, POLLING_NEWEST, UNREAL, DEFAULT):
         trace = replay(workload, loop)
         done = sum(sent.output // 200 for sent in trace.requests if sent.purpose == "work")
         assert done == len(workload.steps), seed
@@ -144,6 +144,11 @@ def test_the_generator_is_seeded():
     assert generate(1, 2) == generate(1, 2) != generate(2, 2)
 
 
+@pytest.fixture(scope="module")
+def made_and_real():
+    return generate(sessions=100), load(RECORDED)
+
+
 @recorded
 @pytest.mark.parametrize(
     "values",
@@ -155,10 +160,10 @@ def test_the_generator_is_seeded():
     ],
     ids=["output", "results", "durations", "pauses"],
 )
-def test_generated_sessions_have_the_recorded_quartiles(values):
+def test_generated_sessions_have_the_recorded_quartiles(values, made_and_real):
     made, real = (
         quantiles(value for workload in each.values() for step in workload.steps for value in values(step))
-        for each in (generate(sessions=100), load(RECORDED))
+        for each in made_and_real
     )
     assert made == pytest.approx(real, rel=0.3)
 
