@@ -141,7 +141,12 @@ class Bench:
         return run
 
     async def interleaved(
-        self, subjects: Sequence[Subject], once: Callable[[Subject, Path], Awaitable[Row]], runs: int
+        self,
+        subjects: Sequence[Subject],
+        once: Callable[[Subject, Path], Awaitable[Row]],
+        runs: int,
+        *,
+        cut_short: bool = True,
     ) -> Rows:
         """Each subject in turn, up to `runs` times over, so that the machine's moods fall on all alike."""
         samples: dict[str, list[Row]] = {subject.name: [] for subject in subjects}
@@ -149,7 +154,7 @@ class Bench:
         for _ in range(runs):
             for subject in subjects:
                 done = len(samples[subject.name])
-                too_slow = done and spent[subject.name] * (done + 1) / done > self.allowance
+                too_slow = cut_short and done and spent[subject.name] * (done + 1) / done > self.allowance
                 if too_slow or subject.name in self.failures:
                     continue
                 started = trio.current_time()

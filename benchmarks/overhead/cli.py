@@ -42,7 +42,7 @@ from harness.primitives.errors import ungrouped
     type=click.FloatRange(0),
     default=30,
     show_default=True,
-    help="Seconds for one subject's runs of one measure. A slow subject gets fewer runs; inf lifts this.",
+    help="Seconds for one subject's runs of any measure but turns. A slow one gets fewer; inf lifts this.",
 )
 @click.option("--small", is_flag=True, help="Tiny sizes, to see that it works. No target is judged.")
 @click.option(

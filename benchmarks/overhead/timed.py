@@ -30,6 +30,7 @@ def disk_bytes(folder: Path) -> int:
 
 
 async def turns(bench: Bench) -> Rows:
+    """Its targets are for the median of every run, so the allowance does not apply."""
     size = bench.sizes.turns
 
     async def once(subject: Subject, folder: Path) -> Row:
@@ -44,7 +45,7 @@ async def turns(bench: Bench) -> Rows:
             "turn_cpu_ms": [1000 * (then - now) for now, then in pairwise(report["cpu_at_calls"])],
         }
 
-    return await bench.interleaved(bench.of_kind("floor", "library"), once, bench.runs)
+    return await bench.interleaved(bench.of_kind("floor", "library"), once, bench.runs, cut_short=False)
 
 
 async def paced(bench: Bench) -> Rows:

@@ -71,14 +71,14 @@ async def test_runs_interleave_within_the_allowance_and_a_failure_costs_one_row(
 
 
 @linux
-async def test_a_subject_that_does_not_do_the_whole_job_gets_no_figures(tmp_path):
+async def test_turns_makes_every_run_and_a_subject_that_shirks_gets_no_figures(tmp_path):
     floor = subjects.floors()[0]
     broken = Subject("broken", "library", (sys.executable, "-c", "exit('no licence')"))
     lazy = Subject("lazy", "library", (sys.executable, "-c", "print('{}')"))
     async with serving() as server:
-        bench = Bench(server, [floor, broken, lazy], tmp_path, SMALL, 1)
+        bench = Bench(server, [floor, broken, lazy], tmp_path, SMALL, 2, allowance=0)
         rows = await timed.turns(bench)
-    assert list(rows) == [FLOOR]
+    assert {name: row["runs"] for name, row in rows.items()} == {FLOOR: 2}
     assert len(rows[FLOOR]["turn_cpu_ms"]) == SMALL.turns - 1
     assert bench.failures == {
         "broken": "broken exited with 1\nno licence",

@@ -39,7 +39,10 @@ async def converse(job: Job, number: int, encode_once: bool) -> list[Any]:
             while True:
                 encoded = dumps(new)[1:-1].encode()
                 log.write(encoded + b"\n")
-                await trio.to_thread.run_sync(os.fsync, log.fileno())
+                if job.sessions == 1:  # Nothing else could run meanwhile, so a thread would only add CPU.
+                    os.fsync(log.fileno())
+                else:
+                    await trio.to_thread.run_sync(os.fsync, log.fileno())
                 if encode_once:
                     history.append(encoded)
                     body = b'%b,"input":[%b]}' % (dumps(head)[:-1].encode(), b",".join(history))
