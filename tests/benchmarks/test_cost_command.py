@@ -108,7 +108,7 @@ def test_set_changes_only_the_default_policy_and_says_so(folder):
 
 
 def test_page_fills_in_every_recorded_table_of_the_docs_and_draws_their_plots(folder):
-    docs = (Path(__file__).parents[2] / "docs/benchmarks-cost.md").read_text("utf-8")
+    docs = (Path(__file__).parents[2] / "docs/benchmarks.md").read_text("utf-8")
     page = folder / "page.md"
     page.write_text(docs, "utf-8")
     assert cost("--workloads", folder, "--page", page).exit_code == 0

@@ -113,7 +113,7 @@ async def test_a_profile_names_functions_without_paths(tmp_path):
 @pytest.fixture
 def page(tmp_path):
     pytest.importorskip("matplotlib")
-    (tmp_path / "page.md").write_bytes((ROOT / "docs/benchmarks-overhead.md").read_bytes())
+    (tmp_path / "page.md").write_bytes((ROOT / "docs/benchmarks.md").read_bytes())
     return tmp_path / "page.md"
 
 
