@@ -100,6 +100,11 @@ async def let_text_overtake_an_image(original, post, item):
     return await original(post, item)
 
 
+@bug("input_once", Context, "stage")
+def drop_the_image_of_a_message(original, context, content):
+    original(context, content[:1] if getattr(content[0], "text", "").startswith("message") else content)
+
+
 @bug("input_once", Context, "compact")
 def compact_what_is_undelivered(original, context, cut, summary):
     context.staged = context.staged[1:]
@@ -118,6 +123,11 @@ def deliver_a_result_twice(original, state, status):
 def lose_a_late_result(original, context, content):
     if not getattr(content[0], "text", "").startswith("<tool_output"):
         original(context, content)
+
+
+@bug("result_once", fold.prompts, "late_result")
+def deliver_a_late_result_empty(original, call, tool, status, content):
+    return original(call, tool, status, ())
 
 
 @bug("result_once", calls, "recover")

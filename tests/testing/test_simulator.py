@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -115,12 +116,66 @@ def test_a_failure_prints_a_shrunk_plan_a_timeline_and_a_command_that_replays_it
     assert "FAULT: " in failure
 
     *program, text, flag, address = shlex.split(failure.splitlines()[-1])
-    assert program == ["python", "-m", "harness.testing.simulator"]
+    assert program == [sys.executable, "-m", "harness.testing.simulator"]
     (only,) = Plan.from_json(text).lives
     assert len(only.steps) + len(only.faults) <= 2
     again = CliRunner().invoke(replay, [text, flag, address])
     assert again.exit_code == 1
     assert again.output.rpartition("never_crashes")[0] in failure
+
+
+@pytest.mark.parametrize("package", [False, True])
+def test_the_replay_command_loads_parts_that_import_their_neighbours(tmp_path, package):
+    (folder := tmp_path / "study").mkdir()
+    (folder / "claims.py").write_text("def false(evidence):\n    yield 'it is false'")
+    (folder / "mine.py").write_text(
+        f"from harness.testing import Simulator\nfrom {'.' * package}claims import false\n"
+        "MINE = Simulator(checkers=[false])"
+    )
+    if package:
+        (folder / "__init__.py").touch()
+    command = ["-m", "harness.testing.simulator", '{"version":1}', "--simulator", f"{folder}/mine.py:MINE"]
+    again = subprocess.run([sys.executable, *command], capture_output=True, text=True, timeout=120)
+    assert again.stdout.endswith("false: session main: it is false\n"), again.stderr
+
+
+def test_a_checker_may_assert_return_a_line_or_be_any_callable():
+    def asserts(evidence):
+        raise AssertionError("asserted")
+
+    def at_most(evidence, commits):
+        return "too long" if len(evidence.commits) > commits else None
+
+    checkers = [asserts, partial(at_most, commits=1), partial(at_most, commits=99)]
+    assert [b.message for b in Simulator(checkers=checkers).run(TWO_CALLS).breaches] == [
+        "asserted",
+        "too long",
+    ]
+
+
+def test_a_checker_that_crashes_names_the_plan():
+    with pytest.raises(AttributeError) as crash:
+        Simulator(checkers=[lambda evidence: evidence.nothing]).run(TWO_CALLS)
+    assert TWO_CALLS.to_json() in crash.value.__notes__[0]
+    assert "module-level variable" in crash.value.__notes__[0]
+
+
+def test_the_timeline_names_a_fault_that_never_struck():
+    lives = [life({"at": "sync:complted"}), life({"at": "sync"})]
+    timeline = Simulator().run(plan(lives=lives)).timeline()
+    assert "no kill at sync:complted: reached 0 times" in timeline
+    assert timeline.count("no kill") == 1
+
+
+@pytest.mark.parametrize("part", ["wake_policy", "context_builder", "store"])
+def test_a_wrong_part_is_refused_and_is_no_breach(part):
+    with pytest.raises(harness.ConfigError, match=part):
+        Simulator(**{part: object()})
+
+
+def test_a_sweep_needs_a_depth():
+    with pytest.raises(harness.ConfigError, match="depth"):
+        Simulator().sweep(TWO_CALLS, depth=0)
 
 
 def test_a_plan_reads_as_people_save_it(tmp_path):

@@ -1,6 +1,6 @@
 """One checker for each guarantee. A checker takes `Evidence` and yields a line for each breach."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import TypeAlias
 
@@ -15,7 +15,7 @@ from harness.testing.checkers.operations import commit_before_effect, effect_onc
 from harness.testing.checkers.requests import replay_equal, stable_prefix, valid_request
 from harness.testing.checkers.storage import append_only, durable_ack, single_writer
 
-Checker: TypeAlias = Callable[[Evidence], Iterable[str]]
+Checker: TypeAlias = Callable[[Evidence], Iterable[str] | None]
 
 CHECKERS: Sequence[Checker] = (
     append_only,
@@ -73,10 +73,19 @@ class Audit:
 
 def judge(evidence: Evidence, checkers: Iterable[Checker] = CHECKERS) -> list[Breach]:
     return [
-        Breach(checker.__name__, evidence.session, message)
+        Breach(getattr(checker, "__name__", type(checker).__name__), evidence.session, message)
         for checker in checkers
-        for message in checker(evidence)
+        for message in _findings(checker, evidence)
     ]
+
+
+def _findings(checker: Checker, evidence: Evidence) -> Iterator[str]:
+    """A checker may also return one line, or assert."""
+    try:
+        found = checker(evidence) or ()
+        yield from [found] if isinstance(found, str) else found
+    except AssertionError as failure:
+        yield str(failure) or "an assertion failed"
 
 
 async def audit(store: Store, session: str, *, context_builder: ContextBuilder | None = None) -> Audit:

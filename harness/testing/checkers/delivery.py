@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 
-from harness.records.content import Text, ToolCall
+from harness.records.content import Image, Part, Text, ToolCall
 from harness.records.inputs import Input, Message
-from harness.records.log import Closed, Record, ToolCallStatus, Turn
+from harness.records.log import Closed, Record, Repair, ToolCallStatus, Turn
 from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
@@ -42,6 +42,8 @@ def input_once(evidence: Evidence) -> Iterator[str]:
                 yield from ((index, head) for head in heads(item.content))
 
     yield from _told_once(evidence, "the message", said, shown)
+    messages = {seq: each.payload.content for seq, each in inputs if isinstance(each.payload, Message)}
+    yield from _told_whole(evidence, "message", messages)
 
     logged = {record.id: seq for seq, record in inputs}
     firsts = [ack for ack in evidence.seen(Acknowledged) if ack.new and ack.input_id in logged]
@@ -87,6 +89,8 @@ def result_once(evidence: Evidence) -> Iterator[str]:
                         yield index, late[1].encode()
 
     yield from _told_once(evidence, "the result of", said, shown)
+    finals = {seq: each.content for seq, each in evidence.logged(ToolCallStatus) if each.status in ENDINGS}
+    yield from _told_whole(evidence, "result", finals)
     yield from _true_results(evidence, {each.call: each for each in statuses if each.status in ENDINGS})
 
 
@@ -128,6 +132,34 @@ def _told_once(
         for key, count in due.items():
             if bisect_left(places[id(asking.prefix)][key], asking.size) < count:
                 yield f"turn {asking.turn.id} lacks {what} {key.decode(errors='ignore')!r}, which is due"
+
+
+def _told_whole(evidence: Evidence, what: str, contents: dict[int, tuple[Part, ...]]) -> Iterator[str]:
+    """The next turn holds all the text and images of each record, unless a repair or a builder cut them."""
+    if evidence.builder:
+        return
+    askings = {asking.seq: asking for asking in evidence.askings if not asking.turn.summarise}
+    unsent: list[int] = []
+    size = 0
+    for seq, record in evidence.records:
+        if seq in contents:
+            unsent.append(seq)
+        elif isinstance(record, Repair) and record.kind != "reasoning":
+            unsent.clear()
+        elif asking := askings.get(seq):
+            fresh = asking.prefix[size if asking.extends else 0 : asking.size]
+            shown = "\n".join(_spelled(part) for item in fresh for part in item.content)
+            for each in unsent:
+                if not all(_spelled(part) in shown for part in contents[each]):
+                    yield f"turn {asking.turn.id} lacks part of the {what} in record {each}"
+            unsent, size = [], asking.size
+
+
+def _spelled(part: object) -> str:
+    """A late result's text has its own tags escaped."""
+    if isinstance(part, Text):
+        return part.text.replace("&lt;", "<")
+    return part.sha256 if isinstance(part, Image) else ""
 
 
 def no_idle_turn(evidence: Evidence) -> Iterator[str]:

@@ -13,6 +13,7 @@ from attrs import evolve
 
 from harness.errors import ConfigError
 from harness.protocols import ContextBuilder, Disk, Inbox, Store, WakePolicy
+from harness.session import check_part
 from harness.testing.checkers import CHECKERS, Checker
 from harness.testing.disk import Fate
 from harness.testing.simulator.draw import draw_plan
@@ -39,16 +40,26 @@ class Simulator:
         checkers: Iterable[Checker] = (),
         skip: Iterable[str] = (),
     ) -> None:
-        skipped = set(skip)
+        skipped = {skip} if isinstance(skip, str) else set(skip)
         if unknown := skipped - {checker.__name__ for checker in CHECKERS}:
             raise ConfigError(f"there is no guarantee {min(unknown)!r} to skip")
+        if wake_policy is not None:
+            check_part("wake_policy", wake_policy, "wake_at")
+        if context_builder is not None:
+            check_part("context_builder", context_builder, "build")
+        if not (store is None or callable(store)):
+            raise ConfigError(f"store must be a function from the simulated disk to a store, not {store!r}")
         self._parts = {"wake_policy": wake_policy, "context_builder": context_builder, "inbox": inbox}
         self._store = store
         self._checkers = (*(each for each in CHECKERS if each.__name__ not in skipped), *checkers)
 
     def run(self, plan: Plan) -> Trace:
         """Breaches are in the trace, and are not raised."""
-        return run_plan(plan, self._parts, self._store, self._checkers)
+        try:
+            return run_plan(plan, self._parts, self._store, self._checkers)
+        except Exception as error:
+            error.add_note(self._replay(plan))
+            raise
 
     def check(self, plan: Plan) -> Trace:
         """On a breach, raise `AssertionError` with the shrunk plan, its timeline and how to replay it."""
@@ -77,6 +88,8 @@ class Simulator:
 
     def faulted(self, plan: Plan, *, depth: int = 1) -> Iterator[Plan]:
         """The plans of a sweep."""
+        if depth < 1:
+            raise ConfigError(f"depth must be at least 1, not {depth}")
         for index, points in enumerate(self.run(plan).points):
             for fault in _faults(points, every_kind=depth == 1):
                 lives = list(plan.lives)
@@ -96,21 +109,24 @@ class Simulator:
                 yield from self._followed(plan, longer, again, depth - 1)
 
     def _report(self, trace: Trace) -> str:
-        command = f"python -m harness.testing.simulator {shlex.quote(trace.plan.to_json())}"
-        if any(self._parts.values()) or self._store or self._checkers != tuple(CHECKERS):
-            command += f" --simulator {shlex.quote(self._address())}"
-        breaches = "\n".join(map(str, trace.breaches))
-        return (
-            f"{breaches}\n\nPlan:\n{trace.plan.to_json()}\n\n{trace.timeline()}\n\nReplay it with:\n{command}"
-        )
+        breaches, plan = "\n".join(map(str, trace.breaches)), trace.plan
+        return f"{breaches}\n\nPlan:\n{plan.to_json()}\n\n{trace.timeline()}\n\n{self._replay(plan)}"
 
-    def _address(self) -> str:
+    def _replay(self, plan: Plan) -> str:
+        lead, command = "Replay it", [sys.executable, "-m", "harness.testing.simulator", plan.to_json()]
+        if any(self._parts.values()) or self._store or self._checkers != tuple(CHECKERS):
+            if not (address := self._address()):
+                lead = "Keep the simulator in a module-level variable NAME of FILE.py, and replay it"
+            command += ["--simulator", address or "FILE.py:NAME"]
+        return f"{lead} with:\n{shlex.join(command)}"
+
+    def _address(self) -> str | None:
         """Where a module keeps this simulator, so that another process can get the same parts."""
         for module in list(sys.modules.values()):
             for name, value in list(getattr(module, "__dict__", {}).items()):
                 if value is self and getattr(module, "__file__", None):
                     return f"{module.__file__}:{name}"
-        return "FILE.py:NAME"
+        return None
 
 
 def random_plan(number: int) -> Plan:

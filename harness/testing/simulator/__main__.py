@@ -1,6 +1,8 @@
 """Replays one plan."""
 
+import importlib
 import runpy
+import sys
 from pathlib import Path
 
 import click
@@ -28,9 +30,20 @@ def replay(plan: str, address: str | None) -> None:
 
 def _load(address: str) -> Simulator:
     path, _, name = address.rpartition(":")
-    if not isinstance(simulator := runpy.run_path(path).get(name) if path else None, Simulator):
+    if not isinstance(simulator := _names_in(Path(path)).get(name) if path else None, Simulator):
         raise ConfigError(f"{address} is not FILE.py:NAME of a Simulator")
     return simulator
+
+
+def _names_in(file: Path) -> dict[str, object]:
+    """Load a script or a package's module so that it can import its neighbours."""
+    file = file.resolve(strict=True)
+    root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+    sys.path[:0] = [str(root)]
+    if root == file.parent:
+        return runpy.run_path(str(file))
+    sys.path.append(str(file.parent))
+    return vars(importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts)))
 
 
 if __name__ == "__main__":

@@ -63,6 +63,7 @@ def run_plan(
     for life in plan.lives:
         world.begin(life)
         run_process(world, partial(live, life))
+        world.note_missed_faults()
     world.healing = True
     world.begin(last := Life(instructions=plan.lives[-1].instructions if plan.lives else ""))
     run_process(world, heal)

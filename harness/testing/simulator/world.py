@@ -84,6 +84,13 @@ class World:
         self.disk.fate = fate
         self.disk.crash(power=power)
 
+    def note_missed_faults(self) -> None:
+        """A misspelt word or too high an `nth` must not pass for a crash that was survived."""
+        for index, fault in enumerate(self._faults):
+            if (count := self._counts[index]) < fault.nth:
+                text = f"no {fault.kind} at {fault.at}: reached {count} times, and nth is {fault.nth}"
+                self.sightings.append(Remark(at=round(self.time, 3), life=self.life, session="", text=text))
+
     def see(self, kind: type[Sighting], session: str = "", /, **facts: Any) -> None:
         if not self.dead:
             self.sightings.append(kind(at=round(self.time, 3), life=self.life, session=session, **facts))
