@@ -223,7 +223,10 @@ class Disk(Protocol):
         """Call `work`, which uses the other methods, off the event loop. It is never abandoned."""
 
     def open(self, path: Path, *, create: bool) -> int:
-        """Open a private file for appending, and lock it. `BlockingIOError` if it is locked."""
+        """Open a private file for appending, and lock it. `BlockingIOError` if it is locked.
+
+        From then on, reads must not show bytes that a failed sync dropped.
+        """
 
     def write(self, handle: int, data: bytes) -> None: ...
     def truncate(self, handle: int, size: int) -> None: ...

@@ -34,6 +34,13 @@ async def in_thread(work: Callable[[], T]) -> T:
         return result
 
 
+def _forget_cached(handle: int) -> None:
+    """Linux marks the pages of a failed sync clean, and reads go on showing what the disk never got."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class LocalDisk:
     async def run(self, work: Callable[[], T]) -> T:
         return await in_thread(work)
@@ -47,6 +54,7 @@ class LocalDisk:
                 # The last holder may have removed or replaced the file since we opened it.
                 with suppress(FileNotFoundError):
                     if os.path.samestat(os.fstat(handle), os.stat(path)):
+                        _forget_cached(handle)
                         return handle
             except BaseException:
                 os.close(handle)

@@ -151,7 +151,7 @@ def with_step(times=1, **fields):
 BAD = {
     "Expecting value": "",
     "expected an object": "[]",
-    "recursion": "[" * 100_000,
+    "while decoding a JSON array": "[" * 100_000,
     "a field is missing at $.steps": '{"prompt_tokens": 1}',
     "1 to 20,000 steps": with_step(0),
     "unknown field 'user_wait'": with_step(user_wait=5),

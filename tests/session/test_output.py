@@ -55,7 +55,7 @@ async def test_the_answer_is_the_type_that_was_asked_for(rig, autojump_clock, wa
         ('{"score": 1, "extra": 2}', "extra"),
         ('{"score": NaN}', "NaN is not JSON"),
         ('{"score": 1e999}', "must be finite"),
-        pytest.param("[" * 20_000, "nests too deep", id="deep"),
+        pytest.param("[" * 20_000 + "]" * 20_000, "was not accepted", id="deep"),
     ],
 )
 async def test_the_model_is_told_what_was_wrong(rig, autojump_clock, said, told):

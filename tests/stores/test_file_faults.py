@@ -1,11 +1,14 @@
 """The file store with a fault at each of its I/O calls in turn."""
 
+import os
+import sys
 from contextlib import suppress
 from itertools import count, product
 
 import pytest
 
 from harness.errors import SessionNotFound, StorageError
+from harness.stores.disk import LocalDisk
 from harness.stores.file import FileStore
 from harness.stores.rules import blob_hash
 from harness.testing.disk import Crashed, SimulatedDisk
@@ -160,3 +163,12 @@ async def test_reading_passes_over_the_file_once_and_listing_reads_only_its_ends
     disk.bytes_read = 0
     await store.sessions()
     assert disk.bytes_read < 20_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes this advice")
+def test_a_new_owner_has_the_kernel_drop_what_it_cached_of_the_log(tmp_path, monkeypatch):
+    advice = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: advice.append(arguments))
+    handle = LocalDisk().open(tmp_path / "log", create=True)
+    LocalDisk().close(handle)
+    assert advice == [(handle, 0, 0, os.POSIX_FADV_DONTNEED)]

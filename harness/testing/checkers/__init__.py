@@ -96,7 +96,8 @@ async def audit(store: Store, session: str, *, context_builder: ContextBuilder |
     evidence = Evidence(session, commits, (), context_builder, {}, await lost_blobs(store, session, commits))
     breaches = [Breach("append_only", session, str(damage))] if damage else []
     breaches += judge(evidence, (each for each in CHECKERS if each.__name__ in SHOWN_BY_A_LOG))
-    return Audit(tuple(breaches), dict(SHOWN_BY_A_LOG), dict(NEEDS_A_WITNESS))
+    checked = {name: f"{note}{', up to the damage' * bool(damage)}" for name, note in SHOWN_BY_A_LOG.items()}
+    return Audit(tuple(breaches), checked, dict(NEEDS_A_WITNESS))
 
 
 async def read_log(store: Store, session: str) -> tuple[list[Commit], LogError | None]:
