@@ -12,6 +12,7 @@ import click
 import trio
 
 import harness
+from benchmarks.memory import resident
 from benchmarks.workers import WorkerProcess
 from harness.records.log import ToolCallStatus
 from harness.records.operations import Transition
@@ -71,8 +72,7 @@ async def much(folder: Path, size: int, worker: harness.Worker | None, pid: int 
         (result,), _, _ = await run(folder, [f"yes | head -c {each}; ps -o rss= -p $PPID"], worker, 1)
         peaks.append({"harness peak": _peak(), "supervisor": int(result.split()[-1]) * 1024})
         if pid:
-            listing = await trio.run_process(["ps", "-o", "rss=", "-p", str(pid)], capture_stdout=True)
-            peaks[-1]["worker"] = int(listing.stdout) * 1024
+            peaks[-1]["worker"] = await resident(pid)
     counted = re.search(r"of (\d+) bytes left out", result)
     small, large = peaks
     memory = ", ".join(f"{name} {small[name] / MB:.0f} -> {large[name] / MB:.0f} MB" for name in small)

@@ -5,7 +5,6 @@ harness, so its memory is the harness's.
 """
 
 import os
-import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -18,13 +17,13 @@ import click
 import trio
 
 import harness
+from benchmarks.memory import resident
 from harness.protocols import Request
 from harness.testing import ProviderServer, audit, call
 
 WINDOW = 32_000
 SLOW = "until [ -e go ]; do sleep 0.1; done; echo slow-$((42))"
 SAMPLES = 10
-RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def serve(folder: Path, turns: int) -> dict[str, int]:
@@ -57,7 +56,7 @@ async def _appears(path: Path) -> None:
 
 
 async def work(folder: Path, provider: str, turns: int) -> tuple[dict[str, int], list[int]]:
-    """Returns counts, and the peak resident memory at each compaction."""
+    """Returns counts, and the resident memory at each compaction."""
     store, memory = harness.FileStore(folder / "log"), []
 
     async def page(number: int) -> str:
@@ -76,7 +75,7 @@ async def work(folder: Path, provider: str, turns: int) -> tuple[dict[str, int],
         await session.send("Read the book.")
         async for event in session.events():
             if event.type == "compaction":
-                memory.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT)
+                memory.append(await resident(os.getpid()))
             if event.type == "model_response" and event.text == "Done.":
                 break
     breaches = (await audit(store, "long")).breaches
@@ -107,5 +106,5 @@ def command(turns: int, provider: str) -> None:
     for name, times in counts.items():
         click.echo(f"{times:6}  {name}")
     samples = (memory[index * (len(memory) - 1) // SAMPLES] for index in range(1, SAMPLES + 1))
-    click.echo(f"Peak MB, at each tenth of the run: {' '.join(f'{each / 1e6:.1f}' for each in samples)}")
+    click.echo(f"Resident MB, at each tenth of the run: {' '.join(f'{each / 1e6:.1f}' for each in samples)}")
     sys.exit(not holds(counts))
