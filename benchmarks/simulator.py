@@ -5,7 +5,7 @@ import time
 import click
 
 from harness.testing import Simulator
-from harness.testing.checkers.sightings import Asked
+from harness.testing.checkers.observations import Asked
 from harness.testing.simulator import random_plan
 
 
@@ -19,7 +19,7 @@ def command(plans: int) -> None:
     for number in range(plans):
         trace = simulator.check(random_plan(number))
         records += sum(len(each.records) for each in trace.evidence.values())
-        requests += sum(isinstance(each, Asked) for each in trace.sightings)
+        requests += sum(isinstance(each, Asked) for each in trace.observations)
         processes += len(trace.points) + 1
     wall, cpu = time.perf_counter() - start, time.process_time() - cpu
     click.echo(f"{plans / wall:.1f} plans a second ({plans / cpu:.1f} a second of CPU), over {plans:,} plans")

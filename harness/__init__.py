@@ -18,10 +18,8 @@ from harness.errors import (
     StorageError,
     ToolError,
 )
-from harness.lazy import lazy_names
 from harness.llm.catalogue import Prices, model
 from harness.logs import fork, read_events
-from harness.operations.function import ToolContext
 from harness.primitives.images import image
 from harness.records.events import Event
 from harness.records.settings import Settings
@@ -30,11 +28,12 @@ from harness.session import Session
 from harness.stores.copy import copy_session
 from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
-from harness.tools.function import tool
+from harness.tools.function import ToolContext, tool
+from harness.util.lazy import lazy_names
 
 if TYPE_CHECKING:
     from harness.host import Host
-    from harness.remote import Worker
+    from harness.operations.remote import Worker
     from harness.stores.postgres import PostgresStore
 else:
     __getattr__ = lazy_names(
@@ -42,7 +41,7 @@ else:
         {
             "Host": "harness.host",
             "PostgresStore": "harness.stores.postgres",
-            "Worker": "harness.remote",
+            "Worker": "harness.operations.remote",
             "aio": "harness.aio",
         },
     )

@@ -19,8 +19,6 @@ from harness.errors import ConfigError, InputError
 from harness.llm import catalogue
 from harness.operations.local import LocalOperations
 from harness.output import Output
-from harness.primitives.loops import require_trio, run_blocking
-from harness.primitives.sources import SystemSources
 from harness.protocols import (
     Connectable,
     ContextBuilder,
@@ -33,11 +31,14 @@ from harness.protocols import (
     WakePolicy,
 )
 from harness.records.settings import Settings
-from harness.session import Content, Session, check_input_id, check_model, check_part, message_parts
+from harness.session import Content, Session, check_input_id, check_model, message_parts
 from harness.stores import open_store
-from harness.subagent import Subagent
-from harness.tools.flat import NeedsApproval
 from harness.tools.function import tool
+from harness.tools.simple import NeedsApproval
+from harness.tools.subagent import Subagent
+from harness.util.checks import check_part
+from harness.util.loops import require_trio, run_blocking
+from harness.util.sources import SystemSources
 from harness.wiring import Parts, check_tools, open_session
 
 ToolSource: TypeAlias = Tool | Callable[..., Any] | Connectable[Sequence[Tool]]

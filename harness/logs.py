@@ -5,12 +5,12 @@ from contextlib import aclosing
 
 from harness.core.fork import Forking
 from harness.errors import ConfigError
-from harness.primitives.loops import require_trio
-from harness.primitives.sources import SystemSources
 from harness.protocols import Commit, Sources, Store
 from harness.records.events import Event, events_in
 from harness.records.log import check_session_id, images_in
-from harness.session import check_part, check_position
+from harness.util.checks import check_part, check_position
+from harness.util.loops import require_trio
+from harness.util.sources import SystemSources
 
 
 async def read_events(

@@ -28,7 +28,7 @@ class Output:
         """`wanted` is a type, or a JSON Schema."""
         if isinstance(wanted, Mapping):
             return cls(wanted, _validator(wanted))
-        from harness.tools.shapes import Shape
+        from harness.schema import Shape
 
         shape = Shape(wanted, "output")
         return cls(shape.schema, shape.parse)

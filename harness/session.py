@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import trio
 from attrs import evolve
@@ -14,8 +14,6 @@ from harness.core.items import is_blank
 from harness.core.results import Result
 from harness.errors import ConfigError, HarnessError, InputError, ModelError, SessionClosed
 from harness.output import Output
-from harness.primitives.errors import ungrouped
-from harness.primitives.loops import require_trio
 from harness.protocols import Image, Input, Model, Part, Text
 from harness.records.events import Event
 from harness.records.inputs import (
@@ -30,8 +28,10 @@ from harness.records.inputs import (
 )
 from harness.records.settings import Settings
 from harness.records.text import clip, well_formed
+from harness.util.checks import check_position
+from harness.util.exceptions import ungrouped
+from harness.util.loops import require_trio
 
-T = TypeVar("T")
 Content: TypeAlias = str | Image | Sequence[str | Image]
 
 MAX_INPUT_ID = 256
@@ -198,21 +198,6 @@ def check_model(model: Model) -> Model:
     if not (hasattr(model, "respond") and isinstance(getattr(model, "name", None), str)):
         raise ConfigError(f"a model is provider/name, or has a name and respond(); not {model!r:.80}")
     return model
-
-
-def check_part(name: str, part: T, *methods: str) -> T:
-    """It must have one of `methods`. The message names only its type, since a URL may hold a password."""
-    if isinstance(part, type):
-        raise ConfigError(f"{name} must be an instance, not the class {part.__name__}")
-    if not any(hasattr(part, method) for method in methods):
-        raise ConfigError(f"{name} must be an object with {methods[0]}(), not a {type(part).__name__}")
-    return part
-
-
-def check_position(after: int) -> int:
-    if type(after) is not int or after < 0:
-        raise ConfigError(f"after must be a record's seq, or 0, not {after!r:.80}")
-    return after
 
 
 def check_reason(reason: str) -> str:

@@ -16,10 +16,7 @@ from harness.core import prompts
 from harness.core.state import State
 from harness.errors import ConfigError
 from harness.llm import catalogue
-from harness.operations.shell import INHERITED
 from harness.output import Output
-from harness.primitives.loops import require_trio
-from harness.primitives.shelter import sheltered
 from harness.protocols import (
     Connectable,
     ContextBuilder,
@@ -36,7 +33,10 @@ from harness.records.inputs import HardStop
 from harness.records.log import Setup, check_session_id
 from harness.records.settings import Settings
 from harness.session import Session, running
-from harness.tools.function import check_tool_name
+from harness.util.checks import check_tool_name
+from harness.util.connections import enter_shielded
+from harness.util.environment import INHERITED
+from harness.util.loops import require_trio
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ class Parts:
 
 async def connected(stack: AsyncExitStack, part: T | Connectable[T]) -> T:
     if isinstance(part, Connectable):
-        return cast(T, await stack.enter_async_context(sheltered(part.connect())))
+        return cast(T, await stack.enter_async_context(enter_shielded(part.connect())))
     return part
 
 

@@ -8,17 +8,17 @@ from unittest.mock import patch
 import trio
 from attrs import evolve, frozen
 
-from harness import logs, subagent
+from harness import logs
 from harness.actors import inbox
 from harness.actors.coordinator import Coordinator
-from harness.actors.feed import Feed
+from harness.actors.events import Feed
+from harness.actors.operation import Runner
 from harness.actors.post import Post
-from harness.actors.runner import Runner
-from harness.core import calls, context, fold, room
+from harness.core import calls, compaction, context, fold
 from harness.core.context import Context
-from harness.core.ledger import Ask, Ledger, Release, Run
 from harness.core.machine import Machine
 from harness.core.state import News
+from harness.core.step import Ask, Release, Run, StepBuilder
 from harness.core.turns import Turns
 from harness.records.content import Text
 from harness.records.inputs import Configure, Crash
@@ -27,6 +27,7 @@ from harness.records.operations import Operation, Transition
 from harness.records.requests import ResultItem
 from harness.stores.writer import Writer
 from harness.testing.disk import SimulatedDisk
+from harness.tools import subagent
 
 
 @frozen
@@ -50,7 +51,7 @@ def bug(breaks: str, owner: object, attribute: str) -> Callable[[Callable], None
     return lambda wrapper: BUGS.update({wrapper.__name__: Bug(breaks, owner, attribute, wrapper)})
 
 
-@bug("append_only", Writer, "set_aside")
+@bug("append_only", Writer, "quarantine_tail")
 def keep_a_torn_tail(original, writer):
     writer._size = writer._disk.size(writer.path)
     return 0
@@ -190,7 +191,7 @@ async def repeat_with_a_new_key(original, runner, operation):
     await original(runner, evolve(operation, key=operation.key + "+" * again))
 
 
-@bug("legal_transitions", Ledger, "log")
+@bug("legal_transitions", StepBuilder, "log")
 def skip_the_canceling_record(original, ledger, record):
     if isinstance(record, Transition) and record.status == "canceling":
         call = ledger.state.calls[record.id]
@@ -241,7 +242,7 @@ def trust_the_ids_of_the_model(original, state, content):
         yield evolve(part, wire_id=given.wire_id) if getattr(given, "wire_id", "") else part
 
 
-@bug("valid_request", room, "plan_summary")
+@bug("valid_request", compaction, "plan_summary")
 def cut_between_a_call_and_its_result(original, ledger):
     with patch.object(Context, "can_cut", lambda context, index: True):
         return original(ledger)

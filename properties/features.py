@@ -7,7 +7,7 @@ from harness.records.inputs import Approval, Cancel, HardStop, Input
 from harness.records.log import Closed, Created, Halt, ModelResponse, Notice, Setup, Spend, ToolCallStatus
 from harness.records.operations import Transition
 from harness.testing import Evidence, Simulator
-from harness.testing.checkers.sightings import Followed, Left, Rested
+from harness.testing.checkers.observations import Followed, Left, Rested
 
 
 def cancels_bind(evidence: Evidence) -> Iterator[str]:

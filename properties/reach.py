@@ -14,7 +14,7 @@ from harness.records.inputs import Crash, HardStop, Input, Payload
 from harness.records.operations import LIFECYCLE, Operation, Recovery, Transition
 from harness.records.requests import Failure
 from harness.testing import Evidence
-from harness.testing.checkers import sightings as saw
+from harness.testing.checkers import observations as saw
 from harness.testing.checkers.evidence import ENDINGS
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
@@ -84,13 +84,13 @@ def report(reached: Counter[str]) -> str:
 
 
 def _of_faults(trace: Trace) -> Iterator[str]:
-    for _, group in groupby(trace.sightings, lambda each: each.life):
+    for _, group in groupby(trace.observations, lambda each: each.life):
         recovering = False
         for each in group:
             match each:
                 case saw.Offered(commit=commit):
                     recovering = any(getattr(record, "kind", "") == "crash" for record in commit.records)
-                case saw.Struck(kind=kind, point=point):
+                case saw.FaultInjected(kind=kind, point=point):
                     yield from (f"fault: {kind}", f"fault at {point}")
                     if recovering and kind not in ("error", "full"):
                         yield "crash during recovery"

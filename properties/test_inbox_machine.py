@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from harness.actors.inbox import InboxActor, SeenIds
-from harness.actors.mail import Admitted, Receipt
+from harness.actors.messages import Admitted, Receipt
 from harness.actors.models import Models
 from harness.core.fold import apply
 from harness.core.state import State

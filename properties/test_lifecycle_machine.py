@@ -11,10 +11,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from harness.core.fold import apply_commit
-from harness.core.ledger import Ask, Release, Rules, Run, Signal, Translator
 from harness.core.machine import Machine
 from harness.core.policies import GraceWindow, WholeContext
 from harness.core.state import State
+from harness.core.step import Ask, Release, Rules, Run, Signal, Translator
 from harness.core.turns import Answer
 from harness.protocols import Bill, Input, ModelInfo, Outcome, Reply, Text, ToolCall, Work
 from harness.records.inputs import Approval, Cancel, Message

@@ -35,7 +35,7 @@ def test_a_plan_and_its_json_give_one_trace(plan):
     first, second = SIMULATOR.run(plan), SIMULATOR.run(Plan.from_json(plan.to_json()))
     note(plan.to_json())
     assert first.plan == second.plan
-    assert (first.sightings, first.points) == (second.sightings, second.points)
+    assert (first.observations, first.points) == (second.observations, second.points)
 
 
 @pytest.mark.parametrize("wire", get_args(Wire))

@@ -17,8 +17,8 @@ from benchmarks.cost.graphs import graphs
 from benchmarks.cost.results import Json, measure
 from harness import HarnessError, Settings
 from harness.cli.options import _settings as parse_settings
-from harness.primitives.errors import ungrouped
 from harness.stores import open_store
+from harness.util.exceptions import ungrouped
 from harness.wiring import connected
 
 HEADINGS = {

@@ -23,7 +23,7 @@ from benchmarks.overhead.profiles import profile
 from benchmarks.overhead.report import Results
 from benchmarks.overhead.server import serving
 from benchmarks.overhead.targets import judge
-from harness.primitives.errors import ungrouped
+from harness.util.exceptions import ungrouped
 
 
 @click.command()

@@ -8,20 +8,19 @@ import trio
 from attrs import frozen
 
 from harness.actors.coordinator import Coordinator, clock
-from harness.actors.feed import Feed
+from harness.actors.events import Feed
 from harness.actors.inbox import InboxActor
-from harness.actors.mail import QUEUE, Board, Leave, Mail
+from harness.actors.messages import QUEUE, Board, Leave, Mail
+from harness.actors.model import Requester
 from harness.actors.models import Models
+from harness.actors.operation import Runner
 from harness.actors.post import Post
-from harness.actors.requester import Requester
-from harness.actors.runner import Runner
 from harness.core.fold import apply_commit
-from harness.core.ledger import Rules, Translator
 from harness.core.machine import Machine
 from harness.core.results import result_of
 from harness.core.state import State
+from harness.core.step import Rules, Translator
 from harness.errors import LogError
-from harness.primitives.errors import sole
 from harness.protocols import (
     ContextBuilder,
     Executor,
@@ -39,6 +38,7 @@ from harness.protocols import (
 from harness.records.inputs import Configure, HardStop, Input
 from harness.records.log import Setup
 from harness.records.settings import Settings
+from harness.util.exceptions import unwrap_group
 
 
 @frozen(kw_only=True)
@@ -97,8 +97,8 @@ async def serve(plan: Blueprint, opener: trio.MemorySendChannel[Post]) -> None:
             await assembly.run(scope, opener)
     except Exception as error:
         if assembly is None or not assembly.opened:
-            raise sole(error) from sole(error).__cause__
-        assembly.post.board.error = sole(error)
+            raise unwrap_group(error) from unwrap_group(error).__cause__
+        assembly.post.board.error = unwrap_group(error)
     finally:
         with trio.CancelScope(shield=True):
             await plan.store.release(owner)

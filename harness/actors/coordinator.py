@@ -10,13 +10,13 @@ from contextlib import suppress
 import trio
 from attrs import define, field
 
-from harness.actors.feed import Feed
-from harness.actors.mail import QUEUE, Admitted, Board, Ended, Leave, Mail, Peeked, Receipt, Spent
-from harness.actors.requester import Requester
-from harness.actors.runner import Runner
-from harness.core.ledger import Ask, Interrupt
+from harness.actors.events import Feed
+from harness.actors.messages import QUEUE, Admitted, Board, Ended, Leave, Mail, Peeked, Receipt, Spent
+from harness.actors.model import Requester
+from harness.actors.operation import Runner
 from harness.core.machine import Machine, Step
 from harness.core.results import result_of
+from harness.core.step import Ask, Interrupt
 from harness.core.turns import Answer
 from harness.protocols import Owner, Sources, Store
 from harness.records.log import CloseReason

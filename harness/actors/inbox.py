@@ -6,10 +6,10 @@ import trio
 from attrs import define, evolve, field
 
 from harness.actors.blobs import stored
-from harness.actors.mail import Admitted, Mail
+from harness.actors.messages import Admitted, Mail
 from harness.actors.models import Models
+from harness.core.compaction import free_tokens
 from harness.core.items import content_tokens
-from harness.core.room import room_for_news
 from harness.core.state import State
 from harness.errors import ConfigError, InputError
 from harness.protocols import Inbox, Store
@@ -89,7 +89,7 @@ class InboxActor:
 
 
 def check_fits(state: State, window: int, tokens: int, ahead: int) -> None:
-    if tokens > (room := room_for_news(state, window) - ahead):
+    if tokens > (room := free_tokens(state, window) - ahead):
         raise InputError(
             f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
             f"for {max(room, 0):,} beside the instructions, the reply and what the model has yet to read"

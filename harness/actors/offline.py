@@ -5,13 +5,13 @@ import trio
 from harness.actors.assembly import replay
 from harness.actors.coordinator import clock
 from harness.actors.inbox import check_call
-from harness.core.ledger import Rules
 from harness.core.machine import Machine
 from harness.core.policies import GraceWindow, WholeContext
-from harness.primitives.sources import SystemSources
+from harness.core.step import Rules
 from harness.protocols import Input, ModelInfo, Sources, Store
 from harness.records.inputs import Approval
 from harness.records.settings import Settings
+from harness.util.sources import SystemSources
 
 
 async def leave_approval(

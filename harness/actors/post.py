@@ -5,8 +5,8 @@ from contextlib import suppress
 import trio
 from attrs import define, field
 
-from harness.actors.feed import Feed
-from harness.actors.mail import Admitted, Board, Leave, Mail, Receipt, Spent
+from harness.actors.events import Feed
+from harness.actors.messages import Admitted, Board, Leave, Mail, Receipt, Spent
 from harness.actors.models import Models
 from harness.core.state import State
 from harness.errors import InputError

@@ -18,7 +18,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import trio
 
 from harness.errors import ConfigError, ToolError
-from harness.operations.function import AWAITER
+from harness.util.loops import AWAITER
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -14,11 +14,11 @@ from harness.cli.terminal import complain, exit_code
 from harness.core.calls import operations
 from harness.core.state import State
 from harness.errors import HarnessError, LogError, SessionNotFound
-from harness.operations.folders import remove_session
+from harness.operations.directories import remove_session
 from harness.protocols import Exchange, Failure, Request, Store
 from harness.records.inputs import HardStop
 from harness.records.log import Created
-from harness.subagent import child_id, child_prefix
+from harness.tools.subagent import child_id, child_prefix
 from harness.wiring import open_session
 
 _worker = click.option("--worker", metavar="URL", help="Where its commands run; any other, if that is gone.")

@@ -16,10 +16,10 @@ from harness.cli.reports import progress_lines
 from harness.cli.terminal import one_line
 from harness.errors import HarnessError, SessionNotFound
 from harness.logs import read_events
-from harness.primitives.errors import ungrouped
 from harness.records.events import Event
 from harness.records.inputs import Input
 from harness.stores.file import FileStore
+from harness.util.exceptions import ungrouped
 
 PATIENCE = 60
 

@@ -16,9 +16,9 @@ from harness.cli.reports import Report, report_for
 from harness.cli.terminal import complain, exit_code
 from harness.core.results import Result
 from harness.errors import HarnessError, ModelError
-from harness.primitives.errors import ungrouped
 from harness.records.events import Event
 from harness.session import Session
+from harness.util.exceptions import ungrouped
 
 EXIT_CODES = {"done": 0, "limit_reached": 3, "needs_approval": 4}
 

@@ -10,8 +10,8 @@ import trio
 
 from harness.cli.options import command_environment
 from harness.errors import ConfigError
-from harness.remote import wire
-from harness.remote.server import Server
+from harness.operations.remote import wire
+from harness.operations.remote.server import Server
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

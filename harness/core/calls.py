@@ -7,10 +7,10 @@ from attrs import evolve
 
 from harness.core import prompts
 from harness.core.arguments import parse_arguments
+from harness.core.compaction import fit_result
 from harness.core.items import is_blank
-from harness.core.ledger import Ledger, Release, Run, Signal
-from harness.core.room import fit_result
 from harness.core.state import Call, State
+from harness.core.step import Release, Run, Signal, StepBuilder
 from harness.errors import ToolError
 from harness.records.content import ReplyPart, Text, ToolCall
 from harness.records.log import ToolCallStatus
@@ -34,7 +34,7 @@ def name_calls(state: State, content: tuple[ReplyPart, ...]) -> Iterator[ReplyPa
         yield part
 
 
-def admit(ledger: Ledger, call: ToolCall) -> None:
+def admit(ledger: StepBuilder, call: ToolCall) -> None:
     """Log a call's first status and, unless it is refused, its operation."""
     rules = ledger.rules
     try:
@@ -67,7 +67,7 @@ def admit(ledger: Ledger, call: ToolCall) -> None:
     return None
 
 
-def refuse(ledger: Ledger, call: ToolCall, why: str) -> None:
+def refuse(ledger: StepBuilder, call: ToolCall, why: str) -> None:
     ledger.log(ToolCallStatus(call.id, "refused", fit_result(ledger, (Text(why),))))
 
 
@@ -75,7 +75,7 @@ def operations(state: State) -> list[tuple[Call, Operation]]:
     return [(call, call.operation) for call in state.calls.values() if call.operation]
 
 
-def start_queued(ledger: Ledger) -> None:
+def start_queued(ledger: StepBuilder) -> None:
     """Start what approvals, lanes and the limit on concurrent operations allow, in call order."""
     state, settings = ledger.state, ledger.rules.settings
     unfinished = operations(state)
@@ -91,7 +91,7 @@ def start_queued(ledger: Ledger) -> None:
             busy_lanes.add(op.lane)
 
 
-def cancel(ledger: Ledger, call: Call, reason: str) -> None:
+def cancel(ledger: StepBuilder, call: Call, reason: str) -> None:
     if not call.started:
         finish(ledger, call, Outcome.of("canceled", f"Not run: {reason}"))
     elif call.operation and call.operation.status == "awaiting":
@@ -99,7 +99,7 @@ def cancel(ledger: Ledger, call: Call, reason: str) -> None:
         ledger.do(Signal(call.operation))
 
 
-def finish(ledger: Ledger, call: Call, outcome: Outcome) -> None:
+def finish(ledger: StepBuilder, call: Call, outcome: Outcome) -> None:
     assert call.operation
     operation, status = call.operation, outcome.status
     content = tuple(part for part in outcome.content if not is_blank(part))
@@ -114,7 +114,7 @@ def finish(ledger: Ledger, call: Call, outcome: Outcome) -> None:
         ledger.do(Release(operation))
 
 
-def recover(ledger: Ledger) -> list[str]:
+def recover(ledger: StepBuilder) -> list[str]:
     """Settle what an earlier owner started and cannot be taken up again. Returns the calls that can."""
     resumed = []
     for call, op in operations(ledger.state):
@@ -132,7 +132,7 @@ def recover(ledger: Ledger) -> list[str]:
     return resumed
 
 
-def answer_unfinished(ledger: Ledger) -> None:
+def answer_unfinished(ledger: StepBuilder) -> None:
     """Before a turn, give a placeholder to each call of the last reply that has no answer yet."""
     state = ledger.state
     for call_id in [call_id for call_id, slot in state.context.slots.items() if not slot.content]:

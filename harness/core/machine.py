@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 from attrs import evolve, frozen
 
-from harness.core import calls, prompts, room
-from harness.core.ledger import Action, Ask, Ledger, Peek, Release, Rules, Run, Signal
+from harness.core import calls, compaction, prompts
 from harness.core.state import State
+from harness.core.step import Action, Ask, Peek, Release, Rules, Run, Signal, StepBuilder
 from harness.core.turns import Turns
 from harness.records.inputs import Approval, Cancel, Crash, HardStop, Heartbeat, Input, Message, StopWhenIdle
 from harness.records.log import Closed, CloseReason, Commit, Created, Halt, Rest, Setup, Spend
@@ -40,7 +40,7 @@ class Step:
 class Machine:
     def __init__(self, state: State, rules: Rules, now: float) -> None:
         self.state = state
-        self._ledger = Ledger(state, rules, now)
+        self._ledger = StepBuilder(state, rules, now)
         self._turns = Turns(self._ledger, opened_at=now)
         self._opened_at = now
         self._settled_at = now + SETTLE if state.seq else now
@@ -165,7 +165,7 @@ class Machine:
                 self._reach_limit(message)
         elif state.news and ledger.due(max(turns.wake_at(), self._settled_at)):
             turns.take_turn()
-        elif state.compact_requested and (plan := room.plan_summary(ledger)):
+        elif state.compact_requested and (plan := compaction.plan_summary(ledger)):
             turns.begin(plan)
         else:
             self._beat()

@@ -2,10 +2,10 @@
 
 from attrs import define, frozen
 
-from harness.core import calls, prompts, room
-from harness.core.ledger import Ask, Interrupt, Ledger
+from harness.core import calls, compaction, prompts
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
+from harness.core.step import Ask, Interrupt, StepBuilder
 from harness.records.content import Opaque, ToolCall
 from harness.records.log import Halt, ModelResponse, Notice, Repair, Spend, Summarise, Turn
 from harness.records.requests import Failure, Reply, Request
@@ -28,7 +28,7 @@ class Answer:
 class Turns:
     """At most one request is in flight: a turn's, or a refresh, which gives way to a turn."""
 
-    ledger: Ledger
+    ledger: StepBuilder
     opened_at: float
     ticket: int = 0
     refreshing_since: float | None = None
@@ -52,11 +52,11 @@ class Turns:
     def take_turn(self) -> None:
         """Deliver the news, or first make room for it."""
         ledger, state = self.ledger, self.ledger.state
-        room.evict_images(ledger)
-        if plan := room.plan_summary(ledger):
+        compaction.evict_images(ledger)
+        if plan := compaction.plan_summary(ledger):
             return self.begin(plan)
         if state.tried.overflowed:
-            if not (repair := room.last_resort(state)):
+            if not (repair := compaction.plan_truncation(state)):
                 return ledger.log(
                     Halt("failed", f"the instructions and tools overflow the window of {state.model}")
                 )
@@ -115,7 +115,7 @@ class Turns:
             # Text beside a call is a remark on the way to more work, and no hand-over note.
             works_on = any(isinstance(part, ToolCall) for part in answer.last.content)
             if answer.last.stop != "refusal" and self.ledger.state.summary and not works_on:
-                room.compact(self.ledger, turn.summarise)
+                compaction.compact(self.ledger, turn.summarise)
         else:
             self._replied(turn, answer.last, answer.bill)
 

@@ -8,10 +8,10 @@ import trio
 from attrs import evolve
 
 from harness.errors import SessionNotFound
-from harness.primitives.loops import require_trio
 from harness.protocols import Commit, Store
 from harness.records.events import Event, events_in
 from harness.session import Session
+from harness.util.loops import require_trio
 
 NEW_SESSION_POLL = 1
 """Seconds between looks for a session that another process may create."""

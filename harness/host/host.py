@@ -24,17 +24,17 @@ from harness.errors import (
     SessionNotFound,
 )
 from harness.host.follower import Audience, Follower
-from harness.host.rounds import Rounds
-from harness.host.rounds import may_pass as may_pass
-from harness.host.seat import House, Order, Rested, Seat, log
-from harness.operations.function import AWAITER
-from harness.primitives.errors import sole, ungrouped
-from harness.primitives.loops import require_trio
-from harness.primitives.sources import SystemSources
+from harness.host.recovery import Rounds
+from harness.host.recovery import is_transient as is_transient
+from harness.host.supervisor import House, Order, Rested, Seat, log
 from harness.protocols import Store
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message, Payload
 from harness.records.log import check_session_id
-from harness.session import Content, check_input_id, check_position, check_reason, message_parts
+from harness.session import Content, check_input_id, check_reason, message_parts
+from harness.util.checks import check_position
+from harness.util.exceptions import ungrouped, unwrap_group
+from harness.util.loops import AWAITER, require_trio
+from harness.util.sources import SystemSources
 from harness.wiring import connected
 
 AgentFor: TypeAlias = Callable[[str], Agent | Awaitable[Agent]]
@@ -201,7 +201,7 @@ class Host:
             while seat.wanted:
                 await seat.visit()
         except Exception as caught:
-            seat.fail(error := sole(caught))
+            seat.fail(error := unwrap_group(caught))
             if not isinstance(error, SessionBusy | SessionNotFound):
                 trace = None if isinstance(error, HarnessError) else error
                 log.error("session %s failed: %s", seat.id, error, exc_info=trace)

@@ -14,12 +14,12 @@ from harness.llm.endpoint import Endpoint, locate, variable
 from harness.llm.prices import Listing, Prices, cost, look_up
 from harness.llm.providers import DEFAULT_MODELS, PROVIDERS, Provider
 from harness.llm.wire import Decoder, Encoder, Target
-from harness.primitives.errors import ungrouped
 from harness.protocols import Exchange
 from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
 from harness.records.text import JsonObject
 from harness.records.usage import Usage
+from harness.util.exceptions import ungrouped
 
 __all__ = ["KEY_VARIABLES", "HttpModel", "Prices", "default_model", "model"]
 

@@ -1,23 +1,19 @@
 """Runs a Python function: an async one in the operation's task, a sync one in a thread of its own."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import trio
 from attrs import field, frozen
 
 from harness.errors import ToolError
 from harness.protocols import Image, Job, JsonObject, Outcome, Part, Recovery, Text
+from harness.util.loops import AWAITER
 
 ABANDONED = "Outcome unknown: its thread cannot be stopped, and may still take effect."
-
-Awaiter: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
-AWAITER: ContextVar[Awaiter] = ContextVar("awaiter", default=lambda call: call())
-"""Where async functions run. The asyncio bridge sends them to its caller's loop."""
 
 
 @frozen

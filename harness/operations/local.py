@@ -15,21 +15,21 @@ import trio
 from attrs import define, evolve, field
 
 from harness.errors import InputError
-from harness.operations.folders import DiskFolders, Folders
-from harness.operations.outcomes import failure, timed_out, timeout_of, unknown
-from harness.primitives.errors import ungrouped
+from harness.operations.directories import DiskOperationDirs, OperationDirs
+from harness.primitives.outcomes import failure, timed_out, timeout_of, unknown
 from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
+from harness.util.exceptions import ungrouped
 
 
 class LocalOperations:
     """Runs operations in this process and on this machine."""
 
-    def __init__(self, folders: Folders | None = None) -> None:
+    def __init__(self, folders: OperationDirs | None = None) -> None:
         self._folders = folders
 
     @asynccontextmanager
     async def open(self, session: SessionContext) -> AsyncIterator[Operations]:
-        yield SessionOperations(session, self._folders or DiskFolders())
+        yield SessionOperations(session, self._folders or DiskOperationDirs())
 
 
 @define(eq=False)
@@ -53,7 +53,7 @@ class _Entry:
 
 
 class SessionOperations:
-    def __init__(self, session: SessionContext, folders: Folders) -> None:
+    def __init__(self, session: SessionContext, folders: OperationDirs) -> None:
         self._session = session
         self._folders = folders
         self._executors = {(executor.type, executor.version): executor for executor in session.executors}

@@ -9,9 +9,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from harness.errors import ToolError
 from harness.operations.mcp_connection import Connection, one_line
-from harness.operations.outcomes import unknown
 from harness.primitives import compute
 from harness.primitives.images import fit
+from harness.primitives.outcomes import unknown
 from harness.protocols import Job, Outcome, Part, Recovery, Text
 
 MAX_IMAGES = 20

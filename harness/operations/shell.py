@@ -4,12 +4,9 @@ import os
 import shutil
 from functools import cache
 
-from harness.operations.outcomes import timed_out, unknown
+from harness.primitives.outcomes import timed_out, unknown
 from harness.primitives.process import run_process
 from harness.protocols import Job, Outcome, Recovery, Text
-
-INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
-"""What commands get of the environment of the machine that they run on."""
 
 # The command comes as input: an argument has a size limit, and `pkill -f NAME` would find it there.
 _READ_AND_RUN = 'IFS= read -r -d "" __command; exec </dev/null; eval "$__command"'

@@ -19,11 +19,11 @@ from typing import Literal, TypeAlias, cast
 import trio
 from attrs import frozen
 
-from harness.primitives.errors import ungrouped
 from harness.primitives.process_folder import ALIVE, CLAIM, STATUS, read_link, take_claim, tell_supervisor
 from harness.primitives.process_launcher import launch
 from harness.primitives.process_output import latest_output, render_output
 from harness.protocols import Job
+from harness.util.exceptions import ungrouped
 
 Ending: TypeAlias = Literal["exited", "stopped", "expired", "unstarted", "lost"]
 

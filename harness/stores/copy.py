@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
-from harness.primitives.loops import require_trio
 from harness.protocols import Connectable, Store
 from harness.records.log import Commit, images_in
+from harness.util.loops import require_trio
 
 
 async def copy_session(source: Store, target: Store, session_id: str) -> None:

@@ -11,7 +11,6 @@ from typing import TypeVar
 import trio
 
 from harness.errors import HarnessError, StorageError
-from harness.primitives.home import home
 from harness.protocols import Disk, Owner, SessionInfo
 from harness.records.log import Commit, check_session_id
 from harness.stores import framing, rules
@@ -20,6 +19,7 @@ from harness.stores.disk import LocalDisk
 from harness.stores.rules import FIRST_POLL, SLOWEST_POLL
 from harness.stores.scanner import BATCH, Line, Scanner
 from harness.stores.writer import Writer
+from harness.util.home import home
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class FileStore:
             writer.scan()
             if not (writer.tip.last_seq or create):
                 raise rules.not_found(session_id, self.path)
-            torn_bytes = writer.set_aside()
+            torn_bytes = writer.quarantine_tail()
             if writer.tip.last_seq:
                 writer.settle()
             else:
@@ -107,7 +107,7 @@ class FileStore:
             self._lock(writer, create=True)
             refuse_if_taken()
             writer.scan()
-            writer.set_aside()
+            writer.quarantine_tail()
 
         try:
             await run(claim)

@@ -41,7 +41,7 @@ class Writer:
             pass
         self.tip, self._size = scanner.tip, scanner.offset
 
-    def set_aside(self) -> int:
+    def quarantine_tail(self) -> int:
         """Move what follows the scanned commits to the `.torn` file, and return its size."""
         disk, size = self._disk, self._disk.size(self.path)
         if size == self._size:

@@ -7,7 +7,7 @@ from harness.errors import ConfigError
 if not find_spec("temporalio"):
     raise ConfigError("harness.temporal needs temporalio: install trio-harness[temporal]")
 
+from harness.temporal.activity import worker
 from harness.temporal.client import Client
-from harness.temporal.holder import worker
 
 __all__ = ["Client", "worker"]

@@ -22,15 +22,16 @@ from harness.core.results import Result, result_of
 from harness.errors import ConfigError, HarnessError, StorageError
 from harness.host.follower import Audience, Follower
 from harness.host.host import as_input, result_for
-from harness.host.seat import RESTS, Rested
+from harness.host.supervisor import RESTS, Rested
 from harness.protocols import Connectable, Store
 from harness.records.events import Event
 from harness.records.inputs import Approval, Cancel, HardStop, Message, Payload
 from harness.records.log import check_session_id
-from harness.session import Content, check_input_id, check_position, check_reason, message_parts
-from harness.temporal import letters
-from harness.temporal.link import check_connection, insist
+from harness.session import Content, check_input_id, check_reason, message_parts
+from harness.temporal import inputs
+from harness.temporal.link import check_connection, retry_rpc
 from harness.temporal.workflow import RESUME, Receipt, SessionWorkflow, Start
+from harness.util.checks import check_position
 
 _REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
 _TASK_TIMEOUT = timedelta(seconds=5)
@@ -103,7 +104,7 @@ class Client:
         while not (state.closed and state.closed in RESTS):
             with _plain_errors():
                 try:
-                    await insist(self._temporal, partial(self._see_through, session_id))
+                    await retry_rpc(self._temporal, partial(self._see_through, session_id))
                 except WorkflowFailureError as error:
                     raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
             seq = state.seq
@@ -130,12 +131,12 @@ class Client:
 
     async def _submit(self, session_id: str, payload: Payload, input_id: str | None) -> None:
         item = as_input(payload, input_id)
-        blob = await aio.call(letters.deposit, self._store, check_session_id(session_id), item)
+        blob = await aio.call(inputs.deposit, self._store, check_session_id(session_id), item)
         await self._post(session_id, blob)
 
     async def _post(self, session_id: str, blob: str) -> None:
         with _plain_errors():
-            receipt = await insist(self._temporal, partial(self._try_post, session_id, blob))
+            receipt = await retry_rpc(self._temporal, partial(self._try_post, session_id, blob))
         if receipt.error:
             kind = next((kind for kind in _REFUSALS if kind.__name__ == receipt.error), HarnessError)
             raise kind(receipt.message)

@@ -31,7 +31,7 @@ def check_connection(temporal: object, task_queue: object) -> None:
         raise ConfigError(f"task_queue must be 1 to 100 letters, digits and ._-:@, not {task_queue!r:.80}")
 
 
-async def insist(temporal: Client, call: Callable[[], Awaitable[T | None]]) -> T:
+async def retry_rpc(temporal: Client, call: Callable[[], Awaitable[T | None]]) -> T:
     """Repeat `call` until it has an answer. Raises `RPCError` if Temporal refuses, or is out of reach."""
     while True:
         try:

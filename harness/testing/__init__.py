@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from harness.lazy import lazy_names
 from harness.testing.scripted import ScriptedModel, call
+from harness.util.lazy import lazy_names
 
 if TYPE_CHECKING:
     from harness.testing.checkers import audit

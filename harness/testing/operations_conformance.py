@@ -9,9 +9,9 @@ import trio
 from attrs import evolve, frozen
 
 from harness.operations.shell import ShellExecutor
-from harness.primitives.errors import sole
 from harness.protocols import Executor, Job, Operation, OperationManager, Operations, Outcome, Recovery, Site
 from harness.testing.operations_rig import Rig, text, until
+from harness.util.exceptions import unwrap_group
 
 PATIENCE = 120
 _KINDS = ("report", "repeat", "shell")
@@ -77,7 +77,7 @@ def _case(test: Callable[[Any, Rig], Awaitable[None]]) -> Callable[[Any, Operati
         try:
             trio.run(rigged, self, Rig(manager, tmp_path, executors))
         except ExceptionGroup as group:
-            raise sole(group) from None
+            raise unwrap_group(group) from None
 
     return run
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import trio
 
 from harness.operations.local import NoLink
-from harness.primitives.sources import SystemSources
 from harness.protocols import (
     Connectable,
     Executor,
@@ -20,6 +19,7 @@ from harness.protocols import (
 )
 from harness.records.content import text_of
 from harness.records.settings import Settings
+from harness.util.sources import SystemSources
 
 _DEFAULTS = Settings()
 

@@ -9,11 +9,11 @@ from typing import Any
 import trio
 
 from harness.errors import ConfigError, SessionBusy, SessionExists, SessionNotFound, StorageError
-from harness.primitives.errors import ungrouped
 from harness.protocols import Connectable, Owner, SessionInfo, Store
 from harness.records.content import Text
 from harness.records.inputs import Input, Message
 from harness.records.log import Closed, Commit
+from harness.util.exceptions import ungrouped
 
 PATIENCE = 60
 

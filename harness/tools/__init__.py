@@ -1,10 +1,10 @@
 """The built-in tools. An agent has none until it is given them."""
 
 from harness.tools.bash import bash
+from harness.tools.control import cancel, peek
 from harness.tools.files import edit, view_image, write
 from harness.tools.mcp import mcp
 from harness.tools.mcp_file import mcp_servers
 from harness.tools.skills import skills
-from harness.tools.steering import cancel, peek
 
 __all__ = ["bash", "cancel", "edit", "mcp", "mcp_servers", "peek", "skills", "view_image", "write"]

@@ -5,7 +5,7 @@ from attrs import frozen
 from harness.errors import ToolError
 from harness.operations.shell import ShellExecutor
 from harness.protocols import JsonObject, Tool, ToolSpec, Work
-from harness.tools.flat import NeedsApproval, asks
+from harness.tools.simple import NeedsApproval, asks
 
 MAX_TIMEOUT = 30 * 24 * 3600
 

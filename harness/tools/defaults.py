@@ -6,9 +6,9 @@ from pathlib import Path
 from harness.errors import ConfigError
 from harness.protocols import Tool
 from harness.tools.bash import bash
+from harness.tools.control import cancel, peek
 from harness.tools.files import edit, view_image, write
 from harness.tools.skills import Warn, find_skills, skill_tool
-from harness.tools.steering import cancel, peek
 
 
 def _skills_if_any(workspace: Path, warn: Warn) -> Tool | None:

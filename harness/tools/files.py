@@ -4,7 +4,7 @@ from harness.errors import ToolError
 from harness.operations.files import EditExecutor, WriteExecutor
 from harness.operations.images import ViewImageExecutor
 from harness.protocols import JsonObject, Tool, Work
-from harness.tools.flat import FlatTool, NeedsApproval, asks
+from harness.tools.simple import NeedsApproval, SimpleTool, asks
 
 LANE = "files"
 """One for all files: links and letter case give a file names that only the disk can tell to be the same."""
@@ -19,7 +19,7 @@ def write(*, needs_approval: NeedsApproval = False) -> Tool:
         return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
 
     description = "Create or overwrite a text file, making its folders."
-    return FlatTool("Write", description, {"path": str, "content": str}, WriteExecutor(), plan)
+    return SimpleTool("Write", description, {"path": str, "content": str}, WriteExecutor(), plan)
 
 
 def edit(*, needs_approval: NeedsApproval = False) -> Tool:
@@ -37,7 +37,7 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
         "Replace the old text in a file with the new. It must match exactly, and once unless all is set. "
         "Writes and edits apply in call order; other calls do not wait for them."
     )
-    return FlatTool(
+    return SimpleTool(
         "Edit", description, {"path": str, "old": str, "new": str, "all": bool}, EditExecutor(), plan
     )
 
@@ -49,7 +49,7 @@ def view_image() -> Tool:
         _check_path(arguments)
         return Work(arguments)
 
-    return FlatTool("ViewImage", "View an image.", {"path": str}, ViewImageExecutor(), plan)
+    return SimpleTool("ViewImage", "View an image.", {"path": str}, ViewImageExecutor(), plan)
 
 
 def _check_path(arguments: JsonObject) -> None:

@@ -1,8 +1,6 @@
 """Python functions as tools."""
 
 import inspect
-import math
-import re
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints, overload
@@ -12,7 +10,8 @@ import attrs
 from harness.errors import ConfigError, ToolError
 from harness.operations.function import FunctionExecutor, ToolContext
 from harness.protocols import JsonObject, ToolSpec, Work
-from harness.tools.flat import NeedsApproval, asks, defaults_in
+from harness.tools.simple import NeedsApproval, asks, defaults_in
+from harness.util.checks import check_timeout, check_tool_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +33,7 @@ class FunctionTool(Generic[P, R]):
     ) -> None:
         import docstring_parser
 
-        from harness.tools.shapes import Shape
+        from harness.schema import Shape
 
         origin = _origin(function)
         name = check_tool_name(name or getattr(origin, "__name__", type(origin).__name__))
@@ -101,18 +100,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     `needs_approval` may be a function of the call's arguments, as a dict with the defaults filled in.
     """
     return partial(tool, **options) if function is None else FunctionTool(function, **options)
-
-
-def check_tool_name(name: str) -> str:
-    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
-        raise ConfigError(f"{name!r:.100} cannot name a tool: give name= up to 64 letters, digits, _ and -")
-    return name
-
-
-def check_timeout(timeout: float | None) -> float | None:
-    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
-        raise ConfigError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-    return timeout
 
 
 def _origin(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,9 +17,9 @@ from attrs import frozen
 from harness.core.arguments import parse_arguments
 from harness.errors import ConfigError, ToolError
 from harness.operations.mcp_server import Server
-from harness.primitives.errors import ungrouped
 from harness.protocols import Connectable, Executor, JsonObject, Tool, ToolSpec, Work
-from harness.tools.flat import NeedsApproval, asks, defaults_in
+from harness.tools.simple import NeedsApproval, asks, defaults_in
+from harness.util.exceptions import ungrouped
 
 if TYPE_CHECKING:
     from harness.operations.mcp_connection import Connection

@@ -14,8 +14,8 @@ from harness.errors import ConfigError
 from harness.operations.mcp_server import Server
 from harness.primitives.files import read_bytes
 from harness.protocols import Connectable, Tool
-from harness.tools.flat import NeedsApproval
 from harness.tools.mcp import McpTools
+from harness.tools.simple import NeedsApproval
 
 MAX_BYTES = 4 * 2**20
 MAX_SERVERS = 100

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from harness.errors import ToolError
 from harness.operations.skills import SkillExecutor, read_markdown, read_skill
 from harness.protocols import JsonObject, Tool, Work
-from harness.tools.flat import FlatTool
+from harness.tools.simple import SimpleTool
 
 FOLDERS = (".harness/skills", ".agents/skills")
 """Of two skills with one name, the earlier wins."""
@@ -43,7 +43,7 @@ def skill_tool(catalogue: Catalogue) -> Tool:
     lines = "\n".join(f"- {name}: {description}" for name, (description, _) in catalogue.items())
     description = f"Load a skill's instructions before a task that it covers. The skills:\n{lines or 'none'}"
     executor = SkillExecutor({name: path for name, (_, path) in catalogue.items()})
-    return FlatTool("SkillUse", description, {"name": str}, executor, plan)
+    return SimpleTool("SkillUse", description, {"name": str}, executor, plan)
 
 
 def find_skills(workspace: Path, warn: Warn) -> Catalogue:

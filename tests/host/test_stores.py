@@ -4,15 +4,15 @@ import pytest
 import trio
 
 import harness
-from harness.host import rounds
+from harness.host import recovery
 from tests.host.kit import Desk, assert_sound, logged, messages, standings, until, until_closed
 from tests.postgres import execute
 
 
 @pytest.fixture
 def quick_rounds(monkeypatch):
-    monkeypatch.setattr(rounds, "PAUSE", 0.02)
-    monkeypatch.setattr(rounds, "LONGEST_PAUSE", 0.02)
+    monkeypatch.setattr(recovery, "PAUSE", 0.02)
+    monkeypatch.setattr(recovery, "LONGEST_PAUSE", 0.02)
 
 
 async def test_each_message_is_logged_once_and_in_order_however_often_it_is_sent(any_store):

@@ -3,7 +3,7 @@ import trio
 from attrs import evolve, frozen
 
 from harness.errors import ToolError
-from harness.operations.folders import DiskFolders
+from harness.operations.directories import DiskOperationDirs
 from harness.operations.local import LocalOperations, SessionOperations
 from harness.protocols import Outcome
 from harness.testing.operations_conformance import OperationsConformance
@@ -118,7 +118,7 @@ async def test_nothing_runs_after_its_release(tmp_path, recovery):
         runs.append(job.operation.key)
         return Outcome("completed")
 
-    rig = Rig(LocalOperations(DiskFolders(tmp_path)), tmp_path, [Doing(run, recovery)])
+    rig = Rig(LocalOperations(DiskOperationDirs(tmp_path)), tmp_path, [Doing(run, recovery)])
     async with rig.open() as operations:
         operation = rig.operation(operations, "doing")
         await operations.run(operation)

@@ -12,7 +12,7 @@ import pytest
 import trio
 from attrs import evolve
 
-from harness.operations.folders import remove_session
+from harness.operations.directories import remove_session
 from harness.primitives import process, process_launcher
 from harness.testing.operations_rig import text, until
 from tests.operations.shells import WAIT, files_under, lives, run, shell_rig

@@ -7,14 +7,14 @@ from unittest.mock import AsyncMock
 import pytest
 from temporalio.service import RPCError, RPCStatusCode
 
-from harness.temporal.link import insist
+from harness.temporal.link import retry_rpc
 
 ABORTED = RPCError("workflow update was aborted", RPCStatusCode.UNAVAILABLE, b"")
 
 
 def ask(*answers, health=None):
     temporal = SimpleNamespace(service_client=SimpleNamespace(check_health=AsyncMock(side_effect=health)))
-    return asyncio.run(insist(temporal, AsyncMock(side_effect=answers)))
+    return asyncio.run(retry_rpc(temporal, AsyncMock(side_effect=answers)))
 
 
 def test_what_a_living_server_drops_is_repeated():

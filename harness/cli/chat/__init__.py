@@ -14,7 +14,7 @@ from harness.cli.chat.screen import Screen
 from harness.cli.chat.view import View
 from harness.cli.launch import prepare
 from harness.cli.options import agent_options
-from harness.primitives.errors import ungrouped
+from harness.util.exceptions import ungrouped
 
 
 @click.command()

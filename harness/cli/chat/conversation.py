@@ -14,15 +14,15 @@ import trio
 from harness import logs
 from harness.cli.chat.view import View
 from harness.cli.launch import Launch, prepare
-from harness.cli.show.story import Story
+from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import describe_spend
 from harness.core.results import PendingCall, Result, result_of
 from harness.core.state import State
 from harness.errors import HarnessError, InputError, ModelError
 from harness.llm.catalogue import model
-from harness.primitives.errors import ungrouped
 from harness.protocols import Store
 from harness.session import Session
+from harness.util.exceptions import ungrouped
 
 COMMANDS = {
     "approve": ("[CALL|all]", "Let a call run. CALL may be left out if only one waits."),
@@ -216,7 +216,7 @@ def _standing(launch: Launch) -> Result:
 
 async def _last_turn(store: Store, session_id: str) -> int:
     """A fork's own count starts anew, and `logs.fork` counts from the log's start."""
-    story = Story(session_id)
+    story = Transcript(session_id)
     async with aclosing(store.read(session_id)) as commits:
         async for commit in commits:
             story.add(commit)

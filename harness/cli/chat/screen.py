@@ -13,7 +13,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from harness.cli.chat.view import View
 from harness.errors import ConfigError
-from harness.primitives.home import home
+from harness.util.home import home
 
 FRAME = 0.08
 """Seconds between looks at the view."""

@@ -14,7 +14,7 @@ from rich.text import Text
 from harness.cli.chat.prose import prose, settled, tail
 from harness.cli.live import status_lines
 from harness.cli.reports import approval_line
-from harness.cli.show.story import note_on, words
+from harness.cli.show.transcript import note_on, words
 from harness.cli.terminal import describe_call, one_line, printable
 from harness.core.results import Result
 from harness.records.content import ToolCall

@@ -13,9 +13,9 @@ from harness.cli.importing.conversion import Conversion
 from harness.cli.options import store_option
 from harness.cli.terminal import complain
 from harness.errors import ConfigError, InputError
-from harness.primitives.sources import SystemSources
 from harness.protocols import Commit, Store
 from harness.records.log import check_session_id, images_in
+from harness.util.sources import SystemSources
 
 MAX_LINE = 64 * 2**20
 MOST_REMARKS = 20

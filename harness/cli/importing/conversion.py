@@ -10,10 +10,10 @@ from pathlib import Path
 from harness.cli.importing import source
 from harness.cli.importing.results import as_text, outcome_of
 from harness.cli.terminal import complain
-from harness.core import calls, prompts, room
-from harness.core.ledger import Ledger, Rules
+from harness.core import calls, compaction, prompts
 from harness.core.policies import GraceWindow, WholeContext
 from harness.core.state import State
+from harness.core.step import Rules, StepBuilder
 from harness.records import inputs, log
 from harness.records.content import ReplyPart, Text, ToolCall
 from harness.records.operations import Operation, Outcome, Transition
@@ -47,7 +47,7 @@ class Conversion:
             new_id=new_id,
         )
         self._state = State()
-        self._ledger = Ledger(self._state, rules, round(began, 3))
+        self._ledger = StepBuilder(self._state, rules, round(began, 3))
         self._log, self._new_id = self._ledger.log, new_id
         self._sequence = self._answered = 0
         self._turn: source.Turn | None = None
@@ -205,7 +205,7 @@ class Conversion:
             self._log(Operation(call.id, "imported", 1, key, "report", state={}))
 
     def _compact(self, plan: log.Summarise) -> None:
-        room.compact(self._ledger, plan)
+        compaction.compact(self._ledger, plan)
         self._replies = [(place - plan.cut + 1, size) for place, size in self._replies if place >= plan.cut]
 
     def _status(self, given: source.ToolCallStatus) -> None:

@@ -9,8 +9,8 @@ import trio
 from harness.cli.atif import trajectory
 from harness.cli.options import store_option
 from harness.cli.show.page import page
-from harness.cli.show.story import Story
 from harness.cli.show.text import transcript
+from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import json_line
 from harness.errors import LogError, StorageError
 from harness.logs import read_events
@@ -53,8 +53,8 @@ async def _print_events(store: Store, session: str) -> None:
             click.echo(json_line(event.to_json()))
 
 
-async def _read(store: Store, session: str) -> tuple[Story, list[Commit], LogError | None]:
-    story, commits = Story(session), []
+async def _read(store: Store, session: str) -> tuple[Transcript, list[Commit], LogError | None]:
+    story, commits = Transcript(session), []
     try:
         async with aclosing(store.read(session)) as stored:
             async for commit in stored:

@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, tostring
 from attrs import astuple
 
 from harness.cli.show.markup import tag
-from harness.cli.show.story import Call, Entry, Note, Story, Turn, clock, duration, words
 from harness.cli.show.timeline import anchor, timeline
+from harness.cli.show.transcript import Call, Entry, Note, Transcript, Turn, clock, duration, words
 from harness.cli.terminal import describe_call
 from harness.records.content import Image, Part
 from harness.records.usage import Bill
@@ -32,7 +32,7 @@ OPEN_CHARACTERS, OPEN_LINES = 1500, 20
 """A longer result starts folded."""
 
 
-def page(story: Story, images: Mapping[str, bytes]) -> str:
+def page(story: Transcript, images: Mapping[str, bytes]) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -53,7 +53,7 @@ def page(story: Story, images: Mapping[str, bytes]) -> str:
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", method="html")
 
 
-def _header(story: Story) -> Element:
+def _header(story: Transcript) -> Element:
     state, usage = story.state, story.state.bill.usage
     began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(story.began))
     figures = {
@@ -88,7 +88,7 @@ def _legend() -> Element:
     return tag("p legend", *(tag("span", tag(f"i key {kind}"), name) for kind, name in LEGEND.items()))
 
 
-def _table(story: Story) -> Element:
+def _table(story: Transcript) -> Element:
     most = max((turn.bill.usage.total for turn in story.turns), default=0) or 1
 
     def figures(bill: Bill) -> Iterator[Element]:
@@ -120,7 +120,7 @@ def _dollars(bill: Bill) -> str:
     return "unknown" if unknown else f"${bill.dollars:.4f}"
 
 
-def _entry(number: int, entry: Entry, story: Story, images: Mapping[str, bytes]) -> Element:
+def _entry(number: int, entry: Entry, story: Transcript, images: Mapping[str, bytes]) -> Element:
     def article(kind: str, at: float, name: str, *content: Element | None) -> Element:
         return tag(f"article {kind}", tag("time", clock(at - story.began)), tag("div", *content), id=name)
 

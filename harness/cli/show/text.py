@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from click import style
 
-from harness.cli.show.story import Call, Entry, Note, Story, Turn, duration, words
+from harness.cli.show.transcript import Call, Entry, Note, Transcript, Turn, duration, words
 from harness.cli.terminal import describe_call, describe_spend, one_line, printable
 
 MAX_LINES, MAX_COLUMNS = 12, 400
@@ -15,7 +15,7 @@ COLOURS = {"user": "yellow", "completed": "green", "compaction": "magenta"}
 ALARMING = ("crash", "failed", "refused", "limit_reached")
 
 
-def transcript(story: Story, *, full: bool) -> Iterator[str]:
+def transcript(story: Transcript, *, full: bool) -> Iterator[str]:
     day = _day(story.began)
     yield f"{style(f'session {story.session}', bold=True)}, begun {day}"
     for entry in story.entries:

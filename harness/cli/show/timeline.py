@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from harness.cli.show.markup import tag
-from harness.cli.show.story import Call, Note, Story, Turn, clock, duration
+from harness.cli.show.transcript import Call, Note, Transcript, Turn, clock, duration
 from harness.cli.terminal import describe_call, one_line
 from harness.records.content import text_of
 
@@ -20,7 +20,7 @@ TICKS = 10
 class Axis:
     """Time runs evenly, except that long pauses are squeezed: a night's rest must not flatten the work."""
 
-    def __init__(self, story: Story) -> None:
+    def __init__(self, story: Transcript) -> None:
         worked = max(story.now - story.began - sum(end - start for start, end in story.pauses), 0.1)
         room = worked * min(ONE_PAUSE, ALL_PAUSES / max(len(story.pauses), 1))
         self.squeezed = [(start, end) for start, end in story.pauses if end - start > room]
@@ -55,7 +55,7 @@ def anchor(entry: Turn | Call) -> str:
     return f"turn-{entry.id}" if isinstance(entry, Turn) else f"call-{entry.id}"
 
 
-def timeline(story: Story) -> Element:
+def timeline(story: Transcript) -> Element:
     axis = Axis(story)
     notes = [(n, entry) for n, entry in enumerate(story.entries) if isinstance(entry, Note)]
     marks = [(n, note, f"left:{axis.percent(note.at):.3f}%") for n, note in notes]
@@ -99,7 +99,7 @@ def _mark(number: int, note: Note, place: str, axis: Axis) -> Element:
     return tag(f"a mark {note.kind} {side}", label, href=f"#note-{number}", style=place, title=title)
 
 
-def _turn(turn: Turn, story: Story, axis: Axis) -> Element:
+def _turn(turn: Turn, story: Transcript, axis: Axis) -> Element:
     return tag(
         f"a bar {'failed' if turn.problem and turn.end else 'compaction' if turn.summary else 'model'}",
         str(turn.number or ""),
@@ -109,7 +109,7 @@ def _turn(turn: Turn, story: Story, axis: Axis) -> Element:
     )
 
 
-def _call(call: Call, story: Story, axis: Axis) -> Iterator[Element]:
+def _call(call: Call, story: Transcript, axis: Axis) -> Iterator[Element]:
     end = call.end or story.now
     link = {"href": f"#{anchor(call)}", "title": f"{call.id} {call.outcome}"}
     if call.start != call.asked:

@@ -15,7 +15,7 @@ from harness.records.log import Closed, Record, Repair, ToolCallStatus, Turn
 from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
-from harness.testing.checkers.sightings import Acknowledged, Finished, Rested, Stuck
+from harness.testing.checkers.observations import Acknowledged, Finished, Rested, Stuck
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
 _OURS = (b"<tool_output", b"[harness]", b"[image removed")
@@ -95,7 +95,7 @@ def result_once(evidence: Evidence) -> Iterator[str]:
 
 
 def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Iterator[str]:
-    if not evidence.sightings:
+    if not evidence.observations:
         return
     finished = {each.operation.id: each for each in evidence.seen(Finished)}
     for _, operation in evidence.logged(Operation):

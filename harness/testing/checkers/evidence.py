@@ -15,16 +15,16 @@ from harness.core.requests import replay_requests
 from harness.records.inputs import Heartbeat, Input, Message
 from harness.records.log import Commit, Fork, ModelResponse, Notice, Record, ToolCallStatus, Turn
 from harness.records.requests import Item, Request
-from harness.testing.checkers.sightings import Sighting
+from harness.testing.checkers.observations import Observation
 
-S = TypeVar("S", bound=Sighting)
+S = TypeVar("S", bound=Observation)
 R = TypeVar("R")
 
 ENDINGS = ("completed", "failed", "canceled", "refused")
 
 
 @frozen(eq=False)
-class Asking:
+class ReplayedRequest:
     """A turn, and the request that a replay builds for it."""
 
     seq: int
@@ -46,7 +46,7 @@ class Asking:
 class Evidence:
     session: str
     commits: Sequence[Commit]
-    sightings: Sequence[Sighting] = ()
+    observations: Sequence[Observation] = ()
     """Of this session and of the process, in order. There are none for a real log."""
     builder: ContextBuilder | None = None
     blobs: Mapping[str, bytes] = field(factory=dict)
@@ -59,7 +59,7 @@ class Evidence:
     """Every session of the simulation, by id."""
 
     def seen(self, kind: type[S]) -> list[S]:
-        return [each for each in self.sightings if isinstance(each, kind)]
+        return [each for each in self.observations if isinstance(each, kind)]
 
     def logged(self, kind: type[R]) -> list[tuple[int, R]]:
         return [(seq, record) for seq, record in self.records if isinstance(record, kind)]
@@ -75,7 +75,7 @@ class Evidence:
         return max((seq for seq, _ in self.logged(Fork)), default=0)
 
     @property
-    def askings(self) -> list[Asking]:
+    def askings(self) -> list[ReplayedRequest]:
         """As far as the log can be replayed."""
         return self._replay[0]
 
@@ -106,8 +106,8 @@ class Evidence:
             yield seq, record, news
 
     @cached_property
-    def _replay(self) -> tuple[list[Asking], Exception | None]:
-        askings: list[Asking] = []
+    def _replay(self) -> tuple[list[ReplayedRequest], Exception | None]:
+        askings: list[ReplayedRequest] = []
         prefix: list[Item] = []
         last: Request | None = None
         try:
@@ -120,7 +120,9 @@ class Evidence:
                     own = prefix = prefix if extends else []
                     prefix += items[len(prefix) :]
                     last = request
-                askings.append(Asking(seq, turn, evolve(request, items=()), own, len(items), extends))
+                askings.append(
+                    ReplayedRequest(seq, turn, evolve(request, items=()), own, len(items), extends)
+                )
         except Exception as error:  # A log that no session wrote can break the fold in any way.
             return askings, error
         return askings, None

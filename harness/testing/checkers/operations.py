@@ -8,8 +8,8 @@ from harness.records.inputs import Approval, Input
 from harness.records.log import ModelResponse, ToolCallStatus
 from harness.records.operations import Operation, Transition
 from harness.testing.checkers.evidence import ENDINGS, Evidence
+from harness.testing.checkers.observations import Asked, Effect
 from harness.testing.checkers.requests import turn_of
-from harness.testing.checkers.sightings import Asked, Effect
 
 MOVES = {
     "ready": {"awaiting", "canceled", "failed"},

@@ -16,8 +16,8 @@ from harness.records.content import Opaque
 from harness.records.inputs import Configure, Input
 from harness.records.log import Compaction, Repair, Setup
 from harness.records.requests import AssistantItem
-from harness.testing.checkers.evidence import Asking, Evidence, extends_request
-from harness.testing.checkers.sightings import Asked, Left
+from harness.testing.checkers.evidence import Evidence, ReplayedRequest, extends_request
+from harness.testing.checkers.observations import Asked, Left
 from harness.testing.server.blocks import Wire
 from harness.testing.server.rules import refusal
 
@@ -31,7 +31,7 @@ def offline(name: str) -> catalogue.HttpModel:
     return catalogue.model(name, api_key="unused", base_url="http://offline.invalid/v1")
 
 
-def turn_of(evidence: Evidence, asked: Asked) -> Asking | None:
+def turn_of(evidence: Evidence, asked: Asked) -> ReplayedRequest | None:
     """The first turn whose replayed request is the one that was sent, or that a refresh repeated."""
     sent = asked.request
     head = evolve(sent, items=(), purpose="regular" if sent.purpose == "refresh" else sent.purpose)
@@ -91,7 +91,7 @@ def stable_prefix(evidence: Evidence) -> Iterator[str]:
             last = asked
 
 
-def _holds_signed_reasoning(asking: Asking) -> bool:
+def _holds_signed_reasoning(asking: ReplayedRequest) -> bool:
     parts = (part for item in asking.prefix[: asking.size] for part in item.content)
     return any(isinstance(part, Opaque) and part.signed for part in parts)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.records.inputs import Input
 from harness.testing.checkers.evidence import Evidence
-from harness.testing.checkers.sightings import Acknowledged, Acquired, Committed, Offered, Released
+from harness.testing.checkers.observations import Acknowledged, Acquired, Committed, Offered, Released
 
 
 def append_only(evidence: Evidence) -> Iterator[str]:
@@ -13,7 +13,7 @@ def append_only(evidence: Evidence) -> Iterator[str]:
         if commit.seq != expected:
             yield f"record {commit.seq} stands where record {expected} should"
         expected = commit.seq + len(commit.records)
-    if not evidence.sightings:
+    if not evidence.observations:
         return
     stored = {commit.seq: commit for commit in evidence.commits}
     for promised in evidence.seen(Committed):
@@ -37,7 +37,7 @@ def durable_ack(evidence: Evidence) -> Iterator[str]:
 
 def single_writer(evidence: Evidence) -> Iterator[str]:
     holder = None
-    for each in evidence.sightings:
+    for each in evidence.observations:
         match each:
             case Acquired(life=life):
                 if holder == life:

@@ -13,7 +13,6 @@ from typing import Any, Self
 import trio
 from attrs import define, field
 
-from harness.primitives.errors import ungrouped
 from harness.records.requests import Failure, Reply, Request
 from harness.records.usage import Usage
 from harness.testing.scripted import as_outcome
@@ -25,6 +24,7 @@ from harness.testing.server.faults import Broken, HttpError, Raw, Slow, error_fo
 from harness.testing.server.http import MAX_BODY_BYTES, Peer, converse
 from harness.testing.server.neutral import purpose_of, request_of
 from harness.testing.server.rules import Refusal, refusal
+from harness.util.exceptions import ungrouped
 
 _WIRES: dict[str, Wire] = {
     "/v1/responses": "responses",

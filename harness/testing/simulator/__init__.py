@@ -13,7 +13,6 @@ from attrs import evolve
 
 from harness.errors import ConfigError
 from harness.protocols import ContextBuilder, Disk, Inbox, Store, WakePolicy
-from harness.session import check_part
 from harness.testing.checkers import CHECKERS, Checker
 from harness.testing.disk import Fate
 from harness.testing.simulator.draw import draw_plan
@@ -21,6 +20,7 @@ from harness.testing.simulator.plan import DISK_POINTS, Fault, Life, Plan
 from harness.testing.simulator.run import run_plan
 from harness.testing.simulator.shrink import shrink
 from harness.testing.simulator.trace import Trace
+from harness.util.checks import check_part
 
 
 class Simulator:

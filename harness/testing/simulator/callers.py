@@ -13,16 +13,16 @@ from harness.actors.offline import leave_approval
 from harness.agent import Agent
 from harness.logs import fork
 from harness.operations.local import LocalOperations
-from harness.primitives.errors import ungrouped
 from harness.protocols import Image, Store
 from harness.records.inputs import Approval, HardStop
 from harness.records.settings import Settings
 from harness.session import Session
-from harness.testing.checkers.sightings import Acknowledged, Effect, Followed, Left, Rested, Struck
+from harness.testing.checkers.observations import Acknowledged, Effect, FaultInjected, Followed, Left, Rested
 from harness.testing.simulator.model import Script, SimulatedModel
 from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, picture
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.world import World
+from harness.util.exceptions import ungrouped
 from harness.wiring import open_session
 
 DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
@@ -131,7 +131,7 @@ class Callers:
         with self._expecting(session.id, errors.InputError, errors.SessionClosed):
             match step.do:
                 case "kill" | "power":
-                    world.see(Struck, kind=step.do, point="a time")
+                    world.see(FaultInjected, kind=step.do, point="a time")
                     world.end(power=step.do == "power")
                 case "abandon":
                     caller.cancel()
@@ -197,10 +197,10 @@ class Callers:
                 last = seq
 
     async def _follow(self, session: Session) -> None:
-        world, before = self.world, len(self.world.sightings)
+        world, before = self.world, len(self.world.observations)
         with self._expecting(session.id):
             events = [event async for event in session.events()]
-            effects = [each for each in world.sightings[before:] if isinstance(each, Effect)]
+            effects = [each for each in world.observations[before:] if isinstance(each, Effect)]
             started = [e.operation.id for e in effects if (e.what, e.session) == ("started", session.id)]
             world.see(Followed, session.id, events=events, started=started)
 

@@ -12,8 +12,8 @@ from harness.records.content import ReplyPart
 from harness.records.requests import StopReason
 from harness.records.settings import Settings
 from harness.records.usage import Usage
+from harness.testing.checkers.observations import Asked
 from harness.testing.checkers.requests import MODELS, offline
-from harness.testing.checkers.sightings import Asked
 from harness.testing.server.blocks import Block, Wire, flatten, signature
 from harness.testing.server.rules import AFTER
 from harness.testing.simulator.outside import padded

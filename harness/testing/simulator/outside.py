@@ -12,10 +12,10 @@ import trio
 from attrs import define
 
 from harness.errors import ToolError
-from harness.operations.outcomes import unknown
+from harness.primitives.outcomes import unknown
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
 from harness.records.settings import Settings
-from harness.testing.checkers.sightings import Effect, Finished
+from harness.testing.checkers.observations import Effect, Finished
 from harness.testing.simulator.world import EPOCH, World
 
 RECOVERIES: dict[str, Recovery] = {"command": "reattach", "lookup": "repeat", "action": "report"}
@@ -44,7 +44,7 @@ class _Command:
 
 
 class Machine:
-    """It is also the local operation manager's `Folders`."""
+    """It is also the local operation manager's `OperationDirs`."""
 
     def __init__(self, world: World) -> None:
         self.world = world

@@ -9,7 +9,7 @@ from harness.protocols import Commit, Disk, Store
 from harness.stores.file import FileStore
 from harness.testing.checkers import Breach, Checker, judge, lost_blobs, read_log
 from harness.testing.checkers.evidence import Evidence
-from harness.testing.checkers.sightings import Struck, Stuck
+from harness.testing.checkers.observations import FaultInjected, Stuck
 from harness.testing.simulator.callers import Callers
 from harness.testing.simulator.model import Script
 from harness.testing.simulator.outside import Machine
@@ -41,8 +41,12 @@ def run_plan(
     async def collect() -> None:
         stored = store()
         # A subagent whose store failed is a failed call, and nobody opens its session again.
-        orphans = any(isinstance(each, Struck) and each.kind in ("error", "full") for each in world.sightings)
-        for session in dict.fromkeys(["main", *(each.session for each in world.sightings if each.session)]):
+        orphans = any(
+            isinstance(each, FaultInjected) and each.kind in ("error", "full") for each in world.observations
+        )
+        for session in dict.fromkeys(
+            ["main", *(each.session for each in world.observations if each.session)]
+        ):
             commits: list[Commit] = []
             try:
                 commits, damage = await read_log(stored, session)
@@ -52,7 +56,7 @@ def run_plan(
             evidence[session] = Evidence(
                 session,
                 commits,
-                [each for each in world.sightings if each.session == session],
+                [each for each in world.observations if each.session == session],
                 parts.get("context_builder"),
                 world.blobs,
                 await lost_blobs(stored, session, commits),
@@ -71,9 +75,9 @@ def run_plan(
     world.begin(Life())
     run_process(world, collect)
 
-    stuck = [each for each in world.sightings if isinstance(each, Stuck)]
+    stuck = [each for each in world.observations if isinstance(each, Stuck)]
     main = evidence.setdefault("main", Evidence("main", ()))
-    main.sightings = [*main.sightings, *stuck]
+    main.observations = [*main.observations, *stuck]
     for each in evidence.values():
         breaches += judge(each, checkers)
-    return Trace(plan, breaches, evidence, world.sightings, world.points[: len(plan.lives)])
+    return Trace(plan, breaches, evidence, world.observations, world.points[: len(plan.lives)])

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 import trio
 
 from harness.protocols import Commit, Owner, SessionInfo, Store
-from harness.testing.checkers.sightings import Acquired, Committed, Offered, Released
+from harness.testing.checkers.observations import Acquired, Committed, Offered, Released
 from harness.testing.disk import Crashed
 from harness.testing.simulator.world import SESSION, World
 

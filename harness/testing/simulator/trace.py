@@ -8,7 +8,7 @@ from harness.records import log
 from harness.records.inputs import Input
 from harness.records.operations import Operation, Transition
 from harness.testing.checkers import Breach
-from harness.testing.checkers import sightings as saw
+from harness.testing.checkers import observations as saw
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.simulator.plan import Plan
 
@@ -19,7 +19,7 @@ class Trace:
     breaches: Sequence[Breach]
     evidence: Mapping[str, Evidence]
     """By session."""
-    sightings: Sequence[saw.Sighting]
+    observations: Sequence[saw.Observation]
     points: Sequence[Sequence[str]]
     """The crash points that each process reached, in order."""
 
@@ -28,7 +28,7 @@ class Trace:
 
     def _lines(self) -> Iterator[str]:
         life = None
-        for each in self.sightings:
+        for each in self.observations:
             if each.life != life:
                 life = each.life
                 yield f"process {life}" + ", after faults have stopped" * (life >= len(self.plan.lives))
@@ -36,11 +36,11 @@ class Trace:
                 yield f"  {each.at:9.3f}  {each.session[:12]:<12} {text}"
 
 
-def _worded(sighting: saw.Sighting) -> str:
+def _worded(sighting: saw.Observation) -> str:
     match sighting:
         case saw.Remark(text=text) | saw.Stuck(why=text):
             return text
-        case saw.Struck(kind=kind, point=point):
+        case saw.FaultInjected(kind=kind, point=point):
             return f"FAULT: {kind} at {point}"
         case saw.Acquired(last_seq=last_seq):
             return f"opened, with {last_seq} records"

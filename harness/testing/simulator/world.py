@@ -13,7 +13,7 @@ from typing import Any
 
 import trio
 
-from harness.testing.checkers.sightings import Remark, Sighting, Struck, Stuck
+from harness.testing.checkers.observations import FaultInjected, Observation, Remark, Stuck
 from harness.testing.disk import Crashed, DiskCall, Fate, SimulatedDisk
 from harness.testing.disk import Fault as DiskFault
 from harness.testing.simulator.plan import Fault, Life, Plan
@@ -35,7 +35,7 @@ class World:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.disk = SimulatedDisk(seed=plan.seed, hook=self._on_disk_call, latency=plan.latency)
-        self.sightings: list[Sighting] = []
+        self.observations: list[Observation] = []
         self.blobs: dict[str, bytes] = {}
         self.boots: list[float] = [0]
         """When the machine started, each time."""
@@ -89,11 +89,13 @@ class World:
         for index, fault in enumerate(self._faults):
             if (count := self._counts[index]) < fault.nth:
                 text = f"no {fault.kind} at {fault.at}: reached {count} times, and nth is {fault.nth}"
-                self.sightings.append(Remark(at=round(self.time, 3), life=self.life, session="", text=text))
+                self.observations.append(
+                    Remark(at=round(self.time, 3), life=self.life, session="", text=text)
+                )
 
-    def see(self, kind: type[Sighting], session: str = "", /, **facts: Any) -> None:
+    def see(self, kind: type[Observation], session: str = "", /, **facts: Any) -> None:
         if not self.dead:
-            self.sightings.append(kind(at=round(self.time, 3), life=self.life, session=session, **facts))
+            self.observations.append(kind(at=round(self.time, 3), life=self.life, session=session, **facts))
 
     def remark(self, session: str, text: str) -> None:
         self.see(Remark, session, text=text)
@@ -152,7 +154,7 @@ class World:
                     struck = struck or fault
         if struck:
             kind = f"power ({struck.fate})" if struck.kind == "power" else struck.kind
-            self.see(Struck, kind=kind, point=name)
+            self.see(FaultInjected, kind=kind, point=name)
         return struck
 
     def _mark_dead(self, power: bool) -> None:

@@ -6,12 +6,12 @@ import trio
 from attrs import define
 
 from benchmarks.relay import Relay
-from harness.operations.folders import DiskFolders
-from harness.primitives.errors import ungrouped
+from harness.operations.directories import DiskOperationDirs
+from harness.operations.remote import Worker, wire
+from harness.operations.remote.server import Server
 from harness.records.settings import Settings
-from harness.remote import Worker, wire
-from harness.remote.server import Server
 from harness.testing.operations_rig import Rig
+from harness.util.exceptions import ungrouped
 
 TOKEN = "open sesame"
 
@@ -41,7 +41,7 @@ class Served:
             env={"PATH": "/usr/bin:/bin", "WHERE": "worker"},
             authorization=wire.authorization(TOKEN),
             tls=self.tls,
-            folders=DiskFolders(self.records),
+            folders=DiskOperationDirs(self.records),
         )
         self._scope = trio.CancelScope()
         self.nursery.start_soon(self._serve, self._scope, listeners)

@@ -15,7 +15,7 @@ from harness.testing.server.blocks import Block, Json, Wire
 
 
 @frozen(kw_only=True)
-class Sighting:
+class Observation:
     at: float
     """Seconds since the plan began."""
     life: int
@@ -25,14 +25,14 @@ class Sighting:
 
 
 @frozen(kw_only=True)
-class Remark(Sighting):
+class Remark(Observation):
     """Only for the timeline."""
 
     text: str
 
 
 @frozen(kw_only=True)
-class Struck(Sighting):
+class FaultInjected(Observation):
     """A fault happened."""
 
     kind: str
@@ -40,31 +40,31 @@ class Struck(Sighting):
 
 
 @frozen(kw_only=True)
-class Acquired(Sighting):
+class Acquired(Observation):
     last_seq: int
 
 
 @frozen(kw_only=True)
-class Released(Sighting):
+class Released(Observation):
     pass
 
 
 @frozen(kw_only=True)
-class Offered(Sighting):
+class Offered(Observation):
     """A commit was given to the store."""
 
     commit: Commit
 
 
 @frozen(kw_only=True)
-class Committed(Sighting):
+class Committed(Observation):
     """The store took a commit, or gave it to the session's owner."""
 
     commit: Commit
 
 
 @frozen(kw_only=True)
-class Acknowledged(Sighting):
+class Acknowledged(Observation):
     input_id: str
     new: bool
     sent_at: float
@@ -72,7 +72,7 @@ class Acknowledged(Sighting):
 
 
 @frozen(kw_only=True)
-class Asked(Sighting):
+class Asked(Observation):
     request: Request = field(repr=False)
     wire: Wire
     encoded_for: str
@@ -84,7 +84,7 @@ class Asked(Sighting):
 
 
 @frozen(kw_only=True)
-class Effect(Sighting):
+class Effect(Observation):
     """`what` is `started`, `signalled` (before its deadline) or `erased` (its evidence)."""
 
     what: str
@@ -93,7 +93,7 @@ class Effect(Sighting):
 
 
 @frozen(kw_only=True)
-class Finished(Sighting):
+class Finished(Observation):
     """The work ran to its end. If `kept`, a later process can still find the outcome."""
 
     operation: Operation
@@ -102,7 +102,7 @@ class Finished(Sighting):
 
 
 @frozen(kw_only=True)
-class Followed(Sighting):
+class Followed(Observation):
     """A reader took every event, from the session's opening to its close."""
 
     events: list[Event] = field(repr=False)
@@ -111,21 +111,21 @@ class Followed(Sighting):
 
 
 @frozen(kw_only=True)
-class Rested(Sighting):
+class Rested(Observation):
     """`wait` returned."""
 
     result: Result
 
 
 @frozen(kw_only=True)
-class Left(Sighting):
+class Left(Observation):
     """A session closed in good order, with this state."""
 
     state: State = field(repr=False)
 
 
 @frozen(kw_only=True)
-class Stuck(Sighting):
+class Stuck(Observation):
     """A process hung, spun, or raised what no fault explains."""
 
     why: str

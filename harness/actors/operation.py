@@ -4,8 +4,8 @@ import trio
 from attrs import define, evolve
 
 from harness.actors.blobs import stored
-from harness.actors.mail import Ended, Mail, Peeked
-from harness.core.ledger import Peek, Release, Run, Signal
+from harness.actors.messages import Ended, Mail, Peeked
+from harness.core.step import Peek, Release, Run, Signal
 from harness.protocols import Operation, Operations, Store
 
 PEEK_TIMEOUT = 10

@@ -4,8 +4,8 @@ from itertools import accumulate
 
 from harness.core import prompts
 from harness.core.items import content_tokens, part_tokens
-from harness.core.ledger import Ledger
 from harness.core.state import State
+from harness.core.step import StepBuilder
 from harness.records.content import Image, Part, Text, ToolCall
 from harness.records.log import Compaction, Repair, Summarise
 from harness.records.text import clip
@@ -21,16 +21,16 @@ SHRINKS = (1, 0.9, 0.5, 0.15, 0.03)
 """The size of each try at a summary. The real window is mostly near, but may be a local model's."""
 
 
-def room_for_news(state: State, window: int) -> int:
+def free_tokens(state: State, window: int) -> int:
     """How much more can be undelivered. Such tokens cannot be compacted, so they must fit as they are."""
     context = state.context
     return window - min(window // 4, MAX_HEADROOM) - context.fixed_tokens - context.undelivered_tokens
 
 
-def fit_result(ledger: Ledger, content: tuple[Part, ...]) -> tuple[Part, ...]:
+def fit_result(ledger: StepBuilder, content: tuple[Part, ...]) -> tuple[Part, ...]:
     """Clip a result so that those of all other unfinished calls will fit beside it."""
     state, settings = ledger.state, ledger.rules.settings
-    room = room_for_news(state, ledger.window) - min(ledger.window // 8, settings.keep_tokens)
+    room = free_tokens(state, ledger.window) - min(ledger.window // 8, settings.keep_tokens)
     calls = len(state.calls)
     share = max(SMALLEST_RESULT, room // calls, (room - 4 * SMALLEST_RESULT * calls) // 2)
     texts = [part for part in content if isinstance(part, Text)]
@@ -41,7 +41,7 @@ def fit_result(ledger: Ledger, content: tuple[Part, ...]) -> tuple[Part, ...]:
     return (joined, *(part for part in content if isinstance(part, Image)))
 
 
-def evict_images(ledger: Ledger) -> None:
+def evict_images(ledger: StepBuilder) -> None:
     """Past a limit, drop to half of it, so that the cache is lost once for many images."""
     context, most = ledger.state.context, ledger.rules.settings.max_images
     sizes = list(accumulate(image.size for image in reversed(context.images)))
@@ -57,7 +57,7 @@ def evict_images(ledger: Ledger) -> None:
     ledger.log(Repair("images", keep=max(fitting(2), min(fitting(1), len(sizes) - seen))))
 
 
-def plan_summary(ledger: Ledger) -> Summarise | None:
+def plan_summary(ledger: StepBuilder) -> Summarise | None:
     """The summary request to make before the next turn, if one is called for and there is anything to cut."""
     state, settings, window = ledger.state, ledger.rules.settings, ledger.window
     context, tried = state.context, state.tried
@@ -79,7 +79,7 @@ def plan_summary(ledger: Ledger) -> Summarise | None:
     if not cuts:
         return None
     share = SHRINKS[tried.summaries_overflowed]
-    keep = min(settings.keep_tokens, share * min(threshold, context.tokens) / 3, room_for_news(state, window))
+    keep = min(settings.keep_tokens, share * min(threshold, context.tokens) / 3, free_tokens(state, window))
     cut = next((index for index in cuts if before[context.delivered] - before[index] <= keep), cuts[-1])
 
     # The prefix is read from the cache: after an overflow, that of the last request which was answered.
@@ -92,7 +92,7 @@ def plan_summary(ledger: Ledger) -> Summarise | None:
     return Summarise(next(starts, cut), cut, prompts.SUMMARISE, cut)
 
 
-def compact(ledger: Ledger, plan: Summarise) -> None:
+def compact(ledger: StepBuilder, plan: Summarise) -> None:
     """Replace what `plan` cuts with the summary just logged. Unfinished calls are carried over."""
     state = ledger.state
     items = state.context.items
@@ -109,7 +109,7 @@ def compact(ledger: Ledger, plan: Summarise) -> None:
     )
 
 
-def last_resort(state: State) -> Repair | None:
+def plan_truncation(state: State) -> Repair | None:
     """After an overflow that no summary mends: halve the largest parts, or the images."""
     context = state.context
     if context.delivered_tokens + context.undelivered_tokens <= SMALLEST_CONTEXT:

@@ -26,7 +26,7 @@ def defaults_in(schema: JsonObject) -> JsonObject:
 
 
 @frozen
-class FlatTool:
+class SimpleTool:
     name: str
     description: str
     arguments: Mapping[str, type[str] | type[bool]]

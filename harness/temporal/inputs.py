@@ -6,7 +6,7 @@ from attrs import evolve
 
 from harness.actors.blobs import stored
 from harness.errors import StorageError
-from harness.host.seat import Order, parent_of
+from harness.host.supervisor import Order, parent_of
 from harness.protocols import Store
 from harness.records.codec import decode, encode
 from harness.records.inputs import Input, Message

@@ -24,7 +24,7 @@ def ungrouped() -> Iterator[None]:
             error.__context__ = context
 
 
-def sole(error: Exception) -> Exception:
+def unwrap_group(error: Exception) -> Exception:
     """The first failure in a group. Those after it are most often its consequences."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]

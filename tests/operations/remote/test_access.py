@@ -8,10 +8,10 @@ import trustme
 from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_url
 
 from harness.errors import ConfigError
-from harness.remote import Worker, wire
-from harness.remote.wire import Answer, Ask
+from harness.operations.remote import Worker, wire
+from harness.operations.remote.wire import Answer, Ask
 from harness.testing.operations_rig import text
-from tests.remote.workers import TOKEN, serving
+from tests.operations.remote.workers import TOKEN, serving
 
 BEARER = (b"Authorization", f"Bearer {TOKEN}".encode())
 

@@ -10,10 +10,10 @@ from attrs import evolve, field, frozen
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 
 from harness.errors import ConfigError
-from harness.primitives.errors import sole
+from harness.operations.remote import wire
+from harness.operations.remote.wire import Answer, Ask
 from harness.protocols import Outcome, Site
-from harness.remote import wire
-from harness.remote.wire import Answer, Ask
+from harness.util.exceptions import unwrap_group
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
@@ -61,7 +61,7 @@ class Link:
             try:
                 await self._hold(task_status)
             except Exception as error:
-                self._trouble = _explain(sole(error))
+                self._trouble = _explain(unwrap_group(error))
             finally:
                 if self._line:
                     self._line.close()
@@ -175,7 +175,7 @@ def _explain(error: BaseException) -> str:
         case (
             OSError(__cause__=Exception() as cause) | trio.BrokenResourceError(__cause__=Exception() as cause)
         ):
-            return _explain(sole(cause))
+            return _explain(unwrap_group(cause))
         case ConnectionRefusedError():
             return "nothing listens there"
         case ConnectionClosed():

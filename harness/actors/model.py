@@ -6,11 +6,11 @@ from itertools import count
 import trio
 from attrs import define, field, frozen
 
-from harness.actors.feed import Feed
-from harness.actors.mail import Mail
+from harness.actors.events import Feed
+from harness.actors.messages import Mail
 from harness.actors.models import Models
-from harness.core.ledger import Ask, Interrupt
 from harness.core.retry import retry_delay
+from harness.core.step import Ask, Interrupt
 from harness.core.turns import Answer
 from harness.protocols import Bill, Connectable, Model, Reply, Sources, Store
 from harness.records.settings import Settings

@@ -15,7 +15,9 @@ from attrs import evolve, frozen
 
 from harness.errors import ConfigError
 from harness.operations.local import LocalOperations, SessionOperations
-from harness.primitives.errors import ungrouped
+from harness.operations.remote import wire
+from harness.operations.remote.forwarding import Forwarded, Remote
+from harness.operations.remote.link import Address, Link
 from harness.protocols import (
     Operation,
     OperationManager,
@@ -24,9 +26,7 @@ from harness.protocols import (
     SessionContext,
     Site,
 )
-from harness.remote import wire
-from harness.remote.forwarding import Forwarded, Remote
-from harness.remote.link import Address, Link
+from harness.util.exceptions import ungrouped
 
 
 class Worker:

@@ -9,9 +9,10 @@ from pathlib import Path
 import trio
 from attrs import define, evolve, field, frozen
 
-from harness.operations.outcomes import unknown
-from harness.operations.shell import INHERITED
-from harness.primitives.errors import ungrouped
+from harness.operations.remote import wire
+from harness.operations.remote.link import Link, Lost
+from harness.operations.remote.wire import Ask
+from harness.primitives.outcomes import unknown
 from harness.protocols import (
     Job,
     Operation,
@@ -22,9 +23,8 @@ from harness.protocols import (
 )
 from harness.records.content import text_of
 from harness.records.settings import Settings
-from harness.remote import wire
-from harness.remote.link import Link, Lost
-from harness.remote.wire import Ask
+from harness.util.environment import INHERITED
+from harness.util.exceptions import ungrouped
 
 _WINDING_UP = 15
 """Seconds, beyond the link's patience and `kill_grace`, that a worker has to finish a cancel or a sweep."""

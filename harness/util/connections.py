@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import trio
 
-from harness.primitives.errors import ungrouped
+from harness.util.exceptions import ungrouped
 
 T = TypeVar("T")
 
 
 @asynccontextmanager
-async def sheltered(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
+async def enter_shielded(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
     """Hold `manager` in a task that neither the block's exception nor its cancellation reaches."""
     # `Nursery.start` would wait for ever on a shielded task, if it were cancelled just before `started`.
     send, receive = trio.open_memory_channel[T](1)

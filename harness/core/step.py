@@ -84,7 +84,7 @@ class Rules:
 
 
 @define
-class Ledger:
+class StepBuilder:
     """The state is ahead of the disk by `records`. No action may be taken before they are stored."""
 
     state: State

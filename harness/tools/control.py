@@ -5,18 +5,18 @@ import re
 from harness.errors import ToolError
 from harness.operations.steering import CancelExecutor, PeekExecutor
 from harness.protocols import JsonObject, Tool, Work
-from harness.tools.flat import FlatTool
+from harness.tools.simple import SimpleTool
 
 
 def peek() -> Tool:
     """Lets the model read the latest output of one of its running calls."""
     description = "Read the latest output of a running call, by its id, such as c3."
-    return FlatTool("Peek", description, {"call": str}, PeekExecutor(), _plan)
+    return SimpleTool("Peek", description, {"call": str}, PeekExecutor(), _plan)
 
 
 def cancel() -> Tool:
     """Lets the model end one of its running calls."""
-    return FlatTool("Cancel", "End a running call, by its id.", {"call": str}, CancelExecutor(), _plan)
+    return SimpleTool("Cancel", "End a running call, by its id.", {"call": str}, CancelExecutor(), _plan)
 
 
 def _plan(arguments: JsonObject) -> Work:

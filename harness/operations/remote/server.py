@@ -18,13 +18,13 @@ import trio
 from attrs import define, evolve, field
 from trio_websocket import WebSocketConnection, WebSocketRequest, wrap_server_stream
 
-from harness.operations.folders import DiskFolders
+from harness.operations.directories import DiskOperationDirs
 from harness.operations.local import NoLink, SessionOperations
-from harness.operations.outcomes import failure
-from harness.primitives.sources import SystemSources
+from harness.operations.remote import wire
+from harness.operations.remote.wire import Answer, Ask
+from harness.primitives.outcomes import failure
 from harness.protocols import Operation, Outcome, SessionContext, Site
-from harness.remote import wire
-from harness.remote.wire import Answer, Ask
+from harness.util.sources import SystemSources
 
 _SCOPE = r"[A-Za-z0-9][\w.:@-]*/\w+"
 
@@ -35,7 +35,7 @@ class Server:
     env: Mapping[str, str] = field(repr=False)
     authorization: bytes = field(repr=False)
     tls: SSLContext | None = None
-    folders: DiskFolders = field(factory=DiskFolders)
+    folders: DiskOperationDirs = field(factory=DiskOperationDirs)
     sources: SystemSources = field(factory=SystemSources, init=False)
     _managers: WeakValueDictionary[str, SessionOperations] = field(factory=WeakValueDictionary, init=False)
 

@@ -1,5 +1,5 @@
 """Commands and file tools that run elsewhere, while keys and the log stay with the harness."""
 
-from harness.remote.proxy import Worker
+from harness.operations.remote.proxy import Worker
 
 __all__ = ["Worker"]

@@ -8,12 +8,12 @@ from attrs import evolve
 
 from harness.core.results import Result
 from harness.errors import ConfigError, ModelError, SessionBusy, SessionClosed, SessionNotFound, ToolError
-from harness.primitives.errors import ungrouped
 from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, ToolSpec, Work
 from harness.records.inputs import HardStop
 from harness.session import Session
-from harness.tools.flat import NeedsApproval, asks
-from harness.tools.function import check_timeout, check_tool_name
+from harness.tools.simple import NeedsApproval, asks
+from harness.util.checks import check_timeout, check_tool_name
+from harness.util.exceptions import ungrouped
 from harness.wiring import Parts, open_session
 
 _TASK = {"type": "string", "description": "The whole task: it sees nothing else"}

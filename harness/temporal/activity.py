@@ -20,12 +20,12 @@ from harness.agent import StoreSource
 from harness.aio.bridge import entered
 from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
 from harness.host import Host
-from harness.host.host import MAX_OPEN, AgentFor, may_pass
-from harness.host.seat import parent_of
-from harness.primitives.errors import ungrouped
-from harness.temporal import letters
-from harness.temporal.link import check_connection, insist
+from harness.host.host import MAX_OPEN, AgentFor, is_transient
+from harness.host.supervisor import parent_of
+from harness.temporal import inputs
+from harness.temporal.link import check_connection, retry_rpc
 from harness.temporal.workflow import HOLD, Ask, Letter, Offer, Receipt, SessionWorkflow
+from harness.util.exceptions import ungrouped
 
 BEATS = 4
 """In the time of one heartbeat timeout."""
@@ -130,7 +130,7 @@ class _Holder:
         # With one id, repeats do not pile up among the few updates that a workflow may have in flight.
         update = partial(self._workflow.execute_update, SessionWorkflow.collect, ask, id=str(uuid.uuid4()))
         try:
-            return cast(Offer, await insist(self._temporal, update))
+            return cast(Offer, await retry_rpc(self._temporal, update))
         except Exception as error:
             raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
 
@@ -138,7 +138,7 @@ class _Holder:
         """On Trio. What another attempt may get past is raised; the rest goes back to the sender."""
         order = None
         try:
-            order = await letters.fetch(self._host._house.store, self._id, letter.blob)
+            order = await inputs.fetch(self._host._house.store, self._id, letter.blob)
             await (self._resume() if order == "resume" else self._host._order(self._id, order))
         except Exception as error:
             if order and _passing(error):
@@ -178,7 +178,7 @@ class _Unreachable(HarnessError):
 
 
 def _passing(error: Exception) -> bool:
-    return may_pass(error) or isinstance(error, SessionClosed | _Unreachable)
+    return is_transient(error) or isinstance(error, SessionClosed | _Unreachable)
 
 
 def _failure(error: Exception) -> ApplicationError:

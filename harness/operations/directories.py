@@ -13,16 +13,16 @@ from typing import Protocol
 
 import trio
 
-from harness.primitives.home import home
 from harness.primitives.process_folder import read_link, take_claim, tell_supervisor, tidy
 from harness.protocols import Site
 from harness.records.settings import Settings
+from harness.util.home import home
 
 _PATIENCE = 10
 """Seconds, beyond `kill_grace`, to wait for a supervisor that does not answer."""
 
 
-class Folders(Protocol):
+class OperationDirs(Protocol):
     def site(self) -> Site:
         """It changes whenever evidence may have been lost. Raises `OSError`."""
 
@@ -36,7 +36,7 @@ class Folders(Protocol):
         """End and delete what a session's operations left behind."""
 
 
-class DiskFolders:
+class DiskOperationDirs:
     """`ROOT/<session id>.<nonce>/<call id>/`, where the root is `operations` in the harness's home."""
 
     def __init__(self, root: Path | None = None) -> None:
@@ -76,7 +76,7 @@ class DiskFolders:
 
 async def remove_session(scope: str) -> None:
     """End whatever a session left running on this machine, and delete every file of its operations."""
-    await DiskFolders().remove(scope)
+    await DiskOperationDirs().remove(scope)
 
 
 async def _end_processes(folder: Path, kill_grace: float) -> None:

@@ -8,12 +8,12 @@ import pytest
 import trio
 from attrs import define, evolve
 
-from harness.primitives.sources import SystemSources
-from harness.remote import Worker, wire
+from harness.operations.remote import Worker, wire
 from harness.testing.operations_conformance import OperationsConformance
 from harness.testing.operations_rig import text, until
+from harness.util.sources import SystemSources
+from tests.operations.remote.workers import TOKEN, serving
 from tests.operations.shells import WAIT, files_under, lives
-from tests.remote.workers import TOKEN, serving
 
 HELD = f"echo $$ >>runs; {WAIT}; echo done"
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import copy_context
-from typing import TypeVar
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeAlias, TypeVar
 
 import trio
 
 from harness.errors import ConfigError
 
 T = TypeVar("T")
+
+Awaiter: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+AWAITER: ContextVar[Awaiter] = ContextVar("awaiter", default=lambda call: call())
+"""Where async functions run. The asyncio bridge sends them to its caller's loop."""
 
 
 def require_trio() -> None:

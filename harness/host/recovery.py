@@ -10,7 +10,7 @@ from typing import NoReturn
 import trio
 
 from harness.errors import LogError, SessionBusy, SessionClosed, SessionNotFound, StorageError
-from harness.host.seat import House, log, parent_of
+from harness.host.supervisor import House, log, parent_of
 from harness.protocols import SessionInfo
 
 PAUSE, LONGEST_PAUSE = 5, 120
@@ -19,7 +19,7 @@ LISTING_SHARE = 0.02
 """Within those bounds, the most of its time that a host spends on listing."""
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     return isinstance(error, SessionBusy | StorageError) and not isinstance(error, LogError)
 
 
@@ -63,7 +63,7 @@ class Rounds:
             if session_id not in self.left_alone:
                 await self._finish(session_id)
         except Exception as error:
-            if not (may_pass(error) or isinstance(error, SessionClosed | SessionNotFound)):
+            if not (is_transient(error) or isinstance(error, SessionClosed | SessionNotFound)):
                 log.error("session %s stays unfinished: %s", session_id, error)
                 self.left_alone.add(session_id)
         finally:

@@ -87,7 +87,7 @@ Entry: TypeAlias = Turn | Call | Note
 
 
 @define
-class Story:
+class Transcript:
     session: str
     state: State = field(factory=State)
     began: float = 0.0

@@ -1,0 +1,1 @@
+"""Small helpers that several layers share. Nothing here is public."""
