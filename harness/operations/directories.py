@@ -13,7 +13,7 @@ from typing import Protocol
 
 import trio
 
-from harness.primitives.process_folder import read_link, take_claim, tell_supervisor, tidy
+from harness.primitives.process.directory import read_link, take_claim, tell_supervisor, tidy
 from harness.protocols import Site
 from harness.records.settings import Settings
 from harness.util.home import home

@@ -21,7 +21,7 @@ from pathlib import Path
 import trio
 
 from harness.errors import ConfigError, ToolError
-from harness.primitives.process_folder import CLAIM, read_link
+from harness.primitives.process.directory import CLAIM, read_link
 from harness.protocols import Job, Outcome
 
 MAX_FILE_BYTES = 64 * 2**20

@@ -8,9 +8,9 @@ from typing import Any
 import trio
 from attrs import evolve, frozen
 
-from harness.operations.shell import ShellExecutor
 from harness.protocols import Executor, Job, Operation, OperationManager, Operations, Outcome, Recovery, Site
 from harness.testing.operations_rig import Rig, text, until
+from harness.tools.bash import ShellExecutor
 from harness.util.exceptions import unwrap_group
 
 PATIENCE = 120

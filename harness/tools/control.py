@@ -1,11 +1,17 @@
 """The `Peek` and `Cancel` tools."""
 
 import re
+from contextlib import suppress
 
-from harness.errors import ToolError
-from harness.operations.steering import CancelExecutor, PeekExecutor
-from harness.protocols import JsonObject, Tool, Work
+import trio
+
+from harness.errors import InputError, ToolError
+from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
 from harness.tools.simple import SimpleTool
+
+_POLL = 0.05
+_PATIENCE = 3
+"""Seconds, beyond `kill_grace`, that a cancel waits for its call to end."""
 
 
 def peek() -> Tool:
@@ -23,3 +29,41 @@ def _plan(arguments: JsonObject) -> Work:
     if not re.fullmatch(r"c[0-9]{1,12}", str(arguments["call"])):
         raise ToolError("call must be the id that you were told is still running, such as c3.")
     return Work(arguments, light=True)
+
+
+class PeekExecutor:
+    type = "peek"
+    version = 1
+    recovery: Recovery = "repeat"
+
+    async def run(self, job: Job) -> Outcome:
+        try:
+            return Outcome.of("completed", await job.session.link.peek(_other_call(job)) or "No output yet.")
+        except InputError as error:
+            raise ToolError(str(error)) from error
+
+
+class CancelExecutor:
+    type = "cancel"
+    version = 1
+    recovery: Recovery = "repeat"
+
+    async def run(self, job: Job) -> Outcome:
+        call, link = _other_call(job), job.session.link
+        try:
+            await link.cancel(call, "at your request", job.operation.key)
+        except InputError as error:
+            if not job.operation.resumed:  # Else it may well have been our first run that ended it.
+                raise ToolError(str(error)) from error
+        # Ending first would wake the model once for this result, and again for the other call's.
+        with trio.move_on_after(job.session.settings.kill_grace + _PATIENCE), suppress(InputError):
+            while True:
+                await link.peek(call)
+                await trio.sleep(_POLL)
+        return Outcome.of("completed", f"Done: see the result of call {call}.")
+
+
+def _other_call(job: Job) -> str:
+    if (call := str(job.state["call"])) == job.operation.id:
+        raise ToolError(f"{call} is this very call.")
+    return call

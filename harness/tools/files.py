@@ -1,14 +1,20 @@
 """The `Write`, `Edit` and `ViewImage` tools."""
 
+from pathlib import Path
+
 from harness.errors import ToolError
-from harness.operations.files import EditExecutor, WriteExecutor
-from harness.operations.images import ViewImageExecutor
-from harness.protocols import JsonObject, Tool, Work
+from harness.primitives import compute, read_file
+from harness.primitives.files import locate, read_bytes, write_file
+from harness.primitives.images import fit
+from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
+from harness.tools.editing import match_style, replace_text
 from harness.tools.simple import NeedsApproval, SimpleTool, asks
 
 LANE = "files"
 """One for all files: links and letter case give a file names that only the disk can tell to be the same."""
 MAX_PATH = 4096
+_SAMPLE_BYTES = 2**16
+"""How much of a file that is overwritten shows its style."""
 
 
 def write(*, needs_approval: NeedsApproval = False) -> Tool:
@@ -56,3 +62,49 @@ def _check_path(arguments: JsonObject) -> None:
     path = str(arguments["path"])
     if not path.strip() or path.endswith("/") or "\0" in path or len(path) > MAX_PATH:
         raise ToolError(f"path must name a file, in at most {MAX_PATH} characters and with no NUL.")
+
+
+class WriteExecutor:
+    type = "write"
+    version = 1
+    recovery: Recovery = "reattach"
+
+    async def run(self, job: Job) -> Outcome:
+        path, content = str(job.state["path"]), str(job.state["content"]).encode()
+        return await write_file(job, path, lambda: match_style(content, _sample(locate(job, path))))
+
+
+class EditExecutor:
+    type = "edit"
+    version = 1
+    recovery: Recovery = "reattach"
+
+    async def run(self, job: Job) -> Outcome:
+        path, old, new = (str(job.state[name]) for name in ("path", "old", "new"))
+        everywhere = bool(job.state.get("all"))
+        return await write_file(
+            job,
+            path,
+            lambda: replace_text(read_bytes(locate(job, path)), old.encode(), new.encode(), everywhere),
+        )
+
+
+def _sample(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_SAMPLE_BYTES)
+    except (FileNotFoundError, PermissionError):
+        return b""
+
+
+class ViewImageExecutor:
+    type = "view_image"
+    version = 1
+    recovery: Recovery = "repeat"
+
+    async def run(self, job: Job) -> Outcome:
+        path = str(job.state["path"])
+        try:
+            return Outcome("completed", (await compute(fit, await read_file(job, path)),))
+        except ValueError as error:
+            raise ToolError(f"Cannot view {path}: {error}.") from error

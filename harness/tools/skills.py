@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+import trio
+from attrs import frozen
+
 from harness.errors import ToolError
-from harness.operations.skills import SkillExecutor, read_markdown, read_skill
-from harness.protocols import JsonObject, Tool, Work
+from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
+from harness.records.text import count_tokens
 from harness.tools.simple import SimpleTool
+from harness.tools.skill_files import read_markdown, read_skill
 
 FOLDERS = (".harness/skills", ".agents/skills")
 """Of two skills with one name, the earlier wins."""
@@ -44,6 +48,33 @@ def skill_tool(catalogue: Catalogue) -> Tool:
     description = f"Load a skill's instructions before a task that it covers. The skills:\n{lines or 'none'}"
     executor = SkillExecutor({name: path for name, (_, path) in catalogue.items()})
     return SimpleTool("SkillUse", description, {"name": str}, executor, plan)
+
+
+@frozen
+class SkillExecutor:
+    files: Mapping[str, Path]
+
+    type = "skill"
+    version = 1
+
+    @property
+    def recovery(self) -> Recovery:
+        return "repeat"
+
+    async def run(self, job: Job) -> Outcome:
+        name, workspace = str(job.state["name"]), job.session.workspace
+        if (path := self.files.get(name)) is None:
+            raise ToolError(f"The skill {name} is no longer there.")
+        try:
+            skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
+        except ValueError as error:
+            raise ToolError(f"Cannot load the skill {name}: {error}.") from error
+        # Relative where it can be, so that it also holds on a worker.
+        folder = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
+        opening = f"Paths in this skill start at {folder}/"
+        if count_tokens(skill.body) > job.session.settings.max_result_tokens:
+            opening += f", where {path.name} holds what is left out below"
+        return Outcome.of("completed", f"{opening}\n\n{skill.body}")
 
 
 def find_skills(workspace: Path, warn: Warn) -> Catalogue:

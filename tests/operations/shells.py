@@ -3,9 +3,9 @@
 import subprocess
 
 from harness.operations.local import LocalOperations
-from harness.operations.shell import ShellExecutor
 from harness.records.settings import Settings
 from harness.testing.operations_rig import Rig
+from harness.tools.bash import ShellExecutor
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 

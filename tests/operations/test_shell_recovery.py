@@ -13,7 +13,8 @@ import trio
 from attrs import evolve
 
 from harness.operations.directories import remove_session
-from harness.primitives import process, process_launcher
+from harness.primitives import process
+from harness.primitives.process import launcher
 from harness.testing.operations_rig import text, until
 from tests.operations.shells import WAIT, files_under, lives, run, shell_rig
 
@@ -105,7 +106,7 @@ async def test_an_exit_status_wins_over_another_boot_a_cancel_and_the_deadline(t
 
 async def test_a_killed_fork_server_is_replaced(tmp_path):
     await run(tmp_path, "true")
-    process_launcher._launcher._server[1].kill()
+    launcher._launcher._server[1].kill()
     for _ in range(3):
         assert text(await run(tmp_path, "echo ran | tee -a runs")) == "ran"
     assert (tmp_path / "runs").read_text() == "ran\n" * 3

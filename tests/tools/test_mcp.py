@@ -15,6 +15,7 @@ import trio.testing
 from harness.errors import ConfigError
 from harness.protocols import Image
 from harness.tools import mcp, mcp_servers
+from harness.tools.mcp import connection
 from tests.tools.puppet import Rig, batch, call, text
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
@@ -150,7 +151,7 @@ async def test_a_server_that_cannot_start_is_one_plain_error(command, args, why)
 
 
 async def test_a_silent_server_is_given_up(monkeypatch):
-    monkeypatch.setattr("harness.operations.mcp_connection.START_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "START_SECONDS", 0.1)
     with pytest.raises(ConfigError, match="it did not answer within"):
         await Rig([mcp("s", command="sh", args=["-c", "cat >/dev/null"])]).agent.run("Hello.")
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from harness.errors import ConfigError
 from harness.protocols import ToolSpec
 from harness.tools import mcp, mcp_servers
-from harness.tools.mcp import McpTool, portable_schema, tool_name
+from harness.tools.mcp.portable import portable_schema, tool_name
+from harness.tools.mcp.tools import McpTool
 
 names = st.text("ab_.-é9 ", min_size=1, max_size=4) | st.text("ab_\n日", min_size=55, max_size=80)
 

@@ -26,6 +26,7 @@ from harness.protocols import (
     SessionContext,
     Site,
 )
+from harness.tools.registry import workspace_tools
 from harness.util.exceptions import ungrouped
 
 
@@ -84,7 +85,7 @@ class _Proxy:
     @asynccontextmanager
     async def open(self, session: SessionContext) -> AsyncIterator[Operations]:
         # Never what the worker says it serves: a command must not fall back to running here.
-        types = frozenset(executor.type for executor in wire.served())
+        types = frozenset(tool.executor.type for tool in workspace_tools())
         remote = Remote(self.link, self.errands, session)
         forwarded = [
             Forwarded(each.type, each.version, each.recovery, remote)

@@ -24,6 +24,7 @@ from harness.operations.remote import wire
 from harness.operations.remote.wire import Answer, Ask
 from harness.primitives.outcomes import failure
 from harness.protocols import Operation, Outcome, SessionContext, Site
+from harness.tools.registry import workspace_tools
 from harness.util.sources import SystemSources
 
 _SCOPE = r"[A-Za-z0-9][\w.:@-]*/\w+"
@@ -56,7 +57,7 @@ class Server:
                 workspace=self.workspace,
                 env={**self.env, **dict(ask.env)},
                 settings=ask.settings,
-                executors=wire.served(),
+                executors=[tool.executor for tool in workspace_tools()],
                 sources=self.sources,
                 link=NoLink(),
             )

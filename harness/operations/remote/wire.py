@@ -14,9 +14,7 @@ import trio
 from attrs import evolve, frozen
 
 from harness.errors import ConfigError
-from harness.operations.shell import ShellExecutor
-from harness.operations.workspace import workspace_executors
-from harness.protocols import Executor, Image, Operation, Outcome, Site
+from harness.protocols import Image, Operation, Outcome, Site
 from harness.records.codec import decode, encode
 from harness.records.settings import Settings
 from harness.records.text import dumps
@@ -86,10 +84,6 @@ def pack(message: Ask | Answer) -> bytes:
 
 def unpack(data: str | bytes, kind: type[T]) -> T:
     return decode(json.loads(data), kind)
-
-
-def served() -> list[Executor]:
-    return [ShellExecutor(), *workspace_executors()]
 
 
 def authorization(token: str | None) -> bytes:

@@ -11,6 +11,7 @@ from harness.operations.remote import Worker, wire
 from harness.operations.remote.server import Server
 from harness.records.settings import Settings
 from harness.testing.operations_rig import Rig
+from harness.tools.registry import workspace_tools
 from harness.util.exceptions import ungrouped
 
 TOKEN = "open sesame"
@@ -56,7 +57,9 @@ class Served:
 
     def rig(self, **options):
         worker = Worker(self.url, **{"token": TOKEN} | options)
-        return Rig(worker, self.workspace, wire.served(), Settings(kill_grace=0.2))
+        return Rig(
+            worker, self.workspace, [tool.executor for tool in workspace_tools()], Settings(kill_grace=0.2)
+        )
 
 
 @asynccontextmanager

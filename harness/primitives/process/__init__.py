@@ -19,9 +19,9 @@ from typing import Literal, TypeAlias, cast
 import trio
 from attrs import frozen
 
-from harness.primitives.process_folder import ALIVE, CLAIM, STATUS, read_link, take_claim, tell_supervisor
-from harness.primitives.process_launcher import launch
-from harness.primitives.process_output import latest_output, render_output
+from harness.primitives.process.directory import ALIVE, CLAIM, STATUS, read_link, take_claim, tell_supervisor
+from harness.primitives.process.launcher import launch
+from harness.primitives.process.output import latest_output, render_output
 from harness.protocols import Job
 from harness.util.exceptions import ungrouped
 

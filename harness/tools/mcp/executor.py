@@ -8,11 +8,11 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from harness.errors import ToolError
-from harness.operations.mcp_connection import Connection, one_line
 from harness.primitives import compute
 from harness.primitives.images import fit
 from harness.primitives.outcomes import unknown
 from harness.protocols import Job, Outcome, Part, Recovery, Text
+from harness.tools.mcp.connection import Connection, one_line
 
 MAX_IMAGES = 20
 """In one result."""

@@ -5,8 +5,7 @@ import attrs
 import pytest
 
 from harness.errors import ConfigError
-from harness.operations.workspace import workspace_executors
-from harness.tools.defaults import BUILT_IN, built_in_tools
+from harness.tools.registry import BUILT_IN, built_in_tools, workspace_tools
 from harness.tools.skills import read_agents_md
 from tests.tools.puppet import Rig, call
 
@@ -39,9 +38,8 @@ def test_tools_are_chosen_by_name_in_a_fixed_order(tmp_path):
         names(tmp_path, ["Bash", "Read"])
 
 
-def test_a_worker_serves_every_file_tool(tmp_path):
-    tools = built_in_tools(tmp_path, pytest.fail, ["ViewImage", "Write", "Edit"])
-    assert {tool.executor.type for tool in tools} == {each.type for each in workspace_executors()}
+def test_a_worker_serves_the_shell_and_every_file_tool():
+    assert [tool.spec.name for tool in workspace_tools()] == ["Bash", "ViewImage", "Write", "Edit"]
 
 
 async def test_nothing_in_a_workspace_runs_or_sets_a_variable_by_being_there(tmp_path, monkeypatch):

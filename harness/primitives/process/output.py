@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from harness.primitives.process_folder import KEPT, OUTPUT
+from harness.primitives.process.directory import KEPT, OUTPUT
 from harness.records.text import BYTES_PER_TOKEN
 
 WINDOW = 2**20

@@ -11,10 +11,10 @@ from typing import Any
 from attrs import evolve
 
 from harness.errors import ConfigError
-from harness.operations.mcp_server import Server
 from harness.primitives.files import read_bytes
 from harness.protocols import Connectable, Tool
-from harness.tools.mcp import McpTools
+from harness.tools.mcp.server import Server
+from harness.tools.mcp.tools import McpTools
 from harness.tools.simple import NeedsApproval
 
 MAX_BYTES = 4 * 2**20

@@ -1,59 +1,21 @@
-"""Writes and edits. Both work on bytes, so that what a call does not name stays as it was."""
+"""Text changes for `Write` and `Edit`. They work on bytes, so the rest of a file stays exactly as it was."""
 
 import re
 from bisect import bisect_left
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from pathlib import Path
 
 from harness.errors import ToolError
-from harness.primitives.files import MAX_FILE_BYTES, locate, read_bytes, write_file
-from harness.protocols import Job, Outcome, Recovery
-
-_SAMPLE_BYTES = 2**16
-"""How much of a file that is overwritten shows its style."""
+from harness.primitives.files import MAX_FILE_BYTES
 
 
-class WriteExecutor:
-    type = "write"
-    version = 1
-    recovery: Recovery = "reattach"
-
-    async def run(self, job: Job) -> Outcome:
-        path, content = str(job.state["path"]), str(job.state["content"]).encode()
-        return await write_file(job, path, lambda: _styled(content, _sample(locate(job, path))))
-
-
-class EditExecutor:
-    type = "edit"
-    version = 1
-    recovery: Recovery = "reattach"
-
-    async def run(self, job: Job) -> Outcome:
-        path, old, new = (str(job.state[name]) for name in ("path", "old", "new"))
-        everywhere = bool(job.state.get("all"))
-        return await write_file(
-            job,
-            path,
-            lambda: _replaced(read_bytes(locate(job, path)), old.encode(), new.encode(), everywhere),
-        )
-
-
-def _sample(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(_SAMPLE_BYTES)
-    except (FileNotFoundError, PermissionError):
-        return b""
-
-
-def _styled(content: bytes, old: bytes) -> bytes:
+def match_style(content: bytes, old: bytes) -> bytes:
     """Give `content` the byte-order mark and line ends of the file that it replaces."""
     if old.startswith(BOM_UTF8):
         content = BOM_UTF8 + content.removeprefix(BOM_UTF8)
     return _plain(content).replace(b"\n", b"\r\n") if _line_end(old) == b"\r\n" else content
 
 
-def _replaced(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
+def replace_text(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
     """A line end in `old` matches either kind. Those in `new` become the kind that they replace."""
     _check_encoding(data, new)
     mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""

@@ -2,17 +2,12 @@
 
 import io
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import trio
 from attrs import frozen
 
-from harness.errors import ToolError
 from harness.primitives.files import read_bytes
-from harness.protocols import Job, Outcome, Recovery
-from harness.records.text import count_tokens
 
 MAX_BYTES = 2**20
 MAX_FRONT_MATTER = 16_000
@@ -88,30 +83,3 @@ def _fields(front_matter: str, first_line: int) -> dict[str, object]:
     except RecursionError:
         raise ValueError("its front matter nests too deep") from None
     return {key.lower(): value for key, value in fields.items()} if isinstance(fields, dict) else {}
-
-
-@frozen
-class SkillExecutor:
-    files: Mapping[str, Path]
-
-    type = "skill"
-    version = 1
-
-    @property
-    def recovery(self) -> Recovery:
-        return "repeat"
-
-    async def run(self, job: Job) -> Outcome:
-        name, workspace = str(job.state["name"]), job.session.workspace
-        if (path := self.files.get(name)) is None:
-            raise ToolError(f"The skill {name} is no longer there.")
-        try:
-            skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
-        except ValueError as error:
-            raise ToolError(f"Cannot load the skill {name}: {error}.") from error
-        # Relative where it can be, so that it also holds on a worker.
-        folder = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
-        opening = f"Paths in this skill start at {folder}/"
-        if count_tokens(skill.body) > job.session.settings.max_result_tokens:
-            opening += f", where {path.name} holds what is left out below"
-        return Outcome.of("completed", f"{opening}\n\n{skill.body}")

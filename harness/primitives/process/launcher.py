@@ -57,7 +57,7 @@ def _start_server() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
     ours.settimeout(_PATIENCE)
     with theirs:
         return ours, subprocess.Popen(
-            [sys.executable, "-I", "-S", str(Path(__file__).with_name("process_supervisor.py"))],
+            [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

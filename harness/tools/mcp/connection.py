@@ -23,8 +23,8 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness.errors import ConfigError, ToolError
-from harness.operations.mcp_server import Server
-from harness.primitives.process_launcher import needed_by_python
+from harness.primitives.process.launcher import needed_by_python
+from harness.tools.mcp.server import Server
 
 START_SECONDS = 120
 """`npx` and `uvx` may have to download the server first."""
@@ -32,7 +32,7 @@ CONNECT_SECONDS = 30
 MAX_TOOLS = 1000
 MAX_EVENT_BYTES = 64 * 2**20
 _LAST_WORDS = 400
-_KEEPER = str(Path(__file__).with_name("mcp_keeper.py"))
+_KEEPER = str(Path(__file__).with_name("reaper.py"))
 
 # Unless the program has set up logging, the SDK would print a traceback for each stray line from a server.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
