@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from harness.protocols import Disk
-from harness.stores.rules import blob_hash
+from harness.stores.common import blob_hash
 
 
 def read_blob(disk: Disk, path: Path) -> bytes | None:

@@ -13,15 +13,17 @@ import trio
 from harness.errors import HarnessError, StorageError
 from harness.protocols import Disk, Owner, SessionInfo
 from harness.records.log import Commit, check_session_id
-from harness.stores import framing, rules
+from harness.stores import common, framing
 from harness.stores.blobs import read_blob, write_blob
 from harness.stores.disk import LocalDisk
-from harness.stores.rules import FIRST_POLL, SLOWEST_POLL
 from harness.stores.scanner import BATCH, Line, Scanner
 from harness.stores.writer import Writer
 from harness.util.home import home
 
 T = TypeVar("T")
+
+FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
+"""Seconds between a follower's polls. The interval doubles while nothing is written."""
 
 
 class FileStore:
@@ -42,7 +44,7 @@ class FileStore:
             self._lock(writer, create=create)
             writer.scan()
             if not (writer.tip.last_seq or create):
-                raise rules.not_found(session_id, self.path)
+                raise common.not_found_error(session_id, self.path)
             torn_bytes = writer.quarantine_tail()
             if writer.tip.last_seq:
                 writer.settle()
@@ -54,7 +56,7 @@ class FileStore:
         try:
             torn_bytes = await self._run("open", writer.path, recover)
         except BaseException:
-            await self._tidy(writer.close)
+            await self._clean_up(writer.close)
             raise
         owner = Owner(session_id, secrets.randbits(63), writer.tip.last_seq, torn_bytes)
         self._writers[owner] = writer, trio.Lock()
@@ -66,14 +68,14 @@ class FileStore:
             async with turn:
                 if owner in self._writers:
                     return await self._run("write", writer.path, partial(writer.append, commit))
-        raise rules.not_owner(owner.session_id)
+        raise common.not_owner_error(owner.session_id)
 
     async def release(self, owner: Owner) -> None:
         if held := self._writers.pop(owner, None):
             writer, turn = held
             with trio.CancelScope(shield=True):
                 async with turn:
-                    await self._tidy(writer.close)
+                    await self._clean_up(writer.close)
 
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False
@@ -84,7 +86,7 @@ class FileStore:
             lines = await self._run("read", scanner.path, partial(self._batch, scanner))
             for line in lines:
                 if line.link.last_seq > after:
-                    yield framing.load_commit(line.data, f"{path}, line {line.number}")
+                    yield common.decode_commit(line.data, f"{path}, line {line.number}")
             if lines:
                 pause = FIRST_POLL
             elif follow:
@@ -100,7 +102,7 @@ class FileStore:
         def refuse_if_taken() -> None:
             with suppress(FileNotFoundError):
                 if Scanner(self._disk, writer.path).has_begun():
-                    raise rules.exists(session_id, self.path)
+                    raise common.exists_error(session_id, self.path)
 
         def claim() -> None:
             refuse_if_taken()  # A session that is open exists, which says more than that it is busy.
@@ -121,17 +123,17 @@ class FileStore:
                         await run(partial(writer.write, bytes(lines)))
                         lines.clear()
                 if not tip.last_seq:
-                    raise rules.no_commits(session_id)
+                    raise common.no_commits_error(session_id)
                 await run(partial(writer.write, bytes(lines)))
                 await run(writer.publish)
             except BaseException:
-                await self._tidy(writer.abandon)
+                await self._clean_up(writer.abandon)
                 raise
         finally:
-            await self._tidy(writer.close)
+            await self._clean_up(writer.close)
 
     async def sessions(self) -> Sequence[SessionInfo]:
-        return rules.newest_first(await self._run("list", self.path, self._describe_all))
+        return common.newest_first(await self._run("list", self.path, self._describe_all))
 
     async def delete(self, session_id: str) -> None:
         writer = Writer(self._disk, self._log(session_id))
@@ -142,7 +144,7 @@ class FileStore:
                 existed = Scanner(self._disk, writer.path).has_begun()
                 writer.erase()  # Even so: a delete or a create that was cut short leaves files.
                 if not existed:
-                    raise rules.not_found(session_id, self.path)
+                    raise common.not_found_error(session_id, self.path)
             finally:
                 writer.close()
 
@@ -151,13 +153,13 @@ class FileStore:
     async def put_blob(self, session_id: str, data: bytes) -> str:
         folder = self._log(session_id).with_suffix(".blobs")
         return await self._run(
-            "write to", folder, partial(write_blob, self._disk, folder, rules.check_size(data))
+            "write to", folder, partial(write_blob, self._disk, folder, common.check_blob_size(data))
         )
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
-        path = self._log(session_id).with_suffix(".blobs") / rules.check_hash(sha256)
+        path = self._log(session_id).with_suffix(".blobs") / common.check_blob_hash(sha256)
         return await self._run(
-            "read", path, lambda: rules.check_blob(session_id, sha256, read_blob(self._disk, path))
+            "read", path, lambda: common.verify_blob(session_id, sha256, read_blob(self._disk, path))
         )
 
     def _log(self, session_id: str) -> Path:
@@ -167,18 +169,18 @@ class FileStore:
         try:
             writer.lock(create=create)
         except BlockingIOError:
-            raise rules.busy(writer.path.stem) from None
+            raise common.busy_error(writer.path.stem) from None
         except FileNotFoundError:
             if create:
                 raise
-            raise rules.not_found(writer.path.stem, self.path) from None
+            raise common.not_found_error(writer.path.stem, self.path) from None
 
     def _batch(self, scanner: Scanner) -> list[Line]:
         with suppress(FileNotFoundError):
             lines = scanner.batch()
             if scanner.tip.last_seq:
                 return lines
-        raise rules.not_found(scanner.path.stem, self.path)
+        raise common.not_found_error(scanner.path.stem, self.path)
 
     def _describe_all(self) -> list[SessionInfo]:
         try:
@@ -190,7 +192,7 @@ class FileStore:
             # A file that is not our log must not hide the others, but a failing disk must not pass for empty.
             with suppress(HarnessError, FileNotFoundError, IsADirectoryError, PermissionError):
                 if last := Scanner(self._disk, self._log(session_id)).last():
-                    found.append(rules.describe(session_id, framing.load_commit(last, session_id)))
+                    found.append(common.session_info(session_id, common.decode_commit(last, session_id)))
         return found
 
     async def _run(self, verb: str, path: Path, work: Callable[[], T]) -> T:
@@ -199,6 +201,6 @@ class FileStore:
         except OSError as error:
             raise StorageError(f"cannot {verb} {path}: {error.strerror or error}") from error
 
-    async def _tidy(self, work: Callable[[], None]) -> None:
+    async def _clean_up(self, work: Callable[[], None]) -> None:
         with trio.CancelScope(shield=True), suppress(OSError):
             await self._disk.run(work)

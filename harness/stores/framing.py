@@ -14,16 +14,14 @@ import re
 from typing import NamedTuple
 from zlib import crc32
 
-from harness.errors import LogError, StorageError
-from harness.records.codec import decode, encode
 from harness.records.log import FORMAT_VERSION, Commit
 from harness.records.text import dumps
-from harness.stores.rules import out_of_order
+from harness.stores.common import MAX_COMMIT, decode_commit, encode_commit, out_of_order_error
 
 FORMAT = "harness-log"
 MARK = b'{"crc": "'
-MAX_COMMIT = 256 * 2**20
 MAX_LINE = MAX_COMMIT + 128
+load_commit = decode_commit
 
 _START = re.compile(
     re.escape(MARK) + rb'([0-9a-f]{8})",("prev":"([0-9a-f]{8})","last":(\d{1,18}),"seq":(\d{1,18}),)'
@@ -50,42 +48,16 @@ def origin(header_line: bytes) -> Link:
     return Link(crc32(header_line.strip()))
 
 
-def check_version(version: object, where: object) -> None:
-    if version != FORMAT_VERSION:
-        raise LogError(
-            f"{where} is in log format {version!r:.20}, and this release knows only format {FORMAT_VERSION}"
-        )
-
-
-def dump_commit(commit: Commit) -> bytes:
-    if not commit.records:
-        raise StorageError("a commit must hold a record")
-    try:
-        body = dumps(encode(commit))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise StorageError(f"the commit at record {commit.seq} is not JSON: {error}") from error
-    if len(body) > MAX_COMMIT:
-        raise StorageError(f"a commit of {len(body):,} bytes is over the limit of {MAX_COMMIT:,}")
-    return body
-
-
-def load_commit(data: bytes, where: str) -> Commit:
-    try:
-        return decode(json.loads(data), Commit)
-    except (ValueError, RecursionError) as error:
-        raise LogError(f"{where}: this release cannot read the commit: {error}") from error
-
-
 def extend(tip: Link, commit: Commit) -> tuple[Link, bytes]:
     """The line that puts `commit` after `tip`, and the new tip. Repeating `tip` takes no bytes."""
     repeats = commit.seq != tip.last_seq + 1
     prev = tip.prev if repeats else tip.crc
-    rest = b'"prev":"%08x","last":%d,%b' % (prev, commit.last_seq, dump_commit(commit)[1:])
+    rest = b'"prev":"%08x","last":%d,%b' % (prev, commit.last_seq, encode_commit(commit)[1:])
     link = Link(crc32(rest), prev, commit.seq, commit.last_seq)
     if not repeats:
         return link, b'%b%08x",%b\n' % (MARK, link.crc, rest)
     if link != tip:
-        raise out_of_order(commit, tip.last_seq)
+        raise out_of_order_error(commit, tip.last_seq)
     return tip, b""
 
 

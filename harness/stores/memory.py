@@ -9,27 +9,32 @@ from attrs import define, field
 
 from harness.protocols import Owner, SessionInfo
 from harness.records.log import Commit, check_session_id
-from harness.stores import framing, rules
+from harness.stores import common
 
 _WHERE = "this memory store"
 
 
 @define
 class _Log:
-    tip: framing.Link
-    lines: list[tuple[int, bytes]] = field(factory=list)
-    """Each with the number of its last record."""
+    commits: list[tuple[int, bytes]] = field(factory=list)
+    """The number of each commit's last record, and the encoded commit."""
     changed: trio.Event = field(factory=trio.Event)
 
+    @property
+    def last_seq(self) -> int:
+        return self.commits[-1][0] if self.commits else 0
+
     def add(self, commit: Commit) -> None:
-        self.tip, line = framing.extend(self.tip, commit)
-        if line:
-            self.lines.append((commit.last_seq, line))
+        entry = commit.last_seq, common.encode_commit(commit)
+        if commit.seq == self.last_seq + 1:
+            self.commits.append(entry)
             self.changed.set()
             self.changed = trio.Event()
+        elif self.commits[-1:] != [entry]:
+            raise common.out_of_order_error(commit, self.last_seq)
 
     def commit(self, index: int) -> Commit:
-        return framing.load_commit(self.lines[index][1], _WHERE)
+        return common.decode_commit(self.commits[index][1], _WHERE)
 
 
 class MemoryStore:
@@ -47,16 +52,16 @@ class MemoryStore:
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
         await _enter(session_id)
         if session_id in self._owners:
-            raise rules.busy(session_id)
-        last_seq = 0 if create and session_id not in self._logs else self._find(session_id).tip.last_seq
+            raise common.busy_error(session_id)
+        last_seq = 0 if create and session_id not in self._logs else self._find(session_id).last_seq
         self._owners[session_id] = token = next(self._tokens)
         return Owner(session_id, token, last_seq)
 
     async def append(self, owner: Owner, commit: Commit) -> None:
         await _enter(owner.session_id)
         if self._owners.get(owner.session_id) != owner.token:
-            raise rules.not_owner(owner.session_id)
-        log = self._logs.get(owner.session_id) or _new_log(owner.session_id)
+            raise common.not_owner_error(owner.session_id)
+        log = self._logs.get(owner.session_id) or _Log()
         log.add(commit)
         self._logs[owner.session_id] = log
 
@@ -71,30 +76,30 @@ class MemoryStore:
         await _enter(session_id)
         log = self._find(session_id)
         while self._logs.get(session_id) is log:
-            index = bisect_right(log.lines, after, key=lambda line: line[0])
-            if index < len(log.lines):
-                after = log.lines[index][0]
+            index = bisect_right(log.commits, after, key=lambda entry: entry[0])
+            if index < len(log.commits):
+                after = log.commits[index][0]
                 yield log.commit(index)
                 await trio.lowlevel.checkpoint()
             elif follow:
                 await log.changed.wait()
             else:
                 return
-        raise rules.not_found(session_id, _WHERE)
+        raise common.not_found_error(session_id, _WHERE)
 
     async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
         await _enter(session_id)
         if session_id in self._logs:
-            raise rules.exists(session_id, _WHERE)
+            raise common.exists_error(session_id, _WHERE)
         if session_id in self._owners:
-            raise rules.busy(session_id)
+            raise common.busy_error(session_id)
         self._owners[session_id] = next(self._tokens)
-        log = _new_log(session_id)
+        log = _Log()
         try:
             async for commit in commits:
                 log.add(commit)
-            if not log.lines:
-                raise rules.no_commits(session_id)
+            if not log.commits:
+                raise common.no_commits_error(session_id)
             self._logs[session_id] = log
         except BaseException:
             self._blobs.pop(session_id, None)
@@ -104,35 +109,33 @@ class MemoryStore:
 
     async def sessions(self) -> Sequence[SessionInfo]:
         await trio.lowlevel.checkpoint()
-        return rules.newest_first(rules.describe(name, log.commit(-1)) for name, log in self._logs.items())
+        return common.newest_first(
+            common.session_info(name, log.commit(-1)) for name, log in self._logs.items()
+        )
 
     async def delete(self, session_id: str) -> None:
         await _enter(session_id)
         if session_id in self._owners:
-            raise rules.busy(session_id)
+            raise common.busy_error(session_id)
         self._find(session_id).changed.set()
         del self._logs[session_id]
         self._blobs.pop(session_id, None)
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
         await _enter(session_id)
-        sha256 = rules.blob_hash(rules.check_size(data))
+        sha256 = common.blob_hash(common.check_blob_size(data))
         self._blobs.setdefault(session_id, {})[sha256] = bytes(data)
         return sha256
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
         await _enter(session_id)
-        data = self._blobs.get(session_id, {}).get(rules.check_hash(sha256))
-        return rules.check_blob(session_id, sha256, data)
+        data = self._blobs.get(session_id, {}).get(common.check_blob_hash(sha256))
+        return common.verify_blob(session_id, sha256, data)
 
     def _find(self, session_id: str) -> _Log:
         if session_id not in self._logs:
-            raise rules.not_found(session_id, _WHERE)
+            raise common.not_found_error(session_id, _WHERE)
         return self._logs[session_id]
-
-
-def _new_log(session_id: str) -> _Log:
-    return _Log(framing.origin(framing.header(session_id)))
 
 
 async def _enter(session_id: str) -> None:

@@ -18,7 +18,7 @@ from attrs import define
 
 from harness.errors import ConfigError, LogError, StorageError
 from harness.protocols import Disk
-from harness.stores import framing
+from harness.stores import common, framing
 from harness.stores.framing import MARK, Link
 
 CHUNK = 2**18
@@ -56,7 +56,7 @@ class Scanner:
             fields = None
         if not isinstance(fields, dict) or fields.get("format") != framing.FORMAT:
             raise LogError(f"{self.path} is not a session log: its first line is not a header")
-        framing.check_version(fields.get("version"), self.path)
+        common.check_format_version(fields.get("version"), self.path)
         if fields.get("session") != self.path.stem:
             self._check_case()
         self.offset, self.tip = len(page) - len(rest), framing.origin(line)

@@ -6,11 +6,11 @@ from harness.errors import SessionBusy, SessionExists, SessionNotFound, StorageE
 from harness.records.content import Image
 from harness.records.inputs import Input, Message
 from harness.records.log import Commit, ToolCallStatus
+from harness.stores import blob_hash
 from harness.stores.copy import copy_session
 from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
 from harness.stores.postgres import PostgresStore
-from harness.stores.rules import blob_hash
 from tests.stores.logs import LOG, commit, read, write
 
 PICTURES = [b"sent \0", b"viewed \xff"]

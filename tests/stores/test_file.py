@@ -11,7 +11,7 @@ import pytest
 
 from harness.errors import ConfigError, SessionBusy, StorageError
 from harness.records.log import Commit
-from harness.stores import framing, open_store, rules
+from harness.stores import common, open_store
 from harness.stores.disk import LocalDisk
 from harness.stores.file import FileStore
 from harness.testing.disk import SimulatedDisk
@@ -170,8 +170,8 @@ async def test_the_file_is_json_lines_with_the_documented_checksums(tmp_path):
 
 
 async def test_what_cannot_be_stored_is_refused_and_the_writer_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(framing, "MAX_COMMIT", 1000)
-    monkeypatch.setattr(rules, "MAX_BLOB", 1000)
+    monkeypatch.setattr(common, "MAX_COMMIT", 1000)
+    monkeypatch.setattr(common, "MAX_BLOB", 1000)
     store = FileStore(tmp_path)
     owner = await store.acquire("s", create=True)
     with pytest.raises(StorageError, match="over the limit of 1,000"):

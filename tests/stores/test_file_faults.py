@@ -8,9 +8,9 @@ from itertools import count, product
 import pytest
 
 from harness.errors import SessionNotFound, StorageError
+from harness.stores import blob_hash
 from harness.stores.disk import LocalDisk
 from harness.stores.file import FileStore
-from harness.stores.rules import blob_hash
 from harness.testing.disk import Crashed, SimulatedDisk
 from tests.stores.logs import LOG, commit, read, stream, write
 

@@ -11,13 +11,15 @@ import trio
 from harness.errors import ConfigError, LogError, SessionBusy, StorageError
 from harness.protocols import Owner, SessionInfo
 from harness.records.log import FORMAT_VERSION, Commit, check_session_id
-from harness.stores import framing, rules
+from harness.stores import common
 from harness.stores.postgres import sql
 from harness.stores.postgres.leases import Leases
-from harness.stores.rules import FIRST_POLL, SLOWEST_POLL
-from harness.stores.scanner import BATCH
 
-TIDY_TIMEOUT = 5
+BATCH = 2**20
+"""About how many bytes of commits one statement reads or writes."""
+FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
+"""Seconds between a follower's polls. The interval doubles while nothing is written."""
+CLEANUP_TIMEOUT = 5
 """Seconds to spend on what the end of a lease would also settle."""
 
 
@@ -57,38 +59,38 @@ class PostgresStore:
             try:
                 taken = await self._as(claim, sql.TAKE, create=create, format=FORMAT_VERSION)
             except trio.Cancelled:
-                await self._tidy(claim, sql.RELEASE)
+                await self._clean_up(claim, sql.RELEASE)
                 raise
             if not taken:
                 await self._refuse(session_id, create=create)
             ((version, last_seq),) = taken
             try:
-                framing.check_version(version, self._where(session_id))
+                common.check_format_version(version, self._where(session_id))
                 if not (last_seq or create):
-                    raise rules.not_found(session_id, self._database.name)
+                    raise common.not_found_error(session_id, self._database.name)
             except Exception:
-                await self._tidy(claim, sql.RELEASE if last_seq else sql.ERASE)
+                await self._clean_up(claim, sql.RELEASE if last_seq else sql.ERASE)
                 raise
             self._leases.hold(owner := Owner(session_id, claim.token, last_seq))
             return owner
 
     async def append(self, owner: Owner, commit: Commit) -> None:
-        body = framing.dump_commit(commit)
+        body = common.encode_commit(commit)
         if await self._as(owner, sql.APPEND, seq=commit.seq, body=body, **_tip(commit)):
             return
         if not (rows := await self._as(owner, sql.COMPARE_LAST, body=body)):
-            raise rules.not_owner(owner.session_id)
+            raise common.not_owner_error(owner.session_id)
         ((last_seq, repeats),) = rows
         if not repeats:
-            raise rules.out_of_order(commit, last_seq)
+            raise common.out_of_order_error(commit, last_seq)
 
     async def guard(self, owner: Owner) -> NoReturn:
         """Wait until `owner` has lost its session, then raise `StorageError`."""
         await self._leases.wait_lost(owner)
-        raise rules.not_owner(owner.session_id)
+        raise common.not_owner_error(owner.session_id)
 
     async def release(self, owner: Owner) -> None:
-        await self._tidy(owner, sql.RELEASE)
+        await self._clean_up(owner, sql.RELEASE)
 
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False
@@ -99,11 +101,11 @@ class PostgresStore:
             while True:
                 rows = await self._run(sql.READ, id=session_id, after=after, bytes=BATCH)
                 if not rows or first_log not in (None, rows[0][0]):
-                    raise rules.not_found(session_id, self._database.name)
+                    raise common.not_found_error(session_id, self._database.name)
                 first_log, version, last_seq, _ = rows[0]
-                framing.check_version(version, where)
+                common.check_format_version(version, where)
                 for *_, body in rows if after < last_seq else ():
-                    commit = body and framing.load_commit(body, f"{where}, after record {after}")
+                    commit = body and common.decode_commit(body, f"{where}, after record {after}")
                     if not (commit and commit.seq <= after + 1 <= commit.last_seq):
                         raise LogError(f"{where} is damaged: record {after + 1} is missing")
                     after, pause = commit.last_seq, FIRST_POLL
@@ -118,40 +120,42 @@ class PostgresStore:
         with self._database.in_use():
             # A session that is open exists, which says more than that it is busy.
             if await self._exists(check_session_id(session_id)):
-                raise rules.exists(session_id, self._database.name)
+                raise common.exists_error(session_id, self._database.name)
             owner = await self.acquire(session_id, create=True)
             if owner.last_seq:
                 await self.release(owner)
-                raise rules.exists(session_id, self._database.name)
+                raise common.exists_error(session_id, self._database.name)
             try:
                 last = await self._stage(owner, commits)
                 if not await self._as(owner, sql.PUBLISH, **_tip(last)):
-                    raise rules.not_owner(session_id)
+                    raise common.not_owner_error(session_id)
             except BaseException:
-                await self._tidy(owner, sql.ERASE)
+                await self._clean_up(owner, sql.ERASE)
                 raise
             await self.release(owner)
 
     async def sessions(self) -> Sequence[SessionInfo]:
-        return rules.newest_first(SessionInfo(*row) for row in await self._run(sql.LIST))
+        return common.newest_first(SessionInfo(*row) for row in await self._run(sql.LIST))
 
     async def delete(self, session_id: str) -> None:
         owner = await self.acquire(session_id, create=False)
         try:
             # No row also answers a repeat, when the first try had worked.
             if not await self._as(owner, sql.ERASE) and await self._exists(session_id):
-                raise rules.busy(session_id)
+                raise common.busy_error(session_id)
         finally:
             await self.release(owner)
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
-        sha256 = rules.blob_hash(rules.check_size(data))
+        sha256 = common.blob_hash(common.check_blob_size(data))
         await self._run(sql.PUT_BLOB, id=check_session_id(session_id), sha256=sha256, data=data)
         return sha256
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
-        rows = await self._run(sql.GET_BLOB, id=check_session_id(session_id), sha256=rules.check_hash(sha256))
-        return rules.check_blob(session_id, sha256, rows[0][0] if rows else None)
+        rows = await self._run(
+            sql.GET_BLOB, id=check_session_id(session_id), sha256=common.check_blob_hash(sha256)
+        )
+        return common.verify_blob(session_id, sha256, rows[0][0] if rows else None)
 
     @property
     def _leases(self) -> Leases:
@@ -168,8 +172,12 @@ class PostgresStore:
     async def _refuse(self, session_id: str, *, create: bool) -> NoReturn:
         if rows := await self._run(sql.LOOK, id=session_id):
             wait = max(1, rows[0][1])
-            raise SessionBusy(f"{rules.busy(session_id)}; if that one has died, try again in {wait} s")
-        raise rules.busy(session_id) if create else rules.not_found(session_id, self._database.name)
+            raise SessionBusy(f"{common.busy_error(session_id)}; if that one has died, try again in {wait} s")
+        raise (
+            common.busy_error(session_id)
+            if create
+            else common.not_found_error(session_id, self._database.name)
+        )
 
     async def _stage(self, owner: Owner, commits: AsyncIterable[Commit]) -> Commit:
         """Store commits where no reader looks yet, and return the last."""
@@ -177,22 +185,22 @@ class PostgresStore:
         last, size = None, 0
         async for commit in commits:
             if commit.seq != (last_seq := last.last_seq if last else 0) + 1:
-                raise rules.out_of_order(commit, last_seq)
+                raise common.out_of_order_error(commit, last_seq)
             if size >= BATCH:
                 await self._as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
                 batch, size = {}, 0
-            batch[commit.last_seq] = body = framing.dump_commit(commit)
+            batch[commit.last_seq] = body = common.encode_commit(commit)
             last, size = commit, size + len(body)
         if last is None:
-            raise rules.no_commits(owner.session_id)
+            raise common.no_commits_error(owner.session_id)
         await self._as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
         return last
 
-    async def _tidy(self, owner: Owner, statement: str) -> None:
+    async def _clean_up(self, owner: Owner, statement: str) -> None:
         """End an ownership, without fail."""
         with self._database.in_use():
             await self._leases.drop(owner)
-            with trio.move_on_after(TIDY_TIMEOUT, shield=True), suppress(StorageError):
+            with trio.move_on_after(CLEANUP_TIMEOUT, shield=True), suppress(StorageError):
                 await self._as(owner, statement)
 
     async def _as(self, owner: Owner, statement: str, **values: object) -> list[tuple[Any, ...]]:
@@ -203,5 +211,5 @@ class PostgresStore:
 
 
 def _tip(last: Commit) -> dict[str, object]:
-    info = rules.describe("", last)
+    info = common.session_info("", last)
     return {"last_seq": info.last_seq, "updated": float(info.updated), "closed": info.closed}
