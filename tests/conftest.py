@@ -1,11 +1,22 @@
 import os
+import signal
 
 import pytest
 
 
+@pytest.fixture(autouse=True, scope="session")
+def default_sigint():
+    """Restore Ctrl-C if pytest started with SIGINT ignored, as a shell's background jobs do.
+
+    Python installs no handler in that case, so neither does Trio, and children inherit the ignored signal.
+    """
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
-    """No test sees the user's sessions, keys or proxies."""
+    """Hide the user's sessions, keys and proxies from every test."""
     for name in list(os.environ):
         ours = name.startswith("HARNESS_") and not name.startswith(("HARNESS_LIVE", "HARNESS_TEST"))
         if ours or name.upper().endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN", "_PROXY", "OLLAMA_HOST")):
