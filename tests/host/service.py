@@ -12,7 +12,7 @@ import httpx
 import trio
 from httpx_sse import aconnect_sse
 
-EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 class Service:

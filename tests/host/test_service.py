@@ -1,4 +1,4 @@
-"""The example service of docs/embedding.md, killed with SIGKILL in mid-work."""
+"""examples/service.py, killed with SIGKILL while it works."""
 
 import os
 import random
