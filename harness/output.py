@@ -1,4 +1,4 @@
-"""Typed answers: the schema that the model is given, and the check of what it says."""
+"""Typed answers: the schema that the model is given, and the validation of its answer."""
 
 import json
 import math
@@ -14,27 +14,37 @@ from harness.records.text import clip
 
 _MAX_PROBLEMS = 10
 _PROBLEM_TOKENS = 100
-"""A complaint begins with the value and ends with the rule, so a long one loses its middle."""
+"""A validation message starts with the value and ends with the rule, so a long one loses its middle."""
 _FENCED = re.compile(r"^[ \t]*```[A-Za-z]*\s(.*)```", re.DOTALL | re.MULTILINE)
 
 
 @frozen
 class Output:
+    """The required form of a session's answer: a JSON Schema and its parser."""
+
     schema: Mapping[str, Any]
     _convert: Callable[[object], Any]
 
     @classmethod
     def of(cls, wanted: object) -> "Output":
-        """`wanted` is a type, or a JSON Schema."""
+        """Make an `Output` from a type or a JSON Schema.
+
+        Raises:
+            ConfigError: If JSON cannot express the type, or the schema is invalid.
+        """
         if isinstance(wanted, Mapping):
             return cls(wanted, _validator(wanted))
-        from harness.schema import Shape
+        from harness.schema import TypeSchema
 
-        shape = Shape(wanted, "output")
-        return cls(shape.schema, shape.parse)
+        type_schema = TypeSchema(wanted, "output")
+        return cls(type_schema.schema, type_schema.parse)
 
     def parse(self, text: str) -> Any:
-        """Raises `ValueError`. Models like to fence JSON, which is not worth a turn to correct."""
+        """Parse and validate an answer. A Markdown code fence is accepted, to save a turn correcting it.
+
+        Raises:
+            ValueError: If the answer is not JSON or does not match. The message is suitable for the model.
+        """
         fenced = _FENCED.search(text)
         try:
             value = json.loads(fenced[1] if fenced else text, parse_constant=_finite, parse_float=_finite)
@@ -45,6 +55,7 @@ class Output:
             raise ValueError("it nests too deep") from None
 
     def problem(self, text: str) -> str | None:
+        """Return the reason that `parse` rejects `text`, or `None` if the text is valid."""
         try:
             self.parse(text)
         except ValueError as error:
@@ -93,7 +104,7 @@ def _validator(schema: Mapping[str, Any]) -> Callable[[object], Any]:
 
 
 def _check_references(resource: Any, resolver: Any) -> None:
-    """No answer could mend a broken one, so no request is paid for first."""
+    """Reject a broken `$ref` before a request is paid for, since no answer could satisfy it."""
     from referencing.exceptions import Unresolvable
 
     if reference := resource.contents.get("$ref"):

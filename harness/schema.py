@@ -1,4 +1,4 @@
-"""A Python type as a model meets it: a JSON Schema to write to, and a check of what it wrote."""
+"""Converts a Python type to a JSON Schema for the model, and the model's JSON back to that type."""
 
 import datetime
 from collections import abc, deque
@@ -20,11 +20,21 @@ from harness.errors import ConfigError
 from harness.records.codec import strict_converter
 
 _ARRAYS: set[object] = {list, tuple, set, frozenset, deque, abc.Sequence, abc.MutableSequence, abc.Set}
-_IN_STRINGS = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, UUID, Decimal, bytes)
+_STRING_ENCODED = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, UUID, Decimal, bytes)
 _MAX_PROBLEMS = 10
 
 
-class Shape:
+class TypeSchema:
+    """A type's JSON Schema, as `schema`, and a strict parser for values of that type.
+
+    Args:
+        cls: The type.
+        owner: What the type belongs to, such as "the tool search", for error messages.
+
+    Raises:
+        ConfigError: If JSON cannot express the type.
+    """
+
     def __init__(self, cls: Any, owner: str) -> None:
         self._cls = cls
         try:
@@ -35,7 +45,7 @@ class Shape:
             raise ConfigError(f"{owner} has a type that JSON cannot express: {cause}") from error
 
     def parse(self, value: object) -> Any:
-        """Raises `ValueError`, which says what is wrong and where."""
+        """Convert a JSON value to the type. Raises `ValueError`, which names each problem and its path."""
         try:
             return self._structure(value, self._cls)
         except Exception as error:
@@ -44,7 +54,7 @@ class Shape:
 
 
 def _schema(cls: Any) -> dict[str, Any]:
-    """Providers want the object itself at the root, and titles only cost tokens."""
+    """Build the schema with the object at its root, as providers require. Titles only waste tokens."""
     (root,), named = msgspec.json.schema_components([cls], schema_hook=_path, ref_template="#/$defs/{name}")
     for definition in named.values():
         definition.pop("title", None)
@@ -68,12 +78,12 @@ def _converter() -> cattrs.Converter:
     configure_union_passthrough(str | bool | int | float | None, converter)
     # Formats and bounds are checked by the library that put them in the schema.
     converter.register_structure_hook_func(_is_bounded, msgspec.convert)
-    for cls in _IN_STRINGS:
+    for cls in _STRING_ENCODED:
         converter.register_structure_hook(cls, msgspec.convert)
     guarded: set[Any] = set()
 
     def only_arrays(cls: Any) -> Callable[[Any, Any], Any]:
-        """By itself, cattrs takes "abc" for the list of its letters."""
+        """Require a list. By default, cattrs would read "abc" as a list of letters."""
         guarded.add(cls)
         structure = converter.get_structure_hook(cls, cache_result=False)
         guarded.remove(cls)
@@ -90,14 +100,14 @@ def _converter() -> cattrs.Converter:
     )
 
     def resolving(cls: type) -> Callable[[Any, Any], Any]:
-        """By itself, cattrs leaves the name in `list["Tree"]` unresolved."""
+        """Resolve forward references, such as `list["Tree"]`, which cattrs leaves unresolved."""
         late = {
             name: override(struct_hook=partial(_structure_as, converter, hint))
             for name, hint in get_type_hints(cls, include_extras=True).items()
         }
         return make_dict_structure_fn(cls, converter, **late)  # type: ignore[arg-type]
 
-    converter.register_structure_hook_factory(_has_quoted_names, resolving)
+    converter.register_structure_hook_factory(_has_forward_references, resolving)
     return converter
 
 
@@ -105,7 +115,7 @@ def _structure_as(converter: cattrs.Converter, hint: Any, value: Any, _: Any) ->
     return converter.structure(value, hint)
 
 
-def _has_quoted_names(cls: Any) -> bool:
+def _has_forward_references(cls: Any) -> bool:
     return (
         isinstance(cls, type)
         and (attrs.has(cls) or is_dataclass(cls))

@@ -1,4 +1,4 @@
-"""`harness worker`."""
+"""The `harness worker` command."""
 
 import ipaddress
 import signal
@@ -13,20 +13,22 @@ from harness.errors import ConfigError
 from harness.operations.remote import wire
 from harness.operations.remote.server import Server
 
-_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+_DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), required=True, help="0 takes any free port.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), required=True, help="The port to listen on; 0 picks one."
+)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("-C", "--workspace", type=_FOLDER, default=".", help="Where commands run.")
+@click.option("-C", "--workspace", type=_DIRECTORY, default=".", help="The directory to run commands in.")
 @click.option("--cert", type=_FILE, help="Serve TLS with this PEM certificate chain.")
-@click.option("--key", type=_FILE, help="Its private key, unless --cert holds it.")
+@click.option("--key", type=_FILE, help="The certificate's private key, if it is not in the --cert file.")
 def worker(port: int, host: str, workspace: Path, cert: Path | None, key: Path | None) -> None:
-    """Run commands and file tools for a harness elsewhere.
+    """Run commands and file tools for a harness on another machine or outside a sandbox.
 
-    Both sides need the same secret in HARNESS_WORKER_TOKEN. The first line of output is the URL.
+    Set HARNESS_WORKER_TOKEN to the same secret on both sides. The first line of output is the worker's URL.
     """
     if key and not cert:
         raise click.UsageError("--key needs --cert")
@@ -39,9 +41,9 @@ def worker(port: int, host: str, workspace: Path, cert: Path | None, key: Path |
         tls=_tls(cert, key) if cert else None,
     )
     try:
-        server.folders.site()
+        server.dirs.site()
     except OSError as error:
-        raise ConfigError(f"cannot keep the worker's records: {error}; set HARNESS_HOME") from error
+        raise ConfigError(f"cannot write the worker's state: {error}; set HARNESS_HOME") from error
     raise SystemExit(128 + trio.run(_serve, server, host, port))
 
 
@@ -55,7 +57,7 @@ def _tls(cert: Path, key: Path | None) -> ssl.SSLContext:
 
 
 async def _serve(server: Server, host: str, port: int) -> int:
-    """Returns the signal that ended it. Commands go on, for the next worker to find."""
+    """Serve until a signal arrives, and return its number. Commands keep running for the next worker."""
     try:
         listeners = await trio.open_tcp_listeners(port, host=host)
     except (OSError, UnicodeError) as error:
@@ -66,9 +68,7 @@ async def _serve(server: Server, host: str, port: int) -> int:
             f"{'wss' if server.tls else 'ws'}://{f'[{address}]' if ':' in address else address}:{port}"
         )
         if not (server.tls or ipaddress.ip_address(address).is_loopback):
-            click.echo(
-                "warning: without --cert, the token and all commands cross the network in clear", err=True
-            )
+            click.echo("warning: without --cert, the token and all commands are sent unencrypted", err=True)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(server.serve, listeners)
             received = await anext(signals)

@@ -1,4 +1,4 @@
-"""Where operations keep the evidence that they ran: all that the local manager knows of the disk."""
+"""The directories where operations record that they ran: the local manager's only use of the disk."""
 
 import hashlib
 import os
@@ -13,44 +13,54 @@ from typing import Protocol
 
 import trio
 
-from harness.primitives.process.directory import read_link, take_claim, tell_supervisor, tidy
+from harness.primitives.process.directory import cleanup, notify_supervisor, read_link, take_claim
 from harness.protocols import Site
 from harness.records.settings import Settings
 from harness.util.home import home
 
-_PATIENCE = 10
-"""Seconds, beyond `kill_grace`, to wait for a supervisor that does not answer."""
+_SUPERVISOR_TIMEOUT = 10
+"""Seconds, in addition to `kill_grace`, to wait for an unresponsive supervisor."""
 
 
 class OperationDirs(Protocol):
+    """Storage for the records that `"reattach"` operations need after a restart."""
+
     def site(self) -> Site:
-        """It changes whenever evidence may have been lost. Raises `OSError`."""
+        """Identify this storage. The site changes whenever records may have been lost.
+
+        Raises:
+            OSError: If the storage is unusable.
+        """
 
     def directory(self, key: str) -> Path:
-        """Name an operation's directory, without I/O."""
+        """Return the path of an operation's directory, without doing I/O."""
 
     async def release(self, key: str, *, tombstone: bool) -> None:
-        """Delete one operation's evidence. A tombstone keeps a late start from running it again."""
+        """Delete one operation's records. A tombstone prevents a late start from running it again."""
 
     async def sweep(self, scope: str, settings: Settings) -> None:
-        """End and delete what a session's operations left behind."""
+        """Terminate the processes and delete the records that a session's operations left behind."""
 
 
 class DiskOperationDirs:
-    """`ROOT/<session id>.<nonce>/<call id>/`, where the root is `operations` in the harness's home."""
+    """Keeps each operation's records in `ROOT/<session id>.<nonce>/<call id>/`.
+
+    Args:
+        root: The root directory. The default is `operations` in the harness's home directory.
+    """
 
     def __init__(self, root: Path | None = None) -> None:
         self._root = root or home() / "operations"
 
     def site(self) -> Site:
-        # Read every time, so that a folder that was wiped a moment ago is a new site too.
+        # Not cached, so that a root directory which was just wiped counts as a new site.
         identity = self._root / ".id"
-        if (folder_id := read_link(identity)) is None:
+        if (root_id := read_link(identity)) is None:
             self._root.mkdir(0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 os.symlink(os.urandom(4).hex(), identity)
-            folder_id = os.readlink(identity)
-        return Site(f"{socket.gethostname().partition('.')[0][:24]}.{folder_id}", _boot_id())
+            root_id = os.readlink(identity)
+        return Site(f"{socket.gethostname().partition('.')[0][:24]}.{root_id}", _boot_id())
 
     def directory(self, key: str) -> Path:
         scope, _, call = key.rpartition("/")
@@ -60,55 +70,62 @@ class DiskOperationDirs:
         await trio.to_thread.run_sync(_release, self.directory(key), tombstone)
 
     async def sweep(self, scope: str, settings: Settings) -> None:
-        folder = self._session(scope)
+        session_dir = self._session(scope)
         if not settings.keep_background:
-            await _end_processes(folder, settings.kill_grace)
-        await trio.to_thread.run_sync(_tidy_session, folder)
+            await _end_processes(session_dir, settings.kill_grace)
+        await trio.to_thread.run_sync(_cleanup_session, session_dir)
 
     async def remove(self, scope: str) -> None:
-        folder = self._session(scope)
-        await _end_processes(folder, Settings().kill_grace)
-        await trio.to_thread.run_sync(partial(shutil.rmtree, folder, ignore_errors=True))
+        """Terminate a session's processes and delete its directory, including kept output and tombstones."""
+        session_dir = self._session(scope)
+        await _end_processes(session_dir, Settings().kill_grace)
+        await trio.to_thread.run_sync(partial(shutil.rmtree, session_dir, ignore_errors=True))
 
     def _session(self, scope: str) -> Path:
         return self._root / scope.replace("/", ".")
 
 
 async def remove_session(scope: str) -> None:
-    """End whatever a session left running on this machine, and delete every file of its operations."""
+    """Terminate the processes that a session left on this machine, and delete its operations' files.
+
+    Cancellation may leave some of either behind. Calling this again finishes the work.
+
+    Args:
+        scope: The session's scope, as in `SessionContext.scope`.
+    """
     await DiskOperationDirs().remove(scope)
 
 
-async def _end_processes(folder: Path, kill_grace: float) -> None:
-    def tell(directories: list[Path], message: bytes) -> list[Path]:
-        return [directory for directory in directories if tell_supervisor(directory, message)]
+async def _end_processes(session_dir: Path, kill_grace: float) -> None:
+    def notify(directories: list[Path], message: bytes) -> list[Path]:
+        return [directory for directory in directories if notify_supervisor(directory, message)]
 
-    with trio.move_on_after(kill_grace + _PATIENCE), suppress(OSError):
-        living = await trio.to_thread.run_sync(lambda: tell(_directories(folder), b"end"))
-        while living:
+    with trio.move_on_after(kill_grace + _SUPERVISOR_TIMEOUT), suppress(OSError):
+        alive = await trio.to_thread.run_sync(lambda: notify(_directories(session_dir), b"end"))
+        while alive:
             await trio.sleep(0.01)
-            living = await trio.to_thread.run_sync(tell, living, b"")
+            alive = await trio.to_thread.run_sync(notify, alive, b"")
 
 
 def _release(directory: Path, tombstone: bool) -> None:
     if tombstone:
-        with suppress(OSError):  # Work that was cancelled, or failed, may never have made a claim.
+        with suppress(OSError):  # Canceled or failed work may have no claim yet.
             directory.mkdir(0o700, parents=True, exist_ok=True)
             take_claim(directory, "released")
-    tidy(directory, tombstone=tombstone)
+    cleanup(directory, tombstone=tombstone)
 
 
-def _tidy_session(folder: Path) -> None:
-    for directory in _directories(folder):
-        # Nobody can tell any more whether a claim that is still here has a former owner to stop.
-        tidy(directory, tombstone=True)
+def _cleanup_session(session_dir: Path) -> None:
+    for directory in _directories(session_dir):
+        # A remaining claim may still be needed to block a previous owner's late start.
+        cleanup(directory, tombstone=True)
     with suppress(OSError):
-        folder.rmdir()
+        session_dir.rmdir()
 
 
-def _directories(folder: Path) -> list[Path]:
+def _directories(session_dir: Path) -> list[Path]:
     try:
-        return list(folder.iterdir())
+        return list(session_dir.iterdir())
     except OSError:
         return []
 

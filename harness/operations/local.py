@@ -1,10 +1,10 @@
-"""The built-in operation manager: it runs each operation in the task that waits for it.
+"""The built-in operation manager. Each operation runs in the task that waits for it.
 
-- One key has at most one executor running, and one outcome from its end until its release. After that
-  it never runs again.
-- A `report` operation is begun at most once. Every other kind may be asked again after its waiter left.
+- A key has at most one running executor, and one outcome from its end until its release. After the release it
+  never runs again.
+- A `report` operation starts at most once. The other kinds may be run again after their waiter has left.
 - Only a cancel ends an operation as `canceled`. The deadline ends it as `failed`.
-- The disk is reached only through `folders`, and only for types that re-attach.
+- The disk is used only through `dirs`, and only for types that re-attach.
 """
 
 from collections import defaultdict
@@ -16,30 +16,45 @@ from attrs import define, evolve, field
 
 from harness.errors import InputError
 from harness.operations.directories import DiskOperationDirs, OperationDirs
-from harness.primitives.outcomes import failure, timed_out, timeout_of, unknown
+from harness.primitives.outcomes import effective_timeout, error_outcome, timeout_outcome, unknown_outcome
 from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
 from harness.util.exceptions import ungrouped
 
 
 class LocalOperations:
-    """Runs operations in this process and on this machine."""
+    """The default operation manager, which runs operations in this process and on this machine.
 
-    def __init__(self, folders: OperationDirs | None = None) -> None:
-        self._folders = folders
+    A custom manager can wrap this one and pass on the operations that it does not handle itself.
+
+    Args:
+        dirs: Where `"reattach"` operations keep their records. The default is `operations` in the harness's
+            home directory.
+    """
+
+    def __init__(self, dirs: OperationDirs | None = None) -> None:
+        self._dirs = dirs
 
     @asynccontextmanager
     async def open(self, session: SessionContext) -> AsyncIterator[Operations]:
-        yield SessionOperations(session, self._folders or DiskOperationDirs())
+        """Open the manager for one session. Leaving the context does not stop running commands.
+
+        Args:
+            session: The session's executors, workspace and settings.
+
+        Yields:
+            The session's `Operations`.
+        """
+        yield SessionOperations(session, self._dirs or DiskOperationDirs())
 
 
 @define(eq=False)
 class _Entry:
     lock: trio.Lock = field(factory=trio.Lock)
     stop: trio.Event = field(factory=trio.Event)
-    over: trio.Event = field(factory=trio.Event)
-    """There is a stop or an outcome."""
+    settled: trio.Event = field(factory=trio.Event)
+    """Set once there is a stop or an outcome."""
     expired: bool = False
-    """It was the deadline that set `stop`."""
+    """Whether the deadline, rather than a cancel, set `stop`."""
     job: Job | None = None
     outcome: Outcome | None = None
 
@@ -49,33 +64,35 @@ class _Entry:
 
     def cancel(self) -> None:
         self.stop.set()
-        self.over.set()
+        self.settled.set()
 
 
 class SessionOperations:
-    def __init__(self, session: SessionContext, folders: OperationDirs) -> None:
+    """The local implementation of `Operations` for one session."""
+
+    def __init__(self, session: SessionContext, dirs: OperationDirs) -> None:
         self._session = session
-        self._folders = folders
+        self._dirs = dirs
         self._executors = {(executor.type, executor.version): executor for executor in session.executors}
-        self._with_folder = {each.type for each in session.executors if each.recovery == "reattach"}
+        self._reattach_types = {each.type for each in session.executors if each.recovery == "reattach"}
         self._entries: defaultdict[str, _Entry] = defaultdict(_Entry)
         self._released: set[str] = set()
 
     def site(self, operation_type: str) -> Site | None:
-        if operation_type in self._with_folder:
-            with suppress(OSError):  # `run` meets the same error, and can report it.
-                return self._folders.site()
+        if operation_type in self._reattach_types:
+            with suppress(OSError):  # `run` hits the same error and reports it.
+                return self._dirs.site()
         return None
 
     async def run(self, operation: Operation) -> Outcome:
         if operation.key in self._released:
-            return unknown("its result has been given and deleted")
+            return unknown_outcome("its result has been given and deleted")
         entry = self._entries[operation.key]
         if operation.status == "canceling":
             entry.cancel()
         async with entry.lock:
             if entry.outcome is None:
-                entry.outcome = await self._decide(operation, entry)
+                entry.outcome = await self._run_once(operation, entry)
             return entry.outcome
 
     async def cancel(self, operation: Operation) -> None:
@@ -97,41 +114,41 @@ class SessionOperations:
         self._released.add(operation.key)
         self._entries.pop(operation.key, None)
         if operation.recovery == "reattach":
-            await self._folders.release(operation.key, tombstone=operation.resumed)
+            await self._dirs.release(operation.key, tombstone=operation.resumed)
 
     async def sweep(self) -> None:
-        if self._with_folder:
-            await self._folders.sweep(self._session.scope, self._session.settings)
+        if self._reattach_types:
+            await self._dirs.sweep(self._session.scope, self._session.settings)
 
-    async def _decide(self, operation: Operation, entry: _Entry) -> Outcome:
+    async def _run_once(self, operation: Operation, entry: _Entry) -> Outcome:
         executor = self._executors.get((operation.type, operation.version))
         if executor is None:
             return Outcome.of("failed", self._no_executor(operation))
         if executor.recovery == "report" and (entry.job is not None or operation.resumed):
-            return unknown("it was interrupted")
+            return unknown_outcome("it was interrupted")
         if executor.recovery == "repeat" and operation.resumed:
-            deadline = self._session.sources.now() + timeout_of(operation, self._session.settings)
+            deadline = self._session.sources.now() + effective_timeout(operation, self._session.settings)
             operation = evolve(operation, deadline=deadline)
         try:
             at_site = executor.recovery == "reattach" and self._is_here(operation)
         except OSError as error:
-            return failure(error)
-        job = Job(operation, self._session, self._folders.directory(operation.key), at_site, entry.stop)
+            return error_outcome(error)
+        job = Job(operation, self._session, self._dirs.directory(operation.key), at_site, entry.stop)
         entry.job = job
         if self._time_left(job) <= 0:
             entry.expire()
         if executor.recovery != "reattach" and entry.stop.is_set():
             return self._settle(Outcome("canceled"), job, entry)
         await self._execute(executor, job, entry)
-        so_far = (Text(job.latest),) if job.latest else ()
-        return entry.outcome or self._settle(Outcome("canceled", so_far), job, entry)
+        partial_output = (Text(job.latest),) if job.latest else ()
+        return entry.outcome or self._settle(Outcome("canceled", partial_output), job, entry)
 
     async def _execute(self, executor: Executor, job: Job, entry: _Entry) -> None:
-        """Leaves the outcome in `entry`, so that it survives a waiter who is cancelled on the way out."""
+        """Run the executor. The outcome is stored in `entry`, so it survives the waiter's cancellation."""
 
         async def watch() -> None:
             with trio.move_on_after(max(0, self._time_left(job))):
-                await entry.over.wait()
+                await entry.settled.wait()
             if entry.outcome is None:
                 entry.expire()
                 if executor.recovery != "reattach":
@@ -143,8 +160,8 @@ class SessionOperations:
                 try:
                     entry.outcome = self._settle(await executor.run(job), job, entry)
                 except Exception as error:
-                    entry.outcome = failure(error)
-                entry.over.set()  # Cancelling the watch would cost more than all the rest.
+                    entry.outcome = error_outcome(error)
+                entry.settled.set()  # Much cheaper than cancelling `watch`.
 
     def _settle(self, outcome: Outcome, job: Job, entry: _Entry) -> Outcome:
         if not isinstance(outcome, Outcome):
@@ -152,7 +169,7 @@ class SessionOperations:
         if outcome.status != "canceled" or (entry.stop.is_set() and not entry.expired):
             return outcome
         if entry.expired or self._time_left(job) <= 0:
-            return timed_out(job, outcome.content)
+            return timeout_outcome(job, outcome.content)
         return evolve(outcome, status="failed")
 
     def _time_left(self, job: Job) -> float:
@@ -160,7 +177,7 @@ class SessionOperations:
         return float("inf") if deadline is None else deadline - self._session.sources.now()
 
     def _is_here(self, operation: Operation) -> bool:
-        here = self._folders.site()
+        here = self._dirs.site()
         return operation.site == here or (operation.site is None and not operation.resumed)
 
     def _no_executor(self, operation: Operation) -> str:
@@ -169,8 +186,8 @@ class SessionOperations:
         return f"Cannot run version {operation.version} of the operation {operation.type!r}: {known} known."
 
 
-class NoLink:
-    """For operations that run away from their session."""
+class NullSessionLink:
+    """The session link for operations that run away from their session, such as on a worker."""
 
     def progress(self, call: str, text: str) -> None:
         pass

@@ -1,9 +1,28 @@
-"""What executors are made of."""
+"""The building blocks of executors. The built-in tools are made of these, and custom tools can be too."""
 
 from harness.primitives.compute import compute
-from harness.primitives.files import read_file, write_file
+from harness.primitives.files import MAX_FILE_BYTES, read_file, read_file_sync, resolve_path, write_file
 from harness.primitives.http import http_request
+from harness.primitives.images import fit_image
+from harness.primitives.outcomes import error_outcome, timeout_outcome, unknown_outcome
 from harness.primitives.process import ProcessResult, run_process
+from harness.primitives.process.launcher import interpreter_env
 from harness.primitives.timer import timer
 
-__all__ = ["ProcessResult", "compute", "http_request", "read_file", "run_process", "timer", "write_file"]
+__all__ = [
+    "MAX_FILE_BYTES",
+    "ProcessResult",
+    "compute",
+    "error_outcome",
+    "fit_image",
+    "http_request",
+    "interpreter_env",
+    "read_file",
+    "read_file_sync",
+    "resolve_path",
+    "run_process",
+    "timeout_outcome",
+    "timer",
+    "unknown_outcome",
+    "write_file",
+]

@@ -1,4 +1,4 @@
-"""Work that would stall the event loop."""
+"""Runs CPU-bound work without blocking the event loop."""
 
 import os
 from collections.abc import Callable
@@ -9,12 +9,23 @@ import trio
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-# Not Trio's default limiter, so that a queue of computations never delays a store's sync.
+# Separate from Trio's default limiter, so that queued computations never delay a store's fsync.
 _limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("compute")
 
 
 async def compute(function: Callable[[*Ts], T], *args: *Ts) -> T:
-    """Call `function` in a thread. A cancel returns at once and abandons it, so it must have no effects."""
+    """Call `function(*args)` in a worker thread.
+
+    As many calls run at once as there are cores, and at least two. Cancellation returns immediately and
+    leaves the thread running, so the function must have no side effects.
+
+    Args:
+        function: A synchronous function. Its exceptions propagate.
+        *args: Its positional arguments.
+
+    Returns:
+        The function's return value.
+    """
     try:
         limiter = _limiter.get()
     except LookupError:

@@ -1,12 +1,14 @@
-"""Reading a file, and replacing one atomically and once.
+"""Reading a file, and replacing a file atomically and at most once.
 
-A write goes: stage the new content beside the file, make the claim, rename the staged file over the old one.
+A write has three steps: stage the new content beside the file, create the claim, and rename the staged file
+over the old one.
 
-- The claim is a link, in the operation's directory, to the staged file. So a claim that dangles proves the
-  rename, whatever has become of the file since. To take a write back, the claim goes before the staged file.
-- A claim that does not dangle proves that the file was not touched: the write starts again from what the file
-  holds now. So does no claim at all, but only at the recorded site.
-- Writers hold a lock on the file's folder, so no session's edit is lost under another's.
+- The claim is a symlink, in the operation's directory, to the staged file. A dangling claim therefore proves
+  that the rename happened, whatever became of the file later. A rollback deletes the claim before the staged
+  file.
+- A claim that does not dangle proves that the file is untouched, so the write restarts from the file's
+  current content. A missing claim proves the same, but only at the recorded site.
+- Writers lock the file's directory, so one session's edit never overwrites another's.
 """
 
 import errno
@@ -25,15 +27,25 @@ from harness.primitives.process.directory import CLAIM, read_link
 from harness.protocols import Job, Outcome
 
 MAX_FILE_BYTES = 64 * 2**20
+"""The default limit on the size of a file that is read: 64 MiB."""
 _LOCK_RETRY = 0.01
 
 
-def locate(job: Job, path: str | os.PathLike[str]) -> Path:
+def resolve_path(job: Job, path: str | os.PathLike[str]) -> Path:
+    """Expand `~` in `path` and, if it is relative, join it to the job's workspace."""
     return job.session.workspace / os.path.expanduser(path)
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    """Raises `OSError`, at once for a pipe, a device or a file past `limit`."""
+def read_file_sync(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """Read a regular file, blocking. Use this in a thread, such as in `write_file`'s `data` function.
+
+    Args:
+        path: The file to read.
+        limit: The largest size to accept, in bytes.
+
+    Raises:
+        OSError: If the file cannot be read. A pipe, a device or a file over `limit` fails without blocking.
+    """
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         found = os.fstat(file.fileno())
         _check_regular(found)
@@ -43,18 +55,45 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 async def read_file(job: Job, path: str | os.PathLike[str], *, limit: int = MAX_FILE_BYTES) -> bytes:
-    """Read a regular file; a relative path starts at the workspace. Raises `ToolError`."""
+    """Read a regular file. Cancellation returns immediately.
+
+    Args:
+        job: The running job.
+        path: The file to read. A relative path starts at the workspace.
+        limit: The largest size to accept, in bytes.
+
+    Returns:
+        The file's content.
+
+    Raises:
+        ToolError: If the file cannot be read, is not a regular file, or is larger than `limit`.
+    """
     try:
-        return await trio.to_thread.run_sync(read_bytes, locate(job, path), limit, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(
+            read_file_sync, resolve_path(job, path), limit, abandon_on_cancel=True
+        )
     except OSError as error:
         raise ToolError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Callable[[], bytes]) -> Outcome:
-    """Create or replace the operation's one file, however often it is run. Raises `ToolError`.
+    """Create or replace a file atomically, and only once however often the operation is run.
 
-    Links are followed, and the mode is kept. If `data` is a function, it is called in a thread while other
-    writers wait, and not at all once the write has happened.
+    Symlinks are followed, missing directories are created, and the file's mode is kept. Cancellation waits
+    for a write in progress, so the file holds either its old content or its new content.
+
+    Args:
+        job: The running job. Its executor must have `"reattach"` recovery, and may write only one file.
+        path: The file to write. A relative path starts at the workspace.
+        data: The content, or a function without side effects that returns it. The function runs in a thread
+            while other writers wait, and is not called once the write has happened.
+
+    Returns:
+        A `completed` outcome, or a `canceled` one if the job was canceled before the write.
+
+    Raises:
+        ToolError: If the write fails, or was interrupted on another host or by a reboot.
+        ConfigError: If the recovery is not `"reattach"`, or the operation has written another file.
     """
     if job.operation.recovery != "reattach":
         raise ConfigError('write_file needs an executor with "reattach" recovery')
@@ -63,7 +102,7 @@ async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Calla
     while True:
         try:
             written = await trio.to_thread.run_sync(
-                _write, job, locate(job, path), f".harness-{digest}", make
+                _write, job, resolve_path(job, path), f".harness-{digest}", make
             )
         except BlockingIOError:
             if job.canceled.is_set() and not os.path.lexists(job.directory / CLAIM):
@@ -88,25 +127,25 @@ def _write(job: Job, path: Path, staged_name: str, make: Callable[[], bytes]) ->
     if not target.parent.exists():
         if job.canceled.is_set():
             return False
-        make()  # An edit of a file that is not there must leave no folder behind.
+        make()  # Editing a missing file must fail before any directory is created.
         target.parent.mkdir(parents=True, exist_ok=True)
-    with _opened(target.parent) as folder:
-        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if _renamed(claim, staged):  # By a former owner of the session, which held the lock.
+    with _open_directory(target.parent) as parent:
+        fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _renamed(claim, staged):  # A previous owner of the session may have just held the lock.
             return True
-        _take_back(claim, staged)
+        _roll_back(claim, staged)
         if job.canceled.is_set():
             return False
         try:
-            _stage(staged, _replaceable(target), make())
-            os.fsync(folder)
+            _stage(staged, _check_replaceable(target), make())
+            os.fsync(parent)
             job.directory.mkdir(0o700, parents=True, exist_ok=True)
             claim.symlink_to(staged)
             os.replace(staged, target)
         except Exception:
-            _take_back(claim, staged)
+            _roll_back(claim, staged)
             raise
-        os.fsync(folder)
+        os.fsync(parent)
     return True
 
 
@@ -118,17 +157,17 @@ def _renamed(claim: Path, staged: Path) -> bool:
     return not os.path.lexists(claimed)
 
 
-def _take_back(claim: Path, staged: Path) -> None:
+def _roll_back(claim: Path, staged: Path) -> None:
     if claimed := read_link(claim):
         claim.unlink()
-        with _opened(claim.parent) as directory:
+        with _open_directory(claim.parent) as directory:
             os.fsync(directory)
         staged = Path(claimed)
     staged.unlink(missing_ok=True)
 
 
-def _replaceable(target: Path) -> os.stat_result | None:
-    """A rename would replace anything, so refuse what an ordinary write would not."""
+def _check_replaceable(target: Path) -> os.stat_result | None:
+    """A rename can replace anything, so refuse the targets that an ordinary write would refuse."""
     try:
         found = target.stat()
     except FileNotFoundError:
@@ -145,7 +184,7 @@ def _stage(staged: Path, old: os.stat_result | None, data: bytes) -> None:
         file.flush()
         if old:
             for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-                with suppress(OSError):  # Only some users may give a file away.
+                with suppress(OSError):  # Changing the owner needs privileges.
                     os.fchown(file.fileno(), *owner)
             os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
         os.fsync(file.fileno())
@@ -157,8 +196,8 @@ def _check_regular(found: os.stat_result) -> None:
 
 
 @contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def _open_directory(parent: Path) -> Iterator[int]:
+    handle = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield handle
     finally:

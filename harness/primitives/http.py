@@ -1,4 +1,4 @@
-"""One HTTP request, bounded in size."""
+"""A single HTTP request with a limit on the response's size."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -27,10 +27,25 @@ async def http_request(
     json: object = None,
     limit: int = 16 * 2**20,
 ) -> "httpx.Response":
-    """Send one request, with the operation's key as `Idempotency-Key`, and read the whole answer.
+    """Send one HTTP request and read the whole response.
 
-    Any status is an answer: nothing is retried, and no redirect is followed. Raises `ToolError` if there is
-    no answer, or its body passes `limit` bytes.
+    The operation's key is sent as `Idempotency-Key`. Nothing is retried, and redirects are not followed.
+    Cancellation closes the connection; the server may still act on the request.
+
+    Args:
+        job: The running job.
+        method: The HTTP method.
+        url: The URL to request.
+        headers: Additional request headers.
+        content: The request body, as bytes.
+        json: The request body, as a value to encode as JSON.
+        limit: The largest response body to accept, in bytes after decompression.
+
+    Returns:
+        The response, whatever its status.
+
+    Raises:
+        ToolError: If no response arrives, or its body is larger than `limit`.
     """
     import httpx
 
@@ -50,9 +65,9 @@ async def http_request(
                 if len(body) > limit:
                     raise ToolError(f"The answer is larger than {limit:,} bytes.")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        # The error's own words may quote a header or the URL, either of which may hold a key.
+        # The error's message may quote a header or the URL, and either may contain a secret.
         raise ToolError(f"The request failed ({type(error).__name__}).") from error
-    if response.headers.pop("Content-Encoding", None):  # The body is unpacked now.
+    if response.headers.pop("Content-Encoding", None):  # The body is already decompressed.
         response.headers.pop("Content-Length", None)
     return httpx.Response(
         response.status_code, headers=response.headers, content=bytes(body), request=response.request

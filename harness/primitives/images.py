@@ -1,7 +1,7 @@
-"""Fits an image to every provider's limits as it enters, since history cannot be edited later.
+"""Fits an image to every provider's limits before it is logged, since history cannot be edited later.
 
-Every image is decoded whole and encoded anew, as a still PNG or JPEG without metadata. So no damaged or
-mislabelled file reaches the log, where a provider would refuse it on every turn.
+Every image is fully decoded and re-encoded as a still PNG or JPEG without metadata. This keeps damaged and
+mislabelled files out of the log, where a provider would reject them on every turn.
 """
 
 import hashlib
@@ -12,39 +12,59 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from harness.errors import InputError
-from harness.primitives.files import read_bytes
+from harness.primitives.files import read_file_sync
 from harness.protocols import Image
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
-"""Pillow is held to these: for some others, such as EPS, it would start a program."""
+"""The only formats that Pillow may open. For some others, such as EPS, it would start a program."""
 MAX_SIDE = 2000
 """Anthropic's limit once a request holds more than 20 images."""
 MAX_BYTES = 2 * 2**20
-"""Well within the strictest host's 5 MB of base64, and several fit in one request."""
+"""Well under the strictest provider's limit of 5 MB of base64, so several fit in one request."""
 MAX_PIXELS = 80_000_000
 MAX_JPEG_PIXELS = 250_000_000
-"""A JPEG is decoded at a fraction of its size, and phones take 200 million."""
+"""Higher, as a JPEG is decoded at a fraction of its size and phones take 200-megapixel photos."""
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def image(source: str | os.PathLike[str] | bytes, /) -> Image:
-    """An image for a message, from a file or its bytes: PNG, JPEG, WebP, GIF, BMP or TIFF.
+    """Load an image to send in a message, scaled down until every provider accepts it.
 
-    It is scaled down until every provider takes it. Raises `InputError`.
+    Args:
+        source: The path or the bytes of a PNG, JPEG, WebP, GIF, BMP or TIFF file.
+
+    Returns:
+        A still PNG or JPEG image without metadata.
+
+    Raises:
+        InputError: If the file cannot be read, is damaged, is too large or has another format.
     """
     name = "the image" if isinstance(source, bytes) else f"{source!s:.300}"
     try:
-        return fit(source if isinstance(source, bytes) else read_bytes(Path(os.path.expanduser(source))))
+        return fit_image(
+            source if isinstance(source, bytes) else read_file_sync(Path(os.path.expanduser(source)))
+        )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot use {name}: {getattr(error, 'strerror', error)}") from error
 
 
-def fit(data: bytes) -> Image:
-    """Raises `ValueError`, which says why."""
+def fit_image(data: bytes) -> Image:
+    """Re-encode an image so that every provider accepts it. This blocks, so call it through `compute`.
+
+    Args:
+        data: The bytes of a PNG, JPEG, WebP, GIF, BMP or TIFF file.
+
+    Returns:
+        A still PNG or JPEG image without metadata.
+
+    Raises:
+        ValueError: If the image is damaged, is too large or has another format. The message is suitable for
+            the model.
+    """
     import PIL.Image
 
     is_photo = data.startswith(_JPEG)
@@ -54,7 +74,7 @@ def fit(data: bytes) -> Image:
         raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image, or is damaged") from None
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise ValueError(f"it has more than {MAX_JPEG_PIXELS if is_photo else MAX_PIXELS:,} pixels") from None
-    except Exception as error:  # Pillow's decoders raise many kinds.
+    except Exception as error:  # Pillow's decoders raise many exception types.
         raise ValueError(f"it is damaged ({error})") from error
 
     kind = "jpeg" if is_photo else "png"
@@ -70,10 +90,10 @@ def _open(data: bytes) -> "Picture":
     from PIL.JpegImagePlugin import JpegImageFile
 
     picture: Picture
-    if data.startswith(_JPEG):  # `open` would warn of a large photo, or refuse it.
+    if data.startswith(_JPEG):  # `PIL.Image.open` would warn about a large photo, or reject it.
         picture, limit = JpegImageFile(io.BytesIO(data)), MAX_JPEG_PIXELS
     else:
-        picture, limit = PIL.Image.open(io.BytesIO(_without_png_notes(data)), formats=FORMATS), MAX_PIXELS
+        picture, limit = PIL.Image.open(io.BytesIO(_strip_png_metadata(data)), formats=FORMATS), MAX_PIXELS
     if picture.width * picture.height > limit:
         raise PIL.Image.DecompressionBombError
     return picture
@@ -86,10 +106,10 @@ def _decode(data: bytes) -> "Picture":
     picture = _open(data)
     picture.draft(None, (MAX_SIDE, MAX_SIDE))
     picture.load()
-    with suppress(Exception):  # The pixels are sound, whatever their EXIF data is.
+    with suppress(Exception):  # Bad EXIF data does not make the pixels unusable.
         ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
-        picture = _eight_bits(picture)
+        picture = _to_eight_bits(picture)
     mode = "RGBA" if picture.has_transparency_data else "L" if picture.mode in ("1", "L") else "RGB"
     if picture.mode != mode:
         picture = picture.convert(mode)
@@ -98,8 +118,8 @@ def _decode(data: bytes) -> "Picture":
     return picture
 
 
-def _without_png_notes(data: bytes) -> bytes:
-    """Pillow refuses a picture for a large or damaged note or colour profile, which we would drop anyway."""
+def _strip_png_metadata(data: bytes) -> bytes:
+    """Pillow rejects a PNG with a large or damaged text chunk or colour profile. Neither is needed."""
     if not data.startswith(_PNG):
         return data
     kept, start = bytearray(_PNG), len(_PNG)
@@ -111,8 +131,8 @@ def _without_png_notes(data: bytes) -> bytes:
     return bytes(kept)
 
 
-def _eight_bits(picture: "Picture") -> "Picture":
-    """Converting alone would clip every value above 255 to white."""
+def _to_eight_bits(picture: "Picture") -> "Picture":
+    """Rescale the values, since a plain conversion would clip everything above 255 to white."""
     picture = picture.convert("F")
     darkest, brightest = cast(tuple[float, float], picture.getextrema())
     black = min(darkest, 0)
@@ -129,3 +149,6 @@ def _encode(picture: "Picture", kind: str) -> bytes:
     encoded = io.BytesIO()
     picture.save(encoded, kind, quality=85)
     return encoded.getvalue()
+
+
+fit = fit_image  # Delete once cli/importing/results.py imports the new name.

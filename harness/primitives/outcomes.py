@@ -1,11 +1,19 @@
-"""The endings that every manager and executor words in the same way."""
+"""Failed outcomes that every operation manager and executor should word in the same way."""
 
 from harness.errors import ToolError
 from harness.protocols import Job, Operation, Outcome, Part, Text
 from harness.records.settings import Settings
 
 
-def failure(error: BaseException) -> Outcome:
+def error_outcome(error: BaseException) -> Outcome:
+    """Make a failed outcome from an exception.
+
+    Args:
+        error: The exception. A group with one member is unwrapped.
+
+    Returns:
+        An outcome with the exception's type and message, or with the message alone for a `ToolError`.
+    """
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     name, message = type(error).__name__, str(error)
@@ -14,21 +22,41 @@ def failure(error: BaseException) -> Outcome:
     return Outcome.of("failed", f"{name}: {message}")
 
 
-def unknown(why: str, so_far: tuple[Part, ...] = ()) -> Outcome:
-    return _failed(f"Failed, outcome unknown: {why}. It may have had effects, and was not run again.", so_far)
+def unknown_outcome(why: str, partial_output: tuple[Part, ...] = ()) -> Outcome:
+    """Make a failed outcome which says that the work may have had effects and was not retried.
+
+    Args:
+        why: The reason that the result is unknown, as a clause such as "the connection was lost".
+        partial_output: Any output that the work produced.
+    """
+    return _failed(
+        f"Failed, outcome unknown: {why}. It may have had effects, and was not run again.", partial_output
+    )
 
 
-def timed_out(job: Job, so_far: tuple[Part, ...] = ()) -> Outcome:
-    return _failed(f"Timed out after {timeout_of(job.operation, job.session.settings):g} s.", so_far)
+def timeout_outcome(job: Job, partial_output: tuple[Part, ...] = ()) -> Outcome:
+    """Make a failed outcome which says that the job reached its deadline.
+
+    Args:
+        job: The job whose timeout the message states.
+        partial_output: Any output that the work produced.
+    """
+    return _failed(
+        f"Timed out after {effective_timeout(job.operation, job.session.settings):g} s.", partial_output
+    )
 
 
-def timeout_of(operation: Operation, settings: Settings) -> float:
+def effective_timeout(operation: Operation, settings: Settings) -> float:
+    """Return the operation's timeout in seconds, or the session's default if it has none."""
     return settings.operation_timeout if operation.timeout is None else operation.timeout
 
 
-def _failed(headline: str, so_far: tuple[Part, ...]) -> Outcome:
-    match so_far:
+def _failed(headline: str, partial_output: tuple[Part, ...]) -> Outcome:
+    match partial_output:
         case (Text(text), *rest):
             return Outcome("failed", (Text(f"{headline}\n{text}"), *rest))
         case _:
-            return Outcome("failed", (Text(headline), *so_far))
+            return Outcome("failed", (Text(headline), *partial_output))
+
+
+unknown = unknown_outcome  # Delete once testing/simulator/outside.py imports the new name.

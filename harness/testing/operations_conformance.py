@@ -1,4 +1,4 @@
-"""What the harness needs of an `OperationManager`, as tests."""
+"""The tests that every `OperationManager` must pass."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,16 +10,16 @@ from attrs import evolve, frozen
 
 from harness.protocols import Executor, Job, Operation, OperationManager, Operations, Outcome, Recovery, Site
 from harness.testing.operations_rig import Rig, text, until
-from harness.tools.bash import ShellExecutor
+from harness.tools import bash
 from harness.util.exceptions import unwrap_group
 
-PATIENCE = 120
+TEST_TIMEOUT = 120
 _KINDS = ("report", "repeat", "shell")
 
 
 @frozen
 class _Probe:
-    """Does in Python what `_probe` has a shell do. Its type is its recovery."""
+    """The Python equivalent of the shell command in `_probe`. Its type is named after its recovery."""
 
     type: str
     recovery: Recovery
@@ -30,14 +30,14 @@ class _Probe:
         job.progress("so far")
         with open(workspace / name, "a") as runs:
             runs.write(f"{job.operation.key}\n")
-        await until((workspace / f"{name}.go").exists, PATIENCE)
+        await until((workspace / f"{name}.go").exists, TEST_TIMEOUT)
         if job.state["fail"]:
             raise RuntimeError("it broke")
         return Outcome.of("completed", f"so far\nresult of {name}")
 
 
 def _probe(rig: Rig, operations: Operations, kind: str, name: str, *, go: bool, **options: Any) -> Operation:
-    """One that adds a line to the file `name`, waits for `name.go`, and ends."""
+    """Make an operation that appends a line to the file `name`, waits for `name.go`, and ends."""
     fail = options.pop("fail", False)
     if go:
         _go(rig, name)
@@ -61,19 +61,19 @@ def _expect(rig: Rig, name: str, outcome: Outcome, status: str, words: str = "",
 
 
 def _case(test: Callable[[Any, Rig], Awaitable[None]]) -> Callable[[Any, OperationManager, Path], None]:
-    """Each test has a Trio run of its own, so it needs no plugin."""
+    """Give a test its own Trio run, so that it needs no pytest plugin."""
 
     async def rigged(self: object, rig: Rig) -> None:
         try:
-            with trio.fail_after(PATIENCE):
+            with trio.fail_after(TEST_TIMEOUT):
                 await test(self, rig)
         finally:
-            with trio.move_on_after(PATIENCE), suppress(Exception):
+            with trio.move_on_after(TEST_TIMEOUT), suppress(Exception):
                 async with rig.open() as operations:
                     await operations.sweep()
 
     def run(self: object, manager: OperationManager, tmp_path: Path) -> None:
-        executors: list[Executor] = [_Probe("report", "report"), _Probe("repeat", "repeat"), ShellExecutor()]
+        executors: list[Executor] = [_Probe("report", "report"), _Probe("repeat", "repeat"), bash().executor]
         try:
             trio.run(rigged, self, Rig(manager, tmp_path, executors))
         except ExceptionGroup as group:
@@ -83,10 +83,13 @@ def _case(test: Callable[[Any, Rig], Awaitable[None]]) -> Callable[[Any, Operati
 
 
 class OperationsConformance:
-    """Subclass it under a name that starts with `Test`, and give pytest a fixture `manager`.
+    """A pytest suite that checks a custom operation manager.
 
-    The tests use two types of their own, which need the session's executors, and real commands, which must
-    run in the folder `tmp_path`. A change of owner is a second `open`: no process is killed.
+    Subclass it under a name that starts with `Test`, and define a fixture named `manager`.
+
+    The tests use two custom operation types, which need the session's executors, and real commands, which
+    must run in the directory `tmp_path`. A change of owner is simulated by a second `open`; no process is
+    killed.
     """
 
     @_case

@@ -1,4 +1,4 @@
-"""Stands in for a session, so that an operation manager can be driven by hand."""
+"""Stands in for a session, so that a test can drive an operation manager directly."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from harness.operations.local import NoLink
+from harness.operations.local import NullSessionLink
 from harness.protocols import (
     Connectable,
     Executor,
@@ -25,6 +25,8 @@ _DEFAULTS = Settings()
 
 
 class Rig:
+    """A fake session with the given manager, workspace, executors and settings."""
+
     def __init__(
         self,
         manager: OperationManager | Connectable[OperationManager],
@@ -42,12 +44,12 @@ class Rig:
             settings=settings,
             executors=executors,
             sources=SystemSources(),
-            link=NoLink(),
+            link=NullSessionLink(),
         )
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Operations]:
-        """Each opening is another owner of the one session."""
+        """Open the manager. Each call acts as another owner of the same session."""
         async with AsyncExitStack() as stack:
             manager = self.manager
             if isinstance(manager, Connectable):
@@ -55,7 +57,7 @@ class Rig:
             yield await stack.enter_async_context(manager.open(self.session))
 
     def operation(self, operations: Operations, kind: str, timeout: float = 60, **state: object) -> Operation:
-        """As a session logs it, just before it starts."""
+        """Make an operation as a session would log it just before starting it."""
         executor = next(each for each in self.session.executors if each.type == kind)
         self._calls += 1
         return Operation(
@@ -72,17 +74,20 @@ class Rig:
         )
 
     def read(self, name: str) -> str:
+        """Return the text of a workspace file, or an empty string if it does not exist."""
         path = self.workspace / name
         return path.read_text() if path.exists() else ""
 
     async def abandon(self, operations: Operations, operation: Operation, once_written: str) -> None:
-        """Start it, and stop waiting once it has written a file, as an owner that leaves does."""
+        """Start the operation, and stop waiting once it writes a file, like an owner that detaches."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(operations.run, operation)
             await until(lambda: self.read(once_written))
             nursery.cancel_scope.cancel()
 
     async def cancel(self, operations: Operations, operation: Operation, once_written: str) -> Outcome:
+        """Start the operation, cancel it once it writes a file, and return its outcome."""
+
         async def cancel() -> None:
             await until(lambda: self.read(once_written))
             await operations.cancel(operation)
@@ -93,10 +98,12 @@ class Rig:
 
 
 def text(outcome: Outcome) -> str:
+    """Return the outcome's text."""
     return text_of(outcome.content)
 
 
 async def until(holds: Callable[[], object], seconds: float = 30) -> None:
+    """Poll until `holds()` is true. Raises `trio.TooSlowError` after `seconds`."""
     with trio.fail_after(seconds):
         while not holds():
             await trio.sleep(0.01)

@@ -1,4 +1,4 @@
-"""The built-in tools. An agent has none until it is given them."""
+"""The built-in tools. An agent has only the tools that it is given."""
 
 from harness.tools.bash import bash
 from harness.tools.control import cancel, peek

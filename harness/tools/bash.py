@@ -1,30 +1,30 @@
-"""The `Bash` tool."""
+"""The `Bash` tool and its executor."""
 
 import os
 import shutil
 from functools import cache
+from typing import assert_never
 
 from attrs import frozen
 
 from harness.errors import ToolError
-from harness.primitives.outcomes import timed_out, unknown
-from harness.primitives.process import run_process
+from harness.primitives import run_process, timeout_outcome, unknown_outcome
 from harness.protocols import Job, JsonObject, Outcome, Recovery, Text, Tool, ToolSpec, Work
 from harness.tools.simple import NeedsApproval, asks
 
 MAX_TIMEOUT = 30 * 24 * 3600
 
 _ARGUMENTS = {"command": {"type": "string"}, "timeout": {"type": "number"}, "background": {"type": "boolean"}}
-# A tiny model is easily tipped into repeating its call: run `pytest -m live` after rewording a built-in tool.
+# A rewording can make a small model repeat its call, so run `pytest -m live` after changing a built-in tool.
 _DESCRIPTION = (
     "Run a shell command. Each runs in a new shell in the workspace, without input. A server needs a "
     "trailing &. The timeout is in seconds. In the background, you carry on and the result comes later."
 )
 
-# The command comes as input: an argument has a size limit, and `pkill -f NAME` would find it there.
+# The command is passed on stdin, because arguments have a size limit and `pkill -f NAME` would match them.
 _READ_AND_RUN = 'IFS= read -r -d "" __command; exec </dev/null; eval "$__command"'
 
-_NOBODY_THERE = {
+_NON_INTERACTIVE_ENV = {
     "TERM": "dumb",
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -36,7 +36,7 @@ _NOBODY_THERE = {
 
 
 class ShellExecutor:
-    """The state is `{"command": TEXT}`."""
+    """Runs a command in Bash. The operation's state is `{"command": TEXT}`."""
 
     type = "shell"
     version = 1
@@ -44,7 +44,9 @@ class ShellExecutor:
 
     async def run(self, job: Job) -> Outcome:
         argv = [_bash(), "--norc", "-c", _READ_AND_RUN, "bash"]
-        result = await run_process(job, argv, stdin=str(job.state["command"]).encode(), env=_NOBODY_THERE)
+        result = await run_process(
+            job, argv, stdin=str(job.state["command"]).encode(), env=_NON_INTERACTIVE_ENV
+        )
         output = (Text(result.output),) if result.output else ()
         match result.ending:
             case "exited" if result.code == 0:
@@ -55,15 +57,21 @@ class ShellExecutor:
             case "stopped":
                 return Outcome("canceled", output)
             case "expired":
-                return timed_out(job, output)
+                return timeout_outcome(job, output)
             case "unstarted":
                 return Outcome.of("failed", f"Not run: {result.output}")
             case "lost":
-                return unknown("it left no exit status, or was started on another machine or boot", output)
+                return unknown_outcome(
+                    "it left no exit status, or was started on another machine or boot", output
+                )
+            case _:
+                assert_never(result.ending)
 
 
 @frozen
 class Bash:
+    """Checks a `Bash` call's arguments and turns them into work."""
+
     needs_approval: NeedsApproval
 
     executor = ShellExecutor()
@@ -90,19 +98,24 @@ def _seconds(timeout: object) -> float | None:
         return None
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 <= timeout <= MAX_TIMEOUT:
         raise ToolError(f"timeout must be a number of seconds, at most {MAX_TIMEOUT}.")
-    return timeout or None  # Small models fill every field, and write 0 for "no opinion".
+    return timeout or None  # Small models fill every field, and write 0 to mean the default.
 
 
 def bash(*, needs_approval: NeedsApproval = False) -> Tool:
-    """Shell commands that survive the harness. Without a sandbox they can do whatever its user can.
+    """Make the `Bash` tool, which runs shell commands in the workspace.
 
-    `needs_approval` may be a function of the call's arguments.
+    A command runs at most once, and keeps running if the harness exits. Without a sandbox, it can do anything
+    that the harness's user can.
+
+    Args:
+        needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
+            given as a dict with the defaults filled in.
     """
     return Bash(needs_approval)
 
 
 @cache
 def _bash() -> str:
-    # A relative entry would let a file in the workspace stand in for the shell.
+    # A relative PATH entry would let a file in the workspace replace the shell.
     path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     return shutil.which("bash", path=path) or "/bin/bash"

@@ -1,4 +1,4 @@
-"""The `Peek` and `Cancel` tools."""
+"""The `Peek` and `Cancel` tools, which inspect or cancel another call in the same session."""
 
 import re
 from contextlib import suppress
@@ -9,19 +9,19 @@ from harness.errors import InputError, ToolError
 from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
 from harness.tools.simple import SimpleTool
 
-_POLL = 0.05
-_PATIENCE = 3
-"""Seconds, beyond `kill_grace`, that a cancel waits for its call to end."""
+_POLL_INTERVAL = 0.05
+_CANCEL_TIMEOUT = 3
+"""Seconds, in addition to `kill_grace`, that `Cancel` waits for the other call to end."""
 
 
 def peek() -> Tool:
-    """Lets the model read the latest output of one of its running calls."""
+    """Make the `Peek` tool, which lets the model read the latest output of one of its running calls."""
     description = "Read the latest output of a running call, by its id, such as c3."
     return SimpleTool("Peek", description, {"call": str}, PeekExecutor(), _plan)
 
 
 def cancel() -> Tool:
-    """Lets the model end one of its running calls."""
+    """Make the `Cancel` tool, which lets the model cancel one of its running calls."""
     return SimpleTool("Cancel", "End a running call, by its id.", {"call": str}, CancelExecutor(), _plan)
 
 
@@ -32,6 +32,8 @@ def _plan(arguments: JsonObject) -> Work:
 
 
 class PeekExecutor:
+    """Returns another call's latest output."""
+
     type = "peek"
     version = 1
     recovery: Recovery = "repeat"
@@ -44,6 +46,8 @@ class PeekExecutor:
 
 
 class CancelExecutor:
+    """Cancels another call and waits for it to end."""
+
     type = "cancel"
     version = 1
     recovery: Recovery = "repeat"
@@ -53,13 +57,13 @@ class CancelExecutor:
         try:
             await link.cancel(call, "at your request", job.operation.key)
         except InputError as error:
-            if not job.operation.resumed:  # Else it may well have been our first run that ended it.
+            if not job.operation.resumed:  # If resumed, the first run may already have ended the call.
                 raise ToolError(str(error)) from error
-        # Ending first would wake the model once for this result, and again for the other call's.
-        with trio.move_on_after(job.session.settings.kill_grace + _PATIENCE), suppress(InputError):
+        # Finishing first would wake the model twice: for this result, and then for the other call's.
+        with trio.move_on_after(job.session.settings.kill_grace + _CANCEL_TIMEOUT), suppress(InputError):
             while True:
                 await link.peek(call)
-                await trio.sleep(_POLL)
+                await trio.sleep(_POLL_INTERVAL)
         return Outcome.of("completed", f"Done: see the result of call {call}.")
 
 

@@ -5,22 +5,30 @@ from bisect import bisect_left
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
 from harness.errors import ToolError
-from harness.primitives.files import MAX_FILE_BYTES
+from harness.primitives import MAX_FILE_BYTES
 
 
 def match_style(content: bytes, old: bytes) -> bytes:
-    """Give `content` the byte-order mark and line ends of the file that it replaces."""
+    """Give `content` the byte-order mark and line endings of `old`, the file that it replaces."""
     if old.startswith(BOM_UTF8):
         content = BOM_UTF8 + content.removeprefix(BOM_UTF8)
-    return _plain(content).replace(b"\n", b"\r\n") if _line_end(old) == b"\r\n" else content
+    return _with_lf(content).replace(b"\n", b"\r\n") if _line_end(old) == b"\r\n" else content
 
 
 def replace_text(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
-    """A line end in `old` matches either kind. Those in `new` become the kind that they replace."""
+    """Replace `old` with `new` in `data`.
+
+    A line ending in `old` matches both LF and CRLF. Line endings in `new` take the style of the replaced
+    text.
+
+    Raises:
+        ToolError: If `old` is missing, or is ambiguous and `everywhere` is false, or if the result would be
+            too large or would mix encodings.
+    """
     _check_encoding(data, new)
     mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
     data, old, new = (text.removeprefix(mark) for text in (data, old, new))
-    plain, old, new = _plain(data), _plain(old), _plain(new)
+    plain, old, new = _with_lf(data), _with_lf(old), _with_lf(new)
     _check_matches(plain, old, everywhere)
     if len(data) + plain.count(old) * (len(new) - len(old)) > MAX_FILE_BYTES:
         raise ToolError(f"Not changed: the file would be larger than {MAX_FILE_BYTES:,} bytes.")
@@ -35,7 +43,7 @@ def replace_text(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes
 
 
 def _check_encoding(data: bytes, new: bytes) -> None:
-    """`new` is UTF-8, which would damage a file in another encoding. A stray byte does not make it one."""
+    """Refuse to put UTF-8 in a file with another encoding. A stray invalid byte is tolerated."""
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise ToolError("Not changed: the file is UTF-16, not UTF-8.")
     if not (new.isascii() or data.isascii()) and data.decode(errors="ignore").isascii():
@@ -57,12 +65,12 @@ def _check_matches(text: bytes, old: bytes, everywhere: bool) -> None:
         )
 
 
-def _plain(text: bytes) -> bytes:
+def _with_lf(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n")
 
 
 def _line_end(text: bytes) -> bytes | None:
-    """The commoner kind."""
+    """Return the more common line ending in `text`, or `None` if it has none."""
     if not (lines := text.count(b"\n")):
         return None
     return b"\r\n" if text.count(b"\r\n") * 2 > lines else b"\n"

@@ -1,24 +1,29 @@
-"""The `Write`, `Edit` and `ViewImage` tools."""
+"""The `Write`, `Edit` and `ViewImage` tools and their executors."""
 
 from pathlib import Path
 
 from harness.errors import ToolError
-from harness.primitives import compute, read_file
-from harness.primitives.files import locate, read_bytes, write_file
-from harness.primitives.images import fit
+from harness.primitives import compute, fit_image, read_file, read_file_sync, resolve_path, write_file
 from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
 from harness.tools.editing import match_style, replace_text
 from harness.tools.simple import NeedsApproval, SimpleTool, asks
 
 LANE = "files"
-"""One for all files: links and letter case give a file names that only the disk can tell to be the same."""
+"""All files share one lane, because symlinks and letter case can give one file several names."""
 MAX_PATH = 4096
 _SAMPLE_BYTES = 2**16
-"""How much of a file that is overwritten shows its style."""
+"""How much of an overwritten file is read to find its byte-order mark and line endings."""
 
 
 def write(*, needs_approval: NeedsApproval = False) -> Tool:
-    """Creates or overwrites a file, wherever its user may. `needs_approval` is as for `bash`."""
+    """Make the `Write` tool, which creates or overwrites a text file atomically.
+
+    The tool is not confined to the workspace: it can write wherever the harness's user can.
+
+    Args:
+        needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
+            given as a dict.
+    """
 
     def plan(arguments: JsonObject) -> Work:
         _check_path(arguments)
@@ -29,7 +34,14 @@ def write(*, needs_approval: NeedsApproval = False) -> Tool:
 
 
 def edit(*, needs_approval: NeedsApproval = False) -> Tool:
-    """Replaces exact text in a file, wherever its user may. `needs_approval` is as for `bash`."""
+    """Make the `Edit` tool, which replaces exact text in a file atomically.
+
+    The tool is not confined to the workspace: it can write wherever the harness's user can.
+
+    Args:
+        needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
+            given as a dict with the defaults filled in.
+    """
 
     def plan(arguments: JsonObject) -> Work:
         _check_path(arguments)
@@ -49,7 +61,10 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
 
 
 def view_image() -> Tool:
-    """Shows the model a PNG, JPEG, WebP, GIF, BMP or TIFF file, fitted to every provider's limits."""
+    """Make the `ViewImage` tool, which shows the model a PNG, JPEG, WebP, GIF, BMP or TIFF file.
+
+    The image is scaled down to fit every provider's limits.
+    """
 
     def plan(arguments: JsonObject) -> Work:
         _check_path(arguments)
@@ -65,16 +80,20 @@ def _check_path(arguments: JsonObject) -> None:
 
 
 class WriteExecutor:
+    """Writes a file, keeping the byte-order mark and line endings of the file that it replaces."""
+
     type = "write"
     version = 1
     recovery: Recovery = "reattach"
 
     async def run(self, job: Job) -> Outcome:
         path, content = str(job.state["path"]), str(job.state["content"]).encode()
-        return await write_file(job, path, lambda: match_style(content, _sample(locate(job, path))))
+        return await write_file(job, path, lambda: match_style(content, _sample(resolve_path(job, path))))
 
 
 class EditExecutor:
+    """Replaces text in a file."""
+
     type = "edit"
     version = 1
     recovery: Recovery = "reattach"
@@ -85,7 +104,9 @@ class EditExecutor:
         return await write_file(
             job,
             path,
-            lambda: replace_text(read_bytes(locate(job, path)), old.encode(), new.encode(), everywhere),
+            lambda: replace_text(
+                read_file_sync(resolve_path(job, path)), old.encode(), new.encode(), everywhere
+            ),
         )
 
 
@@ -98,6 +119,8 @@ def _sample(path: Path) -> bytes:
 
 
 class ViewImageExecutor:
+    """Reads an image file and returns it as the result."""
+
     type = "view_image"
     version = 1
     recovery: Recovery = "repeat"
@@ -105,6 +128,6 @@ class ViewImageExecutor:
     async def run(self, job: Job) -> Outcome:
         path = str(job.state["path"])
         try:
-            return Outcome("completed", (await compute(fit, await read_file(job, path)),))
+            return Outcome("completed", (await compute(fit_image, await read_file(job, path)),))
         except ValueError as error:
             raise ToolError(f"Cannot view {path}: {error}.") from error

@@ -1,4 +1,4 @@
-"""Python functions as tools."""
+"""Python functions as tools. An async function runs in the operation's task, and a sync one in a thread."""
 
 import inspect
 from collections.abc import Callable
@@ -24,22 +24,30 @@ ABANDONED = "Outcome unknown: its thread cannot be stopped, and may still take e
 
 @frozen
 class ToolContext:
-    """A function that declares a parameter of this type gets one. The model does not see it."""
+    """Information about the current call, passed to any tool parameter annotated with this type.
+
+    The parameter is hidden from the model.
+    """
 
     key: str = ""
-    """The same in every run of this call, and in no other call: an idempotency key."""
+    """An idempotency key: the same in every run of this call, and different for every other call."""
     deps: Any = None
-    """What the caller gave to `run` or `open`."""
+    """The `deps` value that was passed to `run` or `open`."""
     session_id: str = ""
+    """The id of the session that made the call."""
     _report: Callable[[str], None] = field(default=lambda text: None, repr=False)
 
     def progress(self, text: str) -> None:
-        """Tell readers of events, and the model if it looks. Any thread may call this."""
+        """Report progress to event readers, and to the model if it peeks. Safe to call from any thread.
+
+        Args:
+            text: The latest status. It replaces the previous one.
+        """
         self._report(str(text))
 
 
 class FunctionTool(Generic[P, R]):
-    """It can still be called as the function that it was made from."""
+    """A tool made from a function by `tool`. It can still be called like the original function."""
 
     def __init__(
         self,
@@ -54,24 +62,28 @@ class FunctionTool(Generic[P, R]):
     ) -> None:
         import docstring_parser
 
-        from harness.schema import Shape
+        from harness.schema import TypeSchema
 
         origin = _origin(function)
         name = check_tool_name(name or getattr(origin, "__name__", type(origin).__name__))
         docstring = docstring_parser.parse(inspect.getdoc(origin) or "")
         self._parameters = _Parameters(name, function)
-        self._shape = Shape(self._parameters.as_class(), f"the tool {name}")
-        notes = {each.arg_name: each.description for each in docstring.params} | self._parameters.notes
-        for parameter, schema in self._shape.schema["properties"].items():
-            if note := notes.get(parameter):
-                schema["description"] = note
-        self._defaults = defaults_in(self._shape.schema)
+        self._type_schema = TypeSchema(self._parameters.as_class(), f"the tool {name}")
+        descriptions = {
+            each.arg_name: each.description for each in docstring.params
+        } | self._parameters.descriptions
+        for parameter, schema in self._type_schema.schema["properties"].items():
+            if text := descriptions.get(parameter):
+                schema["description"] = text
+        self._defaults = defaults_in(self._type_schema.schema)
 
         update_wrapper(self, origin, updated=())
         self._function: Callable[..., R] = function
         self._needs_approval = needs_approval
         self._work = Work({}, bool(background), check_timeout(timeout))
-        self.spec = ToolSpec(name, description or (docstring.description or "").strip(), self._shape.schema)
+        self.spec = ToolSpec(
+            name, description or (docstring.description or "").strip(), self._type_schema.schema
+        )
         self.executor = FunctionExecutor(f"function:{name}", "repeat" if idempotent else "report", self._bind)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -81,17 +93,18 @@ class FunctionTool(Generic[P, R]):
         if instance is None:
             return self
         raise ConfigError(
-            f"{self.spec.name} is a method: leave it plain, and pass harness.tool(object.method)"
+            f"{self.spec.name} is a method: remove the decorator and pass harness.tool(object.method)"
         )
 
     def translate(self, arguments: JsonObject) -> Work:
+        """Validate a call's arguments and return its work. Raises `ToolError` if they are invalid."""
         self._values(arguments)
         asking = asks(self._needs_approval, arguments, self._defaults)
         return attrs.evolve(self._work, state=arguments, needs_approval=asking)
 
     def _values(self, arguments: JsonObject) -> dict[str, Any]:
         try:
-            checked = self._shape.parse(arguments)
+            checked = self._type_schema.parse(arguments)
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {error}") from error
         return attrs.asdict(checked, recurse=False)
@@ -115,10 +128,28 @@ def tool(
     timeout: float | None = None,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a tool of a function, sync or async. Its hints and docstring are what the model sees.
+    """Make a tool from a sync or async function. Use it as `@tool`, `@tool(...)` or `tool(function)`.
 
-    After a crash, an `idempotent` function is run again with the same key; any other is never run again.
-    `needs_approval` may be a function of the call's arguments, as a dict with the defaults filled in.
+    The model sees the function's name, type hints and docstring. When a call is canceled or times out, an
+    async function is cancelled. A sync function's thread cannot be stopped: it is abandoned, and the model is
+    told that it may still take effect.
+
+    Args:
+        function: The function. A parameter annotated with `ToolContext` receives the call's context.
+        name: The tool's name. The default is the function's name.
+        description: The tool's description. The default comes from the docstring.
+        idempotent: If true, a call that a crash interrupted runs again with the same `ToolContext.key`.
+            Otherwise it never runs again, and the model is told that its outcome is unknown.
+        needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
+            given as a dict with the defaults filled in.
+        background: If true, the model continues without waiting, and gets the result later.
+        timeout: Seconds after which a call fails. The default is `Settings.operation_timeout`.
+
+    Returns:
+        The tool or, if no function is given, a decorator that makes one.
+
+    Raises:
+        ConfigError: If the name or timeout is invalid, or a JSON Schema cannot describe the parameters.
     """
     return partial(tool, **options) if function is None else FunctionTool(function, **options)
 
@@ -128,7 +159,7 @@ def _origin(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Parameters:
-    """Sorts a function's parameters into those that the model fills and those that get the context."""
+    """Splits a function's parameters into those that the model fills and those that receive the context."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         origin = _origin(function)
@@ -137,7 +168,7 @@ class _Parameters:
             annotated = origin if inspect.isroutine(origin) else type(origin).__call__
             self._hints = get_type_hints(annotated, include_extras=True)
         except (NameError, TypeError, ValueError) as error:
-            raise ConfigError(f"the hints of the tool {name} cannot be read: {error}") from error
+            raise ConfigError(f"the type hints of the tool {name} cannot be read: {error}") from error
         bound = function.keywords if isinstance(function, partial) else {}
         self._all = [each for each in signature.parameters.values() if each.name not in bound]
         if starred := [each for each in self._all if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]:
@@ -146,12 +177,12 @@ class _Parameters:
         self.contexts = [
             key for key, hint in self._hints.items() if hint in (ToolContext, ToolContext | None)
         ]
-        self.notes = {
-            key: note
+        self.descriptions = {
+            key: text
             for key, hint in self._hints.items()
             if get_origin(hint) is Annotated
-            for note in get_args(hint)[1:]
-            if isinstance(note, str)
+            for text in get_args(hint)[1:]
+            if isinstance(text, str)
         }
 
     def as_class(self) -> type:
@@ -168,6 +199,8 @@ class _Parameters:
 
 @frozen
 class FunctionExecutor:
+    """Calls the function, and converts its return value to a result."""
+
     type: str
     recovery: Recovery
     bind: Callable[[JsonObject, ToolContext], partial[Any]]
@@ -179,26 +212,26 @@ class FunctionExecutor:
         try:
             if inspect.iscoroutinefunction(call):
                 value = await AWAITER.get()(call)
-            elif inspect.isawaitable(made := await _in_thread(call, job)):
-                value = await AWAITER.get()(lambda: made)
+            elif inspect.isawaitable(returned := await _in_thread(call, job)):
+                value = await AWAITER.get()(lambda: returned)
             else:
-                value = made
+                value = returned
         except SystemExit as error:
             raise ToolError(f"The function tried to exit the program, with {error.code!r}.") from error
         return Outcome("completed", _content(value))
 
 
 async def _in_thread(call: Callable[[], Any], job: Job) -> Any:
-    made = []
+    returned = []
     try:
-        # Trio's shared limiter is left to the store, which slow functions must not starve.
+        # Trio's default limiter is left to the store, so that slow functions cannot starve it.
         await trio.to_thread.run_sync(
-            lambda: made.append(call()), abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+            lambda: returned.append(call()), abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
         )
     except trio.Cancelled:
         job.latest = f"{ABANDONED}\n{job.latest}".strip()
         raise
-    return made[0]
+    return returned[0]
 
 
 def _reporter(job: Job) -> Callable[[str], None]:

@@ -1,4 +1,4 @@
-"""What the small built-in tools share: arguments that are strings and flags, checked against the schema."""
+"""Shared by the built-in tools: approval checks, and a tool whose arguments are strings and booleans."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, cast
@@ -9,16 +9,21 @@ from harness.errors import ToolError
 from harness.protocols import Executor, JsonObject, ToolSpec, Work
 
 NeedsApproval: TypeAlias = bool | Callable[[JsonObject], bool]
+"""Whether a call must wait for approval: a constant, or a function of the call's arguments."""
 
 _JSON_TYPES = {str: "string", bool: "boolean"}
 
 
 def asks(needs_approval: NeedsApproval, arguments: JsonObject, defaults: JsonObject | None = None) -> bool:
-    """The model must not get past a predicate by leaving out an argument that has a default."""
+    """Return whether a call with these arguments needs approval.
+
+    A predicate sees `defaults` filled in, so the model cannot bypass it by omitting an argument.
+    """
     return needs_approval({**(defaults or {}), **arguments}) if callable(needs_approval) else needs_approval
 
 
 def defaults_in(schema: JsonObject) -> JsonObject:
+    """Return the default values of an object schema's properties, by name."""
     properties = cast(JsonObject, schema["properties"]).items()
     return {
         name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
@@ -27,13 +32,15 @@ def defaults_in(schema: JsonObject) -> JsonObject:
 
 @frozen
 class SimpleTool:
+    """A tool that builds its schema from `arguments` and checks each call against it."""
+
     name: str
     description: str
     arguments: Mapping[str, type[str] | type[bool]]
-    """Strings are required, and flags optional."""
+    """Each argument's type. Strings are required, and booleans are optional."""
     executor: Executor
     plan: Callable[[JsonObject], Work]
-    """Gets arguments of the right types."""
+    """Turns arguments, whose types have been checked, into work."""
 
     @property
     def spec(self) -> ToolSpec:

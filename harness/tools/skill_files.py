@@ -1,4 +1,4 @@
-"""Reads skills in the Agent Skills format, and loads one for the model."""
+"""Parses `SKILL.md` files in the Agent Skills format."""
 
 import io
 import re
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from attrs import frozen
 
-from harness.primitives.files import read_bytes
+from harness.primitives import read_file_sync
 
 MAX_BYTES = 2**20
 MAX_FRONT_MATTER = 16_000
-"""In characters."""
+"""The limit on the front matter's length, in characters."""
 
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _UNQUOTED = re.compile(r"""^([\w-]+):[ \t]+(?=[^\s"'|>#])""", re.MULTILINE)
@@ -19,16 +19,18 @@ _UNQUOTED = re.compile(r"""^([\w-]+):[ \t]+(?=[^\s"'|>#])""", re.MULTILINE)
 
 @frozen
 class Skill:
+    """The contents of one `SKILL.md`."""
+
     name: str
     description: str
     body: str
 
 
 def read_markdown(path: Path) -> str:
-    """Raises `ValueError`, which says why."""
+    """Read a UTF-8 Markdown file. Raises `ValueError` with the reason if it is unusable."""
     try:
-        data = read_bytes(path, MAX_BYTES)
-        # These files go to the provider unasked, so a link must not bring `.env` or a key file along.
+        data = read_file_sync(path, MAX_BYTES)
+        # These files are sent to the provider automatically, so a symlink must not expose `.env` or a key.
         if path.resolve().suffix.lower() != ".md":
             raise ValueError("it links to a file that is not Markdown")
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
@@ -42,7 +44,7 @@ def read_markdown(path: Path) -> str:
 
 
 def read_skill(path: Path) -> Skill:
-    """Raises `ValueError`, which says why."""
+    """Read and parse a `SKILL.md`. Raises `ValueError` with the reason if it is unusable."""
     text = read_markdown(path)
     if not (found := _FRONT_MATTER.match(text[:MAX_FRONT_MATTER])):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""What a workspace tells the model: its skills and its `AGENTS.md`. Both are only ever read, never run."""
+"""The `SkillUse` tool, and the search for a workspace's skills and `AGENTS.md`, which are only read."""
 
 import os
 import warnings
@@ -15,8 +15,8 @@ from harness.records.text import count_tokens
 from harness.tools.simple import SimpleTool
 from harness.tools.skill_files import read_markdown, read_skill
 
-FOLDERS = (".harness/skills", ".agents/skills")
-"""Of two skills with one name, the earlier wins."""
+SKILL_DIRECTORIES = (".harness/skills", ".agents/skills")
+"""If two skills have the same name, the one in the earlier directory wins."""
 MAX_SKILLS = 500
 MAX_DESCRIPTION = 1024
 
@@ -26,9 +26,13 @@ Catalogue: TypeAlias = Mapping[str, tuple[str, Path]]
 
 
 def skills(workspace: str | os.PathLike[str] = ".") -> Tool:
-    """Lets the model load the skills that are now in `.harness/skills/` and `.agents/skills/`.
+    """Make the `SkillUse` tool, which lets the model load a workspace's skills.
 
-    One that cannot be read is left out, and named with the reason in a warning.
+    The skills in `.harness/skills/` and `.agents/skills/` are listed once, by this call. A skill that cannot
+    be read is skipped, with a warning that gives the reason.
+
+    Args:
+        workspace: The directory to search.
     """
     problems: list[str] = []
     catalogue = find_skills(Path(workspace), problems.append)
@@ -38,6 +42,8 @@ def skills(workspace: str | os.PathLike[str] = ".") -> Tool:
 
 
 def skill_tool(catalogue: Catalogue) -> Tool:
+    """Make the `SkillUse` tool for the skills in `catalogue`."""
+
     def plan(arguments: JsonObject) -> Work:
         if arguments["name"] not in catalogue:
             known = ", ".join(catalogue) or "none"
@@ -52,14 +58,13 @@ def skill_tool(catalogue: Catalogue) -> Tool:
 
 @frozen
 class SkillExecutor:
+    """Reads a skill's file and returns its instructions."""
+
     files: Mapping[str, Path]
 
     type = "skill"
     version = 1
-
-    @property
-    def recovery(self) -> Recovery:
-        return "repeat"
+    recovery: Recovery = "repeat"
 
     async def run(self, job: Job) -> Outcome:
         name, workspace = str(job.state["name"]), job.session.workspace
@@ -69,15 +74,16 @@ class SkillExecutor:
             skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
         except ValueError as error:
             raise ToolError(f"Cannot load the skill {name}: {error}.") from error
-        # Relative where it can be, so that it also holds on a worker.
-        folder = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
-        opening = f"Paths in this skill start at {folder}/"
+        # A relative path is also valid on a worker.
+        directory = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
+        opening = f"Paths in this skill start at {directory}/"
         if count_tokens(skill.body) > job.session.settings.max_result_tokens:
             opening += f", where {path.name} holds what is left out below"
         return Outcome.of("completed", f"{opening}\n\n{skill.body}")
 
 
 def find_skills(workspace: Path, warn: Warn) -> Catalogue:
+    """Return the workspace's skills, sorted by name. `warn` is called for each one skipped or shortened."""
     found: dict[str, tuple[str, Path]] = {}
     for path in _skill_files(Path(os.path.abspath(workspace.expanduser())), warn):
         if len(found) == MAX_SKILLS:
@@ -98,8 +104,13 @@ def find_skills(workspace: Path, warn: Warn) -> Catalogue:
 
 
 def read_agents_md(workspace: Path, warn: Warn) -> str:
-    """The workspace's own `AGENTS.md`, or nothing."""
-    if path := _named("AGENTS.md", workspace, warn):
+    """Return the text of the workspace's `AGENTS.md`, or an empty string if there is none.
+
+    Args:
+        workspace: The directory to look in. Its parents are not searched.
+        warn: Called with the reason if the file exists but is unusable.
+    """
+    if path := _find_file("AGENTS.md", workspace, warn):
         try:
             return read_markdown(path).strip()
         except ValueError as error:
@@ -108,28 +119,28 @@ def read_agents_md(workspace: Path, warn: Warn) -> str:
 
 
 def _skill_files(workspace: Path, warn: Warn) -> Iterator[Path]:
-    for root in FOLDERS:
-        for folder in _entries(workspace / root, warn):
-            if folder.name.startswith("."):
+    for root in SKILL_DIRECTORIES:
+        for directory in _entries(workspace / root, warn):
+            if directory.name.startswith("."):
                 continue
-            if path := _named("SKILL.md", folder, warn):
+            if path := _find_file("SKILL.md", directory, warn):
                 yield path
-            elif os.path.isdir(folder) or folder.is_symlink():
-                warn(f"skipped {str(folder)!r}: it holds no SKILL.md")
+            elif os.path.isdir(directory) or directory.is_symlink():
+                warn(f"skipped {str(directory)!r}: it contains no SKILL.md")
 
 
-def _named(name: str, folder: Path, warn: Warn) -> Path | None:
-    """In any letter case, so that a workspace reads the same on Linux as on macOS."""
-    if os.path.lexists(folder / name):
-        return folder / name
-    return next((path for path in _entries(folder, warn) if path.name.lower() == name.lower()), None)
+def _find_file(name: str, directory: Path, warn: Warn) -> Path | None:
+    """Find `name` in any letter case, so that a workspace behaves the same on Linux and macOS."""
+    if os.path.lexists(directory / name):
+        return directory / name
+    return next((path for path in _entries(directory, warn) if path.name.lower() == name.lower()), None)
 
 
-def _entries(folder: Path, warn: Warn) -> list[Path]:
+def _entries(directory: Path, warn: Warn) -> list[Path]:
     try:
-        return sorted(folder.iterdir())
+        return sorted(directory.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        warn(f"skipped {str(folder)!r}: {error.strerror}")
+        warn(f"skipped {str(directory)!r}: {error.strerror}")
         return []

@@ -1,4 +1,4 @@
-"""What the tests of commands share."""
+"""Helpers shared by the tests of commands."""
 
 import subprocess
 

@@ -18,7 +18,7 @@ class TestLocalOperations(OperationsConformance):
 
 class Forgetful(SessionOperations):
     async def run(self, operation):
-        return await SessionOperations(self._session, self._folders).run(operation)
+        return await SessionOperations(self._session, self._dirs).run(operation)
 
 
 class AlwaysHere(SessionOperations):

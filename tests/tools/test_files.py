@@ -14,7 +14,7 @@ def rig(tmp_path):
     return Rig([write(), edit(), view_image()], tmp_path)
 
 
-async def test_write_makes_folders_and_an_ordinary_file(rig, tmp_path):
+async def test_write_makes_directories_and_an_ordinary_file(rig, tmp_path):
     (tmp_path / "usual").touch()
     assert await rig.one("Write", path="a b/é/f", content="é\r\n\n") == ("completed", "Saved a b/é/f.")
     assert (tmp_path / "a b/é/f").read_bytes() == "é\r\n\n".encode()

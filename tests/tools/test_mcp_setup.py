@@ -95,7 +95,7 @@ def test_the_usual_file_is_read(tmp_path, monkeypatch, encoding):
         ("[]", 'needs an object under "mcpServers"'),
         ('{"servers": {}}', 'needs an object under "mcpServers"'),
         ('{"mcpServers": {"a": {}, "a": {}}}', "'a' is given twice"),
-        ("[" * 100_000, "nests too deep"),
+        ("[" * 100_000, "nested too deeply"),
         (" " * 5_000_000, "Larger than"),
         ({str(number): {"command": "x"} for number in range(101)}, "more than 100 servers"),
         ({"a": "secret"}, "'a' must be an object"),
@@ -107,7 +107,7 @@ def test_the_usual_file_is_read(tmp_path, monkeypatch, encoding):
         ({"a": {"command": "x", "env": ["KEY=secret"]}}, "for env"),
         ({"a": {"command": "x", "disabled": "no"}}, "true or false"),
         ({"a": {"command": "x", "env": {"KEY": "${UNSET}"}}}, "the variable UNSET is not set"),
-        ({"a": {"command": "x", "env": {"KEY": "${input:key}"}}}, r"'\$\{input:key\}' cannot be filled in"),
+        ({"a": {"command": "x", "env": {"KEY": "${input:key}"}}}, r"'\$\{input:key\}' cannot be expanded"),
         ({"a": {"url": "localhost/secret"}}, "starts with http"),
         ({"a": {"url": "http://localhost/", "type": "sse"}}, "use stdio or http"),
         ({"a": {"url": "http://localhost/", "headers": {"K": "secret\r\nX: 1"}}}, "printable ASCII"),
@@ -138,3 +138,8 @@ def test_heavy_libraries_wait_until_they_are_used():
         "print({'mcp', 'PIL', 'yaml'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_mcp_is_still_the_function_after_its_submodules_are_imported():
+    script = "import harness.tools.mcp.executor; harness.tools.mcp('a', command='x')"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -72,7 +72,7 @@ def test_a_value_that_lacks_its_quotes_is_text(tmp_path, text):
     assert listed(tmp_path) == [f"- pdf: {' '.join(text.split())}"]
 
 
-def test_both_folders_are_read_in_name_order_and_ours_wins(tmp_path):
+def test_both_directories_are_read_in_name_order_and_ours_wins(tmp_path):
     add(tmp_path, "pdf", CLEAN)
     add(tmp_path, "no", "---\nname: no\ndescription: 2024\n---\n", name="skill.md")
     add(tmp_path, "z", "---\nname: pdf\ndescription: Ours.\n---\n", root=".harness")
@@ -80,7 +80,7 @@ def test_both_folders_are_read_in_name_order_and_ours_wins(tmp_path):
         assert listed(tmp_path) == ["- no: 2024", "- pdf: Ours."]
 
 
-def test_one_folder_linked_to_the_other_and_stray_files_are_no_problem(tmp_path):
+def test_one_directory_linked_to_the_other_and_stray_files_are_no_problem(tmp_path):
     add(tmp_path, "pdf", CLEAN)
     add(tmp_path, ".", "About these skills.", name="README.md")
     (tmp_path / ".harness").symlink_to(".agents")

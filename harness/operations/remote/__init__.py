@@ -1,4 +1,4 @@
-"""Commands and file tools that run elsewhere, while keys and the log stay with the harness."""
+"""Runs commands and file tools on a worker, while API keys and the log stay with the harness."""
 
 from harness.operations.remote.proxy import Worker
 

@@ -1,4 +1,4 @@
-"""An executor and folders that do each step on the worker."""
+"""An executor and an `OperationDirs` that forward each step to the worker."""
 
 import os
 from collections.abc import Callable
@@ -10,62 +10,61 @@ import trio
 from attrs import define, evolve, field, frozen
 
 from harness.operations.remote import wire
-from harness.operations.remote.link import Link, Lost
-from harness.operations.remote.wire import Ask
-from harness.primitives.outcomes import unknown
-from harness.protocols import (
-    Job,
-    Operation,
-    Outcome,
-    Recovery,
-    SessionContext,
-    Site,
-)
+from harness.operations.remote.link import Link, WorkerUnreachable
+from harness.operations.remote.wire import Request
+from harness.primitives import unknown_outcome
+from harness.protocols import Job, Operation, Outcome, Recovery, SessionContext, Site
 from harness.records.content import text_of
 from harness.records.settings import Settings
 from harness.util.environment import INHERITED
 from harness.util.exceptions import ungrouped
 
-_WINDING_UP = 15
-"""Seconds, beyond the link's patience and `kill_grace`, that a worker has to finish a cancel or a sweep."""
+_RESPONSE_TIMEOUT = 15
+"""Seconds, on top of `reconnect_timeout` and `kill_grace`, for a worker to finish a cancel or a sweep."""
 
 
 @frozen
-class Forwarded:
+class ForwardingExecutor:
+    """Stands in for an executor that runs on the worker."""
+
     type: str
     version: int
     recovery: Recovery
-    remote: "Remote"
+    remote: "RemoteSession"
 
     async def run(self, job: Job) -> Outcome:
         return await self.remote.run(job)
 
 
 @define(eq=False)
-class Remote:
-    """One session's operations and their folders, as they are on the worker."""
+class RemoteSession:
+    """One session's operations and their directories on the worker. Implements `OperationDirs`."""
 
     link: Link
-    errands: trio.Nursery
+    background: trio.Nursery
     session: SessionContext
-    _began: dict[str, int] = field(factory=dict)
-    """The link's epoch when each operation was first asked for."""
-    _given_up: dict[str, Operation] = field(factory=dict)
+    _first_epoch: dict[str, int] = field(factory=dict)
+    """The link's epoch when each operation was first requested."""
+    _abandoned: dict[str, Operation] = field(factory=dict)
+    """Operations that failed because the worker was unreachable. They are canceled when it returns."""
 
     async def run(self, job: Job) -> Outcome:
+        """Run the job on the worker. An unreachable worker gives a failed outcome."""
         link, operation = self.link, job.operation
-        was_down = not link.up and operation.key not in self._began
-        began = self._began.setdefault(operation.key, link.epoch)
+        was_down = not link.connected and operation.key not in self._first_epoch
+        first_epoch = self._first_epoch.setdefault(operation.key, link.epoch)
         job.peek = partial(self._peek, operation)
         try:
-            return await self._unless_canceled(job) or await self._bounded(partial(self._cancel, operation))
-        except wire.TooLarge as error:
+            return await self._unless_canceled(job) or await self._call_with_timeout(
+                partial(self._cancel, operation)
+            )
+        except wire.MessageTooLarge as error:
             return Outcome.of("failed", f"Not run: {error}.")
-        except Lost as error:
-            if was_down and link.epoch == began and not operation.resumed:
+        except WorkerUnreachable as error:
+            if was_down and link.epoch == first_epoch and not operation.resumed:
                 return Outcome.of("failed", f"Not run: {error}.")
-            self._given_up[operation.key] = operation
-            return unknown(str(error))
+            self._abandoned[operation.key] = operation
+            return unknown_outcome(str(error))
 
     def site(self) -> Site:
         if self.link.site is None:
@@ -76,25 +75,25 @@ class Remote:
         return Path(key)
 
     async def release(self, key: str, *, tombstone: bool) -> None:
-        # After a cut, the first ask may still be on its way.
-        tombstone |= self._began.pop(key, None) != self.link.epoch
-        ask = partial(Ask, "release", key, tombstone=tombstone)
-        if operation := self._given_up.pop(key, None):
-            self.errands.start_soon(self._on_return, partial(self._cancel, operation), ask)
+        # After a disconnection, the first request may still be in transit.
+        tombstone |= self._first_epoch.pop(key, None) != self.link.epoch
+        request = partial(Request, "release", key, tombstone=tombstone)
+        if operation := self._abandoned.pop(key, None):
+            self.background.start_soon(self._send_when_reconnected, partial(self._cancel, operation), request)
         else:
-            await self._tidy(ask)
+            await self._try_cleanup(request)
 
     async def sweep(self, scope: str, settings: Settings) -> None:
-        await self._tidy(partial(Ask, "sweep", scope, settings=settings))
+        await self._try_cleanup(partial(Request, "sweep", scope, settings=settings))
 
-    async def _tidy(self, ask: Callable[[], Ask]) -> None:
-        with suppress(Lost):  # The next sweep deletes it.
-            await self._bounded(ask)
+    async def _try_cleanup(self, request: Callable[[], Request]) -> None:
+        with suppress(WorkerUnreachable):  # The next sweep deletes it.
+            await self._call_with_timeout(request)
 
-    async def _on_return(self, *asks: Callable[[], Ask]) -> None:
-        with suppress(wire.TooLarge):
-            for ask in asks:
-                await self.link.call(ask, for_ever=True)
+    async def _send_when_reconnected(self, *requests: Callable[[], Request]) -> None:
+        with suppress(wire.MessageTooLarge):
+            for request in requests:
+                await self.link.call(request, forever=True)
 
     async def _unless_canceled(self, job: Job) -> Outcome | None:
         async def watch() -> None:
@@ -110,25 +109,25 @@ class Remote:
                 nursery.cancel_scope.cancel()
         return outcome
 
-    async def _bounded(self, ask: Callable[[], Ask]) -> Outcome:
-        """For what a worker answers at once, in case it stays connected and does not."""
-        seconds = self.link.patience + self.session.settings.kill_grace + _WINDING_UP
+    async def _call_with_timeout(self, request: Callable[[], Request]) -> Outcome:
+        """Send a request that should finish quickly, in case the worker stays connected but hangs."""
+        seconds = self.link.reconnect_timeout + self.session.settings.kill_grace + _RESPONSE_TIMEOUT
         with trio.move_on_after(seconds):
-            return await self.link.call(ask)
-        raise Lost(f"the worker did not answer within {seconds:g} s")
+            return await self.link.call(request)
+        raise WorkerUnreachable(f"the worker did not answer within {seconds:g} s")
 
     async def _peek(self, operation: Operation) -> str:
-        if not self.link.up:
+        if not self.link.connected:
             return "The worker is out of reach."
-        ask = partial(Ask, "peek", operation.key, evolve(operation, state=None))
-        return text_of((await self._bounded(ask)).content)
+        request = partial(Request, "peek", operation.key, evolve(operation, state=None))
+        return text_of((await self._call_with_timeout(request)).content)
 
-    def _run(self, operation: Operation) -> Ask:
+    def _run(self, operation: Operation) -> Request:
         session = self.session
-        # What the session inherited is this machine's business, and may be secret.
+        # Inherited variables describe this machine and may be secret, so they are not sent.
         local = {(name, os.environ.get(name)) for name in INHERITED}
         env = tuple(pair for pair in session.env.items() if pair not in local)
-        return Ask("run", operation.key, operation, session.settings, env, session.sources.now())
+        return Request("run", operation.key, operation, session.settings, env, session.sources.now())
 
-    def _cancel(self, operation: Operation) -> Ask:
+    def _cancel(self, operation: Operation) -> Request:
         return self._run(evolve(operation, status="canceling"))

@@ -1,4 +1,4 @@
-"""The harness's end of the link: it stays connected, and repeats each ask until it is answered."""
+"""The harness's end of the worker link. It reconnects, and resends each request until a response arrives."""
 
 import itertools
 import ssl
@@ -11,11 +11,11 @@ from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnec
 
 from harness.errors import ConfigError
 from harness.operations.remote import wire
-from harness.operations.remote.wire import Answer, Ask
+from harness.operations.remote.wire import Request, Response
 from harness.protocols import Outcome, Site
 from harness.util.exceptions import unwrap_group
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_MIN_DELAY, _MAX_DELAY = 0.05, 1.0
 
 _REFUSALS = {
     401: f"it refused the token; {wire.TOKEN_VARIABLE} must be the same on both sides",
@@ -23,12 +23,14 @@ _REFUSALS = {
 }
 
 
-class Lost(Exception):
-    """The worker has been out of reach for longer than the link's patience."""
+class WorkerUnreachable(Exception):
+    """The worker has been disconnected, or has not responded, for too long."""
 
 
 @frozen
 class Address:
+    """Where a worker listens, and the credentials for it."""
+
     host: str
     port: int
     path: str
@@ -40,56 +42,73 @@ class Address:
 
 
 class Link:
-    def __init__(self, address: Address, patience: float) -> None:
-        self.address, self.patience = address, patience
+    """A connection to a worker that is re-established whenever it breaks."""
+
+    def __init__(self, address: Address, reconnect_timeout: float) -> None:
+        self.address, self.reconnect_timeout = address, reconnect_timeout
         self.site: Site | None = None
         self.epoch = 0
-        """Counts the times that the link has come up or gone down."""
-        self._line: _Line | None = None
-        self._came_up = trio.Event()
-        self._lost_at = float("inf")
-        self._trouble = ""
+        """The number of times that the link has connected or disconnected."""
+        self._connection: _Connection | None = None
+        self._connected = trio.Event()
+        self._give_up_at = float("inf")
+        self._last_error = ""
 
     @property
-    def up(self) -> bool:
-        return self._line is not None
+    def connected(self) -> bool:
+        return self._connection is not None
 
-    async def keep(self, task_status: trio.TaskStatus[None]) -> None:
-        """Raises `ConfigError` if the first attempt fails. After that it never gives up."""
-        pause = _FIRST_PAUSE
+    async def maintain(self, task_status: trio.TaskStatus[None]) -> None:
+        """Keep the link connected until cancelled. The task counts as started once it first connects.
+
+        Raises:
+            ConfigError: If the first attempt fails. Later failures are retried forever.
+        """
+        delay = _MIN_DELAY
         while True:
             try:
-                await self._hold(task_status)
+                await self._run_connection(task_status)
             except Exception as error:
-                self._trouble = _explain(unwrap_group(error))
+                self._last_error = _explain(unwrap_group(error))
             finally:
-                if self._line:
-                    self._line.close()
-                    self._line, self._came_up, pause = None, trio.Event(), _FIRST_PAUSE
-                    self._lost_at = trio.current_time() + self.patience
+                if self._connection:
+                    self._connection.close()
+                    self._connection, self._connected, delay = None, trio.Event(), _MIN_DELAY
+                    self._give_up_at = trio.current_time() + self.reconnect_timeout
                     self.epoch += 1
             if not self.epoch:
-                raise ConfigError(f"cannot use the worker at {self.address}: {self._trouble}")
-            await trio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                raise ConfigError(f"cannot use the worker at {self.address}: {self._last_error}")
+            await trio.sleep(delay)
+            delay = min(2 * delay, _MAX_DELAY)
 
-    async def call(self, ask: Callable[[], Ask], *, for_ever: bool = False) -> Outcome:
-        """`ask` is called for each attempt. Raises `Lost` or `TooLarge`."""
+    async def call(self, request: Callable[[], Request], *, forever: bool = False) -> Outcome:
+        """Send a request and wait for its outcome. Cancellation does not withdraw a request that was sent.
+
+        Args:
+            request: Builds the request. It is called again for each attempt.
+            forever: Whether to ignore `reconnect_timeout`.
+
+        Raises:
+            WorkerUnreachable: If the link stays down for `reconnect_timeout` seconds.
+            MessageTooLarge: If the request exceeds the size limit.
+        """
         while True:
-            with trio.move_on_at(float("inf") if for_ever or self._line else self._lost_at):
-                await self._came_up.wait()
-            if self._line:
+            with trio.move_on_at(float("inf") if forever or self._connection else self._give_up_at):
+                await self._connected.wait()
+            if self._connection:
                 with suppress(trio.BrokenResourceError, trio.EndOfChannel):
-                    return await self._line.exchange(ask())
-            elif not for_ever and trio.current_time() >= self._lost_at:
-                raise Lost(f"the worker has been out of reach for {self.patience:g} s ({self._trouble})")
+                    return await self._connection.exchange(request())
+            elif not forever and trio.current_time() >= self._give_up_at:
+                raise WorkerUnreachable(
+                    f"the worker has been out of reach for {self.reconnect_timeout:g} s ({self._last_error})"
+                )
 
-    async def _hold(self, task_status: trio.TaskStatus[None]) -> None:
-        with trio.fail_after(wire.SILENCE) as handshake:
-            async with await self._dial() as stream, trio.open_nursery() as nursery:
+    async def _run_connection(self, task_status: trio.TaskStatus[None]) -> None:
+        with trio.fail_after(wire.IDLE_TIMEOUT) as handshake:
+            async with await self._open_stream() as stream, trio.open_nursery() as nursery:
                 socket = await wrap_client_stream(
                     nursery,
-                    stream,  # type: ignore[arg-type]  # It needs no more than any stream has.
+                    stream,  # type: ignore[arg-type]  # Only the `Stream` interface is used.
                     str(self.address),
                     self.address.path,
                     subprotocols=[wire.SUBPROTOCOL],
@@ -99,35 +118,35 @@ class Link:
                 )
                 if socket.subprotocol != wire.SUBPROTOCOL:
                     raise ConnectionError("what answers there is not a worker")
-                self.site = wire.unpack(await socket.get_message(), Answer).site
+                self.site = wire.unpack(await socket.get_message(), Response).site
                 handshake.deadline = float("inf")
-                self._line = line = _Line(socket)
-                self._came_up.set()
+                self._connection = connection = _Connection(socket)
+                self._connected.set()
                 self.epoch += 1
                 if self.epoch == 1:
                     task_status.started()
-                nursery.start_soon(line.write)
+                nursery.start_soon(connection.write)
                 while True:
-                    answer = wire.unpack(await socket.get_message(), Answer)
-                    self.site = answer.site
-                    line.deliver(answer)
+                    response = wire.unpack(await socket.get_message(), Response)
+                    self.site = response.site
+                    connection.deliver(response)
 
-    async def _dial(self) -> wire.Watched:
+    async def _open_stream(self) -> wire.WatchedStream:
         address = self.address
         stream = await trio.open_tcp_stream(address.host, address.port)
         if address.tls is None:
-            return wire.Watched(stream)
+            return wire.WatchedStream(stream)
         secured = trio.SSLStream(stream, address.tls, server_hostname=address.host)
         try:
             await secured.do_handshake()
         except BaseException:
             await trio.aclose_forcefully(stream)
             raise
-        return wire.Watched(secured)
+        return wire.WatchedStream(secured)
 
 
-class _Line:
-    """One connection. One task writes, since a caller cancelled in mid-message would break the stream."""
+class _Connection:
+    """One WebSocket. A single task writes, since a caller cancelled mid-message would corrupt the stream."""
 
     def __init__(self, socket: WebSocketConnection) -> None:
         self._socket = socket
@@ -135,25 +154,25 @@ class _Line:
         self._waiting: dict[int, trio.MemorySendChannel[Outcome]] = {}
         self._ids = itertools.count(1)
 
-    async def exchange(self, ask: Ask) -> Outcome:
+    async def exchange(self, request: Request) -> Outcome:
         number = next(self._ids)
-        self._waiting[number], answer = trio.open_memory_channel[Outcome](1)
+        self._waiting[number], response = trio.open_memory_channel[Outcome](1)
         try:
-            await self._to_writer.send(wire.pack(evolve(ask, id=number)))
-            return await answer.receive()
+            await self._to_writer.send(wire.pack(evolve(request, id=number)))
+            return await response.receive()
         finally:
             self._waiting.pop(number, None)
 
     async def write(self) -> None:
         while True:
             data = None
-            with trio.move_on_after(wire.BEAT):
+            with trio.move_on_after(wire.HEARTBEAT_INTERVAL):
                 data = await self._outbox.receive()
             await (self._socket.send_message(data) if data else self._socket.pong())
 
-    def deliver(self, answer: Answer) -> None:
-        outcome = answer.whole()
-        if waiter := self._waiting.pop(answer.id, None):
+    def deliver(self, response: Response) -> None:
+        outcome = response.outcome_with_images()
+        if waiter := self._waiting.pop(response.id, None):
             waiter.send_nowait(outcome)
 
     def close(self) -> None:
@@ -167,7 +186,7 @@ def _explain(error: BaseException) -> str:
         case ConnectionRejected(status_code=status):
             return _REFUSALS.get(status, f"it answered with HTTP status {status}")
         case trio.TooSlowError():
-            return f"it did not answer within {wire.SILENCE:g} s"
+            return f"it did not answer within {wire.IDLE_TIMEOUT:g} s"
         case ssl.SSLCertVerificationError():
             return f"its certificate is not trusted: {error.verify_message}"
         case ssl.SSLError() | trio.BrokenResourceError(__cause__=None):

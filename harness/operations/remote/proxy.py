@@ -1,7 +1,7 @@
-"""The operation manager that sends the workspace's operations to a worker.
+"""The operation manager that sends workspace operations to a worker.
 
-It is the local manager twice over: once as it is, and once with executors and folders that forward each
-step over the link. So deadlines, cancels and "one outcome for one key" are the same code in both places.
+The local manager is used twice: once unchanged, and once with executors and directories that forward each
+step over the link. Deadlines, cancels and "one outcome per key" are therefore the same code in both cases.
 """
 
 import math
@@ -16,26 +16,26 @@ from attrs import evolve, frozen
 from harness.errors import ConfigError
 from harness.operations.local import LocalOperations, SessionOperations
 from harness.operations.remote import wire
-from harness.operations.remote.forwarding import Forwarded, Remote
+from harness.operations.remote.forwarding import ForwardingExecutor, RemoteSession
 from harness.operations.remote.link import Address, Link
-from harness.protocols import (
-    Operation,
-    OperationManager,
-    Operations,
-    Outcome,
-    SessionContext,
-    Site,
-)
+from harness.protocols import Operation, OperationManager, Operations, Outcome, SessionContext, Site
 from harness.tools.registry import workspace_tools
 from harness.util.exceptions import ungrouped
 
 
 class Worker:
-    """For `Agent(operations=)`: commands and file tools run at `url`, and all else runs here.
+    """An operation manager that runs commands and file tools on a `harness worker`.
 
-    `token` is `$HARNESS_WORKER_TOKEN` by default. `tls` checks the certificate of a `wss://` worker, in place
-    of the system's authorities. An operation fails once the worker has been out of reach for `patience`
-    seconds.
+    Pass it as `Agent(operations=...)`. All other tools still run in this process.
+
+    Args:
+        url: The worker's address, `ws://HOST:PORT` or `wss://HOST:PORT`.
+        token: The secret shared with the worker. The default is `$HARNESS_WORKER_TOKEN`.
+        tls: Verifies a `wss://` worker's certificate. The default trusts the system's authorities.
+        patience: Seconds that the worker may be unreachable before its operations fail.
+
+    Raises:
+        ConfigError: If an argument is invalid, or there is no token.
     """
 
     def __init__(
@@ -43,21 +43,30 @@ class Worker:
     ) -> None:
         if not (isinstance(patience, int | float) and 0 <= patience < math.inf):
             raise ConfigError(f"patience must be a number of seconds, not {patience!r:.80}")
-        self._address, self._patience = _address(url, token, tls), patience
+        self._address, self._reconnect_timeout = _address(url, token, tls), patience
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[OperationManager]:
-        """Raises `ConfigError` if the worker is not there, or refuses."""
-        link = Link(self._address, self._patience)
+        """Connect to the worker, and reconnect as needed until the context exits.
+
+        Leaving the context, or being cancelled, closes the connection. Commands keep running on the worker.
+
+        Yields:
+            An operation manager that any number of sessions can share.
+
+        Raises:
+            ConfigError: If the worker cannot be reached, or rejects the connection.
+        """
+        link = Link(self._address, self._reconnect_timeout)
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                await nursery.start(link.keep)
-                yield _Proxy(link, nursery)
+                await nursery.start(link.maintain)
+                yield _WorkerManager(link, nursery)
                 nursery.cancel_scope.cancel()
 
 
 def _address(url: str, token: str | None, tls: ssl.SSLContext | None) -> Address:
-    problem = ConfigError("a worker's URL is ws://HOST:PORT or wss://HOST:PORT, with no token in it")
+    problem = ConfigError("a worker's URL must be ws://HOST:PORT or wss://HOST:PORT, with no token in it")
     try:
         parts = urlsplit(str(url).strip())
         secure = parts.scheme == "wss"
@@ -78,30 +87,32 @@ def _address(url: str, token: str | None, tls: ssl.SSLContext | None) -> Address
 
 
 @frozen
-class _Proxy:
+class _WorkerManager:
     link: Link
-    errands: trio.Nursery
+    background: trio.Nursery
 
     @asynccontextmanager
     async def open(self, session: SessionContext) -> AsyncIterator[Operations]:
-        # Never what the worker says it serves: a command must not fall back to running here.
+        # The worker is not asked what it serves, so a command can never fall back to running locally.
         types = frozenset(tool.executor.type for tool in workspace_tools())
-        remote = Remote(self.link, self.errands, session)
+        remote = RemoteSession(self.link, self.background, session)
         forwarded = [
-            Forwarded(each.type, each.version, each.recovery, remote)
+            ForwardingExecutor(each.type, each.version, each.recovery, remote)
             for each in session.executors
             if each.type in types
         ]
         kept = [each for each in session.executors if each.type not in types]
-        async with LocalOperations().open(evolve(session, executors=kept)) as here:
-            yield _Routed(types, here, SessionOperations(evolve(session, executors=forwarded), remote))
+        async with LocalOperations().open(evolve(session, executors=kept)) as local:
+            yield _RoutedOperations(
+                types, local, SessionOperations(evolve(session, executors=forwarded), remote)
+            )
 
 
 @frozen
-class _Routed:
+class _RoutedOperations:
     types: frozenset[str]
-    here: Operations
-    there: Operations
+    local: Operations
+    remote: Operations
 
     def site(self, operation_type: str) -> Site | None:
         return self._for(operation_type).site(operation_type)
@@ -119,8 +130,8 @@ class _Routed:
         await self._for(operation.type).release(operation)
 
     async def sweep(self) -> None:
-        await self.here.sweep()
-        await self.there.sweep()
+        await self.local.sweep()
+        await self.remote.sweep()
 
     def _for(self, operation_type: str) -> Operations:
-        return self.there if operation_type in self.types else self.here
+        return self.remote if operation_type in self.types else self.local

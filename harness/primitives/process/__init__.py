@@ -1,8 +1,9 @@
-"""A process that outlives the harness, runs at most once, and can be found again by its job's directory.
+"""A process that outlives the harness, runs at most once, and is found again through its job's directory.
 
-- Whoever takes the claim decides: a supervisor starts the process, and a harness keeps it from ever starting.
-- A status always wins. A missing claim means "never started" only at the recorded site.
-- No process id is stored or signalled here, and the environment is never written down.
+- The claim decides whether the process starts. A supervisor that takes the claim starts it. A harness that
+  takes the claim prevents it from ever starting.
+- A recorded status always wins. A missing claim means "never started" only at the recorded site.
+- This module never stores or signals a process id, and never writes the environment to disk.
 """
 
 import errno
@@ -19,7 +20,14 @@ from typing import Literal, TypeAlias, cast
 import trio
 from attrs import frozen
 
-from harness.primitives.process.directory import ALIVE, CLAIM, STATUS, read_link, take_claim, tell_supervisor
+from harness.primitives.process.directory import (
+    ALIVE,
+    CLAIM,
+    STATUS,
+    notify_supervisor,
+    read_link,
+    take_claim,
+)
 from harness.primitives.process.launcher import launch
 from harness.primitives.process.output import latest_output, render_output
 from harness.protocols import Job
@@ -27,27 +35,49 @@ from harness.util.exceptions import ungrouped
 
 Ending: TypeAlias = Literal["exited", "stopped", "expired", "unstarted", "lost"]
 
-_RETRY = 0.1
-_RECHECK = 1 if sys.platform == "darwin" else math.inf
-"""On macOS a supervisor that is killed wakes nobody."""
+_RETRY_DELAY = 0.1
+_POLL_INTERVAL = 1 if sys.platform == "darwin" else math.inf
+"""On macOS, the death of a supervisor does not wake the FIFO's readers."""
 
 
 @frozen
 class ProcessResult:
+    """How a process from `run_process` ended, and what it wrote."""
+
     ending: Ending
-    """`stopped` by a cancel, `expired` at the deadline, `unstarted` after an error, or `lost`: unknown."""
+    """How the process ended.
+
+    - `"exited"`: by itself or from an outside signal.
+    - `"stopped"`: the job was canceled.
+    - `"expired"`: the job reached its deadline.
+    - `"unstarted"`: the process could not be started.
+    - `"lost"`: it may have run, but left no status or was started on another host or boot.
+    """
     output: str = ""
-    """Standard output and error, cleaned and cut to fit a result. If `unstarted`, the reason."""
+    """Standard output and error, cleaned and truncated to fit a result. If `"unstarted"`, the reason."""
     code: int = 0
-    """If it `exited`: the exit code, or minus the signal that killed it."""
+    """If `"exited"`, the exit code, or the negated number of the signal that killed the process."""
 
 
 async def run_process(
     job: Job, argv: Sequence[str], *, stdin: bytes = b"", env: Mapping[str, str] | None = None
 ) -> ProcessResult:
-    """Run a program in the workspace, or re-attach to it: once for each job, whose recovery is `reattach`.
+    """Run a program in the workspace, or re-attach to it if this operation has already started it.
 
-    It gets the session's environment and `env`. The job's cancel and deadline end all that it started.
+    Canceling the job, or reaching its deadline, terminates the program and its descendants. A Trio
+    cancellation only stops the waiting: the program keeps running, and a later call re-attaches to it.
+
+    Args:
+        job: The running job. Its executor must have `"reattach"` recovery, and may run only one program.
+        argv: The program and its arguments.
+        stdin: The program's standard input.
+        env: Variables to add to the session's environment.
+
+    Returns:
+        How the program ended, and its output.
+
+    Raises:
+        OSError: If the operation's directory cannot be read or written.
     """
     directory, session = job.directory.absolute(), job.session
     job.peek = partial(trio.to_thread.run_sync, latest_output, directory)
@@ -62,35 +92,36 @@ async def run_process(
         stdin,
         time.time() + deadline - session.sources.now(),
     )
-    complaint = await trio.to_thread.run_sync(_settle_claim, job, marshal.dumps(request))
+    launch_error = await trio.to_thread.run_sync(_ensure_claimed, job, marshal.dumps(request))
     tokens = session.settings.max_result_tokens
     while True:
         try:
-            await _supervisor_done(directory, job.canceled)
-            return await trio.to_thread.run_sync(_collect, directory, tokens, complaint)
+            await _wait_for_supervisor(directory, job.canceled)
+            return await trio.to_thread.run_sync(_collect, directory, tokens, launch_error)
         except OSError as error:
-            # The process may be running, so a passing lack of file handles must not become its result.
+            # The process may be running, so a temporary lack of file descriptors must not fail it.
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
-        await trio.sleep(_RETRY)
+        await trio.sleep(_RETRY_DELAY)
 
 
-def _settle_claim(job: Job, request: bytes) -> str:
-    verdict: Ending = "lost" if not job.at_site else "stopped" if job.canceled.is_set() else "unstarted"
-    complaint = ""
-    for _ in range(2):  # The first may find that the fork server has been killed.
-        if verdict == "unstarted" and read_link(job.directory / CLAIM) is None:
-            complaint = launch(request)
+def _ensure_claimed(job: Job, request: bytes) -> str:
+    """Launch a supervisor if the process should start, else take the claim. Return any launch error."""
+    fallback: Ending = "lost" if not job.at_site else "stopped" if job.canceled.is_set() else "unstarted"
+    launch_error = ""
+    for _ in range(2):  # The first attempt may find that the fork server was killed.
+        if fallback == "unstarted" and read_link(job.directory / CLAIM) is None:
+            launch_error = launch(request)
     if read_link(job.directory / CLAIM) is None:
         job.directory.mkdir(0o700, parents=True, exist_ok=True)
-        take_claim(job.directory, verdict)
-    return complaint
+        take_claim(job.directory, fallback)
+    return launch_error
 
 
-async def _supervisor_done(directory: Path, canceled: trio.Event) -> None:
-    async def pass_on_cancel() -> None:
+async def _wait_for_supervisor(directory: Path, canceled: trio.Event) -> None:
+    async def forward_cancel() -> None:
         await canceled.wait()
-        tell_supervisor(directory, b"cancel")
+        notify_supervisor(directory, b"cancel")
 
     try:
         alive = os.open(directory / ALIVE, os.O_RDONLY | os.O_NONBLOCK)
@@ -99,9 +130,9 @@ async def _supervisor_done(directory: Path, canceled: trio.Event) -> None:
     try:
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(pass_on_cancel)
+                nursery.start_soon(forward_cancel)
                 while _has_writer(alive) and read_link(directory / STATUS) is None:
-                    with trio.move_on_after(_RECHECK):
+                    with trio.move_on_after(_POLL_INTERVAL):
                         await trio.lowlevel.wait_readable(alive)
                 nursery.cancel_scope.cancel()
     finally:
@@ -115,7 +146,7 @@ def _has_writer(fifo: int) -> bool:
         return True
 
 
-def _collect(directory: Path, tokens: int, complaint: str) -> ProcessResult:
+def _collect(directory: Path, tokens: int, launch_error: str) -> ProcessResult:
     if status := read_link(directory / STATUS):
         code, ending, written = status.split()
         return ProcessResult(cast(Ending, ending), render_output(directory, tokens, int(written)), int(code))
@@ -123,6 +154,6 @@ def _collect(directory: Path, tokens: int, complaint: str) -> ProcessResult:
         case "stopped":
             return ProcessResult("stopped")
         case "unstarted":
-            return ProcessResult("unstarted", complaint or "no process could be made to supervise it")
+            return ProcessResult("unstarted", launch_error or "no process could be made to supervise it")
         case _:
             return ProcessResult("lost", render_output(directory, tokens))

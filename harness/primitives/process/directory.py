@@ -1,14 +1,15 @@
-"""The files by which a harness and a supervisor agree on one process. Everything here blocks.
+"""The files through which a harness and a supervisor share one process. Every function here blocks.
 
-claim       a link, made once and exclusively; it points at who took it. Only its maker may start the process
-alive       a FIFO, held open for writing by every supervisor that has the claim or may yet take it
-control     a FIFO that the supervisor reads for as long as anything that it started lives
-input       the process's standard input
-output      what the process wrote: all of it, or its head, a notice and its tail
-status      a link, made last; it points at "exit code, reason, bytes written"
-output.txt  the output again, if the model was told of it
+- `claim`: a symlink, created once, that names its creator. Only the creator may start the process.
+- `alive`: a FIFO, held open for writing by every supervisor that has the claim or may still take it.
+- `control`: a FIFO that the supervisor reads for as long as the process or a descendant is alive.
+- `input`: the process's standard input.
+- `output`: the process's whole output, or its head, a notice and its tail.
+- `status`: a symlink, created last, whose target is the exit code, the reason and the bytes written.
+- `output.txt`: a hard link to the output, made if the model was given its path.
 
-Links are used because making one is atomic and exclusive, content included, and works on a full disk.
+Symlinks are used because creating one is atomic and exclusive, includes its content, and works on a full
+disk. This layout is a stored format: commands that an earlier release started must stay readable.
 """
 
 import errno
@@ -17,27 +18,32 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-CLAIM, ALIVE, CONTROL, OUTPUT, STATUS, KEPT = "claim", "alive", "control", "output", "status", "output.txt"
+CLAIM, ALIVE, CONTROL, OUTPUT, STATUS, KEPT_OUTPUT = (
+    "claim",
+    "alive",
+    "control",
+    "output",
+    "status",
+    "output.txt",
+)
 
 
-def take_claim(directory: Path, who: str) -> bool:
-    """Say whether this call was the first to claim the directory."""
-    try:
+def take_claim(directory: Path, who: str) -> None:
+    """Claim the directory in the name of `who`, unless it is already claimed."""
+    with suppress(FileExistsError):
         os.symlink(who, directory / CLAIM)
-    except FileExistsError:
-        return False
-    return True
 
 
 def read_link(path: Path) -> str | None:
+    """Return a symlink's target, or `None` if the symlink does not exist."""
     try:
         return os.readlink(path)
     except FileNotFoundError:
         return None
 
 
-def tell_supervisor(directory: Path, message: bytes) -> bool:
-    """Say whether a supervisor lives. Any message but the empty one makes it end all that it started."""
+def notify_supervisor(directory: Path, message: bytes) -> bool:
+    """Return whether a supervisor is alive. A non-empty message makes it terminate its processes."""
     try:
         control = os.open(directory / CONTROL, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
@@ -50,14 +56,14 @@ def tell_supervisor(directory: Path, message: bytes) -> bool:
     return True
 
 
-def tidy(directory: Path, *, tombstone: bool) -> None:
-    """Delete all but the kept output, a live supervisor's control and, as a tombstone, the claim."""
-    with suppress(OSError):  # The result is safe already, and the next sweep tries again.
+def cleanup(directory: Path, *, tombstone: bool) -> None:
+    """Delete all but the kept output, a live supervisor's `control` and, if `tombstone`, the claim."""
+    with suppress(OSError):  # The result is already logged, and the next sweep retries.
         for entry in list(os.scandir(directory)):
-            if entry.name == KEPT or (entry.name == CLAIM and tombstone):
+            if entry.name == KEPT_OUTPUT or (entry.name == CLAIM and tombstone):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 shutil.rmtree(entry)
-            elif entry.name != CONTROL or not tell_supervisor(directory, b""):
+            elif entry.name != CONTROL or not notify_supervisor(directory, b""):
                 os.unlink(entry)
         directory.rmdir()

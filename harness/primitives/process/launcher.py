@@ -1,7 +1,7 @@
-"""The harness's end of the one small process that forks supervisors. Everything here blocks.
+"""The client of the fork server, a small process that forks supervisors. Every function here blocks.
 
-Forking the harness itself would copy its memory, threads and locks; a new interpreter for each command
-would take ten times as long.
+Forking the harness itself would copy its memory, threads and locks. Starting a new interpreter for each
+command would take ten times as long.
 """
 
 import atexit
@@ -12,11 +12,14 @@ import sys
 import threading
 from pathlib import Path
 
-_PATIENCE = 60
+_LAUNCH_TIMEOUT = 60
 
 
-def needed_by_python() -> dict[str, str]:
-    """The variables without which some builds of this interpreter do not start."""
+def interpreter_env() -> dict[str, str]:
+    """Return the environment variables that some builds of Python need in order to start.
+
+    Pass them when running `sys.executable` in an otherwise empty environment.
+    """
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ}
 
 
@@ -25,12 +28,12 @@ class _Launcher:
         self._lock = threading.Lock()
         self._server: tuple[socket.socket, subprocess.Popen[bytes]] | None = None
 
-    def hand_over(self, link: socket.socket) -> None:
+    def send_socket(self, link: socket.socket) -> None:
         with self._lock:
             try:
                 self._server = self._server or _start_server()
                 socket.send_fds(self._server[0], [b"."], [link.fileno()])
-                # macOS can lose a handle that its sender closes before it has arrived.
+                # macOS can lose a descriptor if the sender closes it before it arrives.
                 if not self._server[0].recv(1):
                     raise ConnectionError("no process could be made to supervise it")
             except OSError:
@@ -44,8 +47,8 @@ class _Launcher:
             process.kill()
             process.wait()
 
-    def disown(self) -> None:
-        """A forked copy of the harness starts a server of its own."""
+    def reset_after_fork(self) -> None:
+        """Forget the parent's fork server, so that a forked harness starts its own."""
         if self._server:
             self._server[0].close()
             self._server[1].poll()
@@ -54,7 +57,7 @@ class _Launcher:
 
 def _start_server() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
     ours, theirs = socket.socketpair()
-    ours.settimeout(_PATIENCE)
+    ours.settimeout(_LAUNCH_TIMEOUT)
     with theirs:
         return ours, subprocess.Popen(
             [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))],
@@ -62,23 +65,27 @@ def _start_server() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env=needed_by_python(),
+            env=interpreter_env(),
             start_new_session=True,
         )
 
 
 _launcher = _Launcher()
 atexit.register(_launcher.close)
-os.register_at_fork(after_in_child=_launcher.disown)
+os.register_at_fork(after_in_child=_launcher.reset_after_fork)
 
 
 def launch(request: bytes) -> str:
-    """Return once a new supervisor has tried for the claim or has died, with its complaint if it has one."""
+    """Send a request to a new supervisor, and wait until it has tried to take the claim or has died.
+
+    Returns:
+        An error message, or an empty string if there is none.
+    """
     try:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            ours.settimeout(_PATIENCE)
-            _launcher.hand_over(theirs)
+            ours.settimeout(_LAUNCH_TIMEOUT)
+            _launcher.send_socket(theirs)
             theirs.close()
             ours.sendall(request)
             ours.shutdown(socket.SHUT_WR)

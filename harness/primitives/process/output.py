@@ -1,18 +1,18 @@
-"""Turns what a process wrote into text that is worth a model's tokens. Everything here blocks."""
+"""Turns a process's raw output into compact text for the model. Every function here blocks."""
 
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from harness.primitives.process.directory import KEPT, OUTPUT
+from harness.primitives.process.directory import KEPT_OUTPUT, OUTPUT
 from harness.records.text import BYTES_PER_TOKEN
 
 WINDOW = 2**20
-"""How much is read of each end, unless a result may hold more."""
-LATEST = 2000
-HEADLINE_ROOM = 160
-"""Bytes left for what the executor and the core say about the ending."""
+"""The bytes to read from each end of the output, unless a result can hold more."""
+PEEK_CHARACTERS = 2000
+HEADLINE_BYTES = 160
+"""Space reserved for the executor's and the core's description of how the process ended."""
 BINARY = "[binary data]"
 
 _JUNK = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd]")
@@ -21,7 +21,7 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ 
 
 
 def clean(data: bytes) -> str:
-    """What a terminal would be left showing, without colours, and without what is plainly no text."""
+    """Return the text that a terminal would finally show, without colours or binary data."""
     text, junk = _JUNK.subn("\ufffd", data.decode(errors="replace"))
     if junk > max(64, len(text) // 5):
         text = text[: text.index("\ufffd")] + BINARY + text[text.rindex("\ufffd") + 1 :]
@@ -45,15 +45,16 @@ def _as_last_drawn(line: str) -> str:
 
 
 def latest_output(directory: Path) -> str:
+    """Return the end of the output so far, cleaned."""
     with suppress(FileNotFoundError), open(directory / OUTPUT, "rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 32 * LATEST))
-        return clean(file.read(32 * LATEST))[-LATEST:]
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 32 * PEEK_CHARACTERS))
+        return clean(file.read(32 * PEEK_CHARACTERS))[-PEEK_CHARACTERS:]
     return ""
 
 
 def render_output(directory: Path, tokens: int, written: int = 0) -> str:
-    """Fit the output into `tokens`. If that leaves some out, keep the file and say where it is."""
-    budget = tokens * BYTES_PER_TOKEN - HEADLINE_ROOM
+    """Fit the output into `tokens`. If any is left out, keep the file and give its path in the text."""
+    budget = tokens * BYTES_PER_TOKEN - HEADLINE_BYTES
     window = max(WINDOW, budget)
     try:
         with open(directory / OUTPUT, "rb") as file:
@@ -70,9 +71,9 @@ def render_output(directory: Path, tokens: int, written: int = 0) -> str:
         return head.decode().rstrip("\n")
 
     with suppress(OSError):
-        os.link(directory / OUTPUT, directory / KEPT)
+        os.link(directory / OUTPUT, directory / KEPT_OUTPUT)
     kept = "all are" if written == size else f"{size} are"
-    where = f"; {kept} in {directory / KEPT}" if (directory / KEPT).exists() else ""
+    where = f"; {kept} in {directory / KEPT_OUTPUT}" if (directory / KEPT_OUTPUT).exists() else ""
     room = max(2, budget - len(where.encode()) - 64)
     if fits and len(head) <= room:
         tail = b""

@@ -1,12 +1,15 @@
-"""A script: it forks one supervisor for each socket that the harness hands it, until the harness is gone.
+"""The fork server: a script that forks one supervisor for each socket it is sent, until the harness exits.
 
-It runs as `python -I -S`, and imports nothing of ours. `process_folder` describes the files.
+The script runs under `python -I -S` and imports nothing from this package. `directory.py` describes the
+files.
 
-- A supervisor has `alive` and `control` open before it takes the claim, and starts nothing without it.
-- It leads a process session, so that id cannot be reused while it lives. The process gets another group
-  there, so `kill 0` misses the supervisor. What is in the session is "all that the process started".
-- The status is made after the last byte of output and, if the process was ended, after all of it is gone.
-- It needs no harness: not for the deadline, the cap on output, or to keep the output's pipe from filling.
+- A supervisor opens `alive` and `control` before it takes the claim, and starts nothing without the claim.
+- A supervisor leads a process session, so the session's id cannot be reused while it lives. The process runs
+  in another group of that session, so `kill 0` misses the supervisor. The members of the session count as the
+  process's descendants.
+- The status is created after the last byte of output and, if the process was terminated, after all its
+  descendants are gone.
+- A supervisor enforces the deadline, caps the output and drains the pipe without help from the harness.
 """
 
 import marshal
@@ -17,28 +20,27 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
 CHUNK = 2**20
-"""No pipe holds more, so one read empties it."""
+"""No pipe holds more than this, so one read empties it."""
 TAIL = 2**18
-NOTICE_ROOM = 64
-STRAGGLERS = 0.1
-"""Seconds to wait for the output of something like `> >(tee log)`, once the process has exited."""
-UNKILLABLE = 5
-"""Seconds after which to give up on what KILL does not end, such as another user's process."""
+NOTICE_BYTES = 64
+DRAIN_TIMEOUT = 0.1
+"""Seconds to wait after the process exits for late output, such as from `> >(tee log)`."""
+KILL_TIMEOUT = 5
+"""Seconds to wait for a process that survives SIGKILL, such as another user's."""
 
 
-def attempt(action: Callable[..., object], *arguments: object) -> bool:
-    try:
+def attempt(action: Callable[..., object], *arguments: object) -> None:
+    """Call `action`, ignoring any `OSError`."""
+    with suppress(OSError):
         action(*arguments)
-    except OSError:
-        return False
-    return True
 
 
 class Output:
-    """A file of at most `cap` bytes. Past that, or once the disk is full, its end is the latest output."""
+    """A file of at most `cap` bytes. Past the cap, or on a full disk, it ends with the latest output."""
 
     def __init__(self, path: bytes, cap: int) -> None:
         self.file: int | None = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -61,10 +63,10 @@ class Output:
         del self.tail[:-TAIL]
 
     def save_tail(self) -> None:
-        if self.file is None or self.total <= max(self.cap, self.saved) or self.cap < 2 * NOTICE_ROOM:
+        if self.file is None or self.total <= max(self.cap, self.saved) or self.cap < 2 * NOTICE_BYTES:
             return
         tail = bytes(self.tail[-(self.cap // 2) :])
-        head = self.cap - len(tail) - NOTICE_ROOM
+        head = self.cap - len(tail) - NOTICE_BYTES
         ending = b"\n[%d bytes were not kept]\n%b" % (self.total - head - len(tail), tail)
         attempt(os.pwrite, self.file, ending, head)
         attempt(os.ftruncate, self.file, head + len(ending))
@@ -79,12 +81,14 @@ class Output:
 
 
 class Supervisor:
-    def __init__(self, folder: bytes, cap: int, grace: float) -> None:
-        self.folder, self.grace = folder, grace
-        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-        os.makedirs(folder, 0o700, exist_ok=True)
+    """Runs one process, records its output and status, and terminates it when asked or at the deadline."""
+
+    def __init__(self, directory: bytes, cap: int, grace: float) -> None:
+        self.directory, self.grace = directory, grace
+        os.makedirs(os.path.dirname(directory), 0o700, exist_ok=True)
+        os.makedirs(directory, 0o700, exist_ok=True)
         self.alive, self.control = self.fifo(b"/alive"), self.fifo(b"/control")
-        self.output = Output(folder + b"/output", cap)
+        self.output = Output(directory + b"/output", cap)
         self.pipe, self.sink = os.pipe()
         self.signals, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -95,8 +99,8 @@ class Supervisor:
         self.code: int | None = None
 
     def fifo(self, name: bytes) -> int:
-        attempt(os.mkfifo, self.folder + name, 0o600)
-        return os.open(self.folder + name, os.O_RDWR | os.O_NONBLOCK)
+        attempt(os.mkfifo, self.directory + name, 0o600)
+        return os.open(self.directory + name, os.O_RDWR | os.O_NONBLOCK)
 
     def run(
         self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdin: bytes, deadline: float
@@ -106,20 +110,20 @@ class Supervisor:
         except (OSError, ValueError) as error:
             self.output.add(str(error).replace(": b'", ": '").encode(errors="replace"))
             return self.report("unstarted")
-        while self.code is None and not self.told and time.time() < deadline:
+        while self.code is None and not self.stop_requested and time.time() < deadline:
             self.step(min(1, deadline - time.time()))
         self.step(0)
-        reason = "exited" if self.code is not None else "stopped" if self.told else "expired"
+        reason = "exited" if self.code is not None else "stopped" if self.stop_requested else "expired"
         if reason != "exited":
-            self.end_all()
-        self.wait(STRAGGLERS, lambda: self.pipe not in self.watched)
+            self.terminate_all()
+        self.wait(DRAIN_TIMEOUT, lambda: self.pipe not in self.watched)
         self.report(reason)
-        while reason == "exited" and not self.told and (self.pipe in self.watched or groups()):
-            self.wait(1, lambda: self.told)
-        return self.end_all() if self.told and reason == "exited" else None
+        while reason == "exited" and not self.stop_requested and (self.pipe in self.watched or live_groups()):
+            self.wait(1, lambda: self.stop_requested)
+        return self.terminate_all() if self.stop_requested and reason == "exited" else None
 
     def spawn(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdin: bytes) -> None:
-        with open(self.folder + b"/input", "wb") as file:
+        with open(self.directory + b"/input", "wb") as file:
             file.write(stdin)
         os.putenv(b"PATH", env.get(b"PATH", os.defpath))
         os.chdir(cwd)
@@ -128,7 +132,7 @@ class Supervisor:
             argv,
             env,
             file_actions=[
-                (os.POSIX_SPAWN_OPEN, 0, self.folder + b"/input", os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_OPEN, 0, self.directory + b"/input", os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_DUP2, self.sink, 1),
                 (os.POSIX_SPAWN_DUP2, self.sink, 2),
             ],
@@ -140,10 +144,11 @@ class Supervisor:
         os.chdir("/")
 
     @property
-    def told(self) -> bool:
+    def stop_requested(self) -> bool:
         return self.control not in self.watched
 
     def step(self, timeout: float) -> None:
+        """Wait up to `timeout` seconds for output, a stop request or the process's exit, and handle it."""
         for ready in select.select(self.watched, [], [], max(0, timeout))[0]:
             data = os.read(ready, CHUNK)
             if ready == self.control or not data:
@@ -162,12 +167,13 @@ class Supervisor:
         while not done() and (left := end - time.monotonic()) > 0:
             self.step(left)
 
-    def end_all(self) -> None:
-        for group in groups():
+    def terminate_all(self) -> None:
+        """Send SIGTERM to every descendant, and SIGKILL after the grace period."""
+        for group in live_groups():
             attempt(os.killpg, group, signal.SIGTERM)
             attempt(os.killpg, group, signal.SIGCONT)
         kill_at, pause = time.monotonic() + self.grace, 0.002
-        while (living := groups()) and time.monotonic() < kill_at + UNKILLABLE:
+        while (living := live_groups()) and time.monotonic() < kill_at + KILL_TIMEOUT:
             if time.monotonic() >= kill_at:
                 for group in living:
                     attempt(os.killpg, group, signal.SIGKILL)
@@ -175,18 +181,18 @@ class Supervisor:
 
     def report(self, reason: str) -> None:
         self.output.close()
-        attempt(os.symlink, f"{self.code or 0} {reason} {self.output.total}", self.folder + b"/status")
-        attempt(os.write, self.alive, b".")  # On macOS the end of a FIFO alone wakes no reader.
+        attempt(os.symlink, f"{self.code or 0} {reason} {self.output.total}", self.directory + b"/status")
+        attempt(os.write, self.alive, b".")  # On macOS, closing a FIFO does not wake its readers.
         os.close(self.alive)
 
 
-def groups() -> set[int]:
-    """The other process groups in this session that hold more than zombies."""
-    # One look can miss a child whose parent forked it and exited meanwhile.
-    return look() or look()
+def live_groups() -> set[int]:
+    """Return the other process groups in this session that have a member which is not a zombie."""
+    # One scan can miss a child whose parent forked it and exited during the scan.
+    return scan_groups() or scan_groups()
 
 
-def look() -> set[int]:
+def scan_groups() -> set[int]:
     me, found = os.getpid(), set()
     for pid in process_ids():
         try:
@@ -212,29 +218,32 @@ def is_zombie(pid: int) -> bool:
 
 
 def supervise(harness: socket.socket) -> None:
-    """Closing `harness` says that the claim is settled. A request that was cut short does not load."""
+    """Serve one request. Closing `harness` signals that the claim is decided.
+
+    A truncated request fails to load, so it starts nothing.
+    """
     with harness:
         request = b"".join(iter(lambda: harness.recv(2**16), b""))
-        folder, cap, grace, *process = marshal.loads(request)
-        if os.path.lexists(folder + b"/claim"):
+        directory, cap, grace, *process = marshal.loads(request)
+        if os.path.lexists(directory + b"/claim"):
             return
         try:
-            supervisor = Supervisor(folder, cap, grace)
-            os.symlink("supervisor", folder + b"/claim")
+            supervisor = Supervisor(directory, cap, grace)
+            os.symlink("supervisor", directory + b"/claim")
         except OSError as error:
             harness.sendall(str(error.strerror).encode())
             return
     supervisor.run(*process)
 
 
-def take_request(requests: socket.socket, tell: int) -> socket.socket:
-    """Raises once the harness is gone. The server then gets no byte, and leaves too."""
+def take_request(requests: socket.socket, notify: int) -> socket.socket:
+    """Wait for the next socket. If the harness has exited, this raises and the fork server exits too."""
     os.setsid()
     with requests:
         (handle,) = socket.recv_fds(requests, 1, 1)[1]
         requests.sendall(b".")
-    attempt(os.write, tell, b".")
-    os.close(tell)
+    attempt(os.write, notify, b".")
+    os.close(notify)
     return socket.socket(fileno=handle)
 
 
@@ -243,15 +252,15 @@ def serve() -> None:
         signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)
-    while True:  # A supervisor is forked before it is needed, so that no command waits for that.
-        taken, tell = os.pipe()
+    while True:  # Each supervisor is forked in advance, so that no command waits for the fork.
+        taken, notify = os.pipe()
         if os.fork() == 0:
             try:
                 os.close(taken)
-                supervise(take_request(requests, tell))
+                supervise(take_request(requests, notify))
             finally:
                 os._exit(0)
-        os.close(tell)
+        os.close(notify)
         if not os.read(taken, 1):
             return
         os.close(taken)

@@ -1,8 +1,8 @@
-"""One MCP server's connection, which many sessions may share.
+"""The connection to one MCP server, which many sessions may share.
 
-- One task, `own`, opens and closes it. Callers only borrow the client, so their ending closes nothing.
-- A failure of the connection never leaves that task: each call that was using it fails, and the next call
-  connects again.
+- Only the task in `Connection.run` opens and closes the connection. A caller's cancellation closes nothing.
+- A connection failure never propagates from that task. The calls in progress fail, and the next call
+  reconnects.
 """
 
 import logging
@@ -23,7 +23,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness.errors import ConfigError, ToolError
-from harness.primitives.process.launcher import needed_by_python
+from harness.primitives import interpreter_env
 from harness.tools.mcp.server import Server
 
 START_SECONDS = 120
@@ -31,123 +31,134 @@ START_SECONDS = 120
 CONNECT_SECONDS = 30
 MAX_TOOLS = 1000
 MAX_EVENT_BYTES = 64 * 2**20
-_LAST_WORDS = 400
-_KEEPER = str(Path(__file__).with_name("reaper.py"))
+_MAX_ERROR_LENGTH = 400
+_REAPER = str(Path(__file__).with_name("reaper.py"))
 
 # Unless the program has set up logging, the SDK would print a traceback for each stray line from a server.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 @define(eq=False)
-class Link:
-    """One attempt to connect, and the connection that it made."""
+class Attempt:
+    """One attempt to connect, and the resulting connection."""
 
-    wanted: trio.Event = field(factory=trio.Event)
+    requested: trio.Event = field(factory=trio.Event)
     settled: trio.Event = field(factory=trio.Event)
     lost: trio.Event = field(factory=trio.Event)
     client: Client | None = None
     tools: list[types.Tool] = field(factory=list)
     problem: str = "it was closed"
-    last_words: bytes = b""
-    """The end of its standard error."""
-    refusal: int | None = None
+    stderr_tail: bytes = b""
+    """The end of the server's standard error."""
+    error_status: int | None = None
     """The latest HTTP status, if it was an error."""
-    hung_up: bool = False
-    """Its standard output has ended."""
+    stdout_closed: bool = False
+    """Whether the server's standard output has ended."""
 
 
 class Connection:
+    """Connects to one server, and reconnects on demand."""
+
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._first = self._link = Link()
-        self._first.wanted.set()
+        self._first = self._attempt = Attempt()
+        self._first.requested.set()
 
-    async def own(self) -> None:
+    async def run(self) -> None:
+        """Make each connection that is requested, until cancelled."""
         try:
             while True:
-                link = self._link
-                await link.wanted.wait()
+                attempt = self._attempt
+                await attempt.requested.wait()
                 try:
-                    await self._hold(link)
+                    await self._run_attempt(attempt)
                 except Exception as error:
-                    link.problem = f"HTTP {link.refusal}" if link.refusal else one_line(error)
-                self.drop(link)
-                link.settled.set()
+                    attempt.problem = (
+                        f"HTTP {attempt.error_status}" if attempt.error_status else one_line(error)
+                    )
+                self.drop(attempt)
+                attempt.settled.set()
         finally:
-            self._link.client = None
-            self._link.settled.set()
+            self._attempt.client = None
+            self._attempt.settled.set()
 
     async def tools(self) -> list[types.Tool]:
-        """As first listed: a session's tools do not change under it. Raises `ConfigError`."""
-        link = self._first
-        await link.settled.wait()
-        if link.client is None:
-            words = _printable(link.last_words.decode(errors="replace"))
-            problem = f"{link.problem}; it wrote: {words}" if words else link.problem
+        """Return the tools from the first connection, so that they never change during a session.
+
+        Raises:
+            ConfigError: If the first connection failed.
+        """
+        attempt = self._first
+        await attempt.settled.wait()
+        if attempt.client is None:
+            stderr = _printable(attempt.stderr_tail.decode(errors="replace"))
+            problem = f"{attempt.problem}; it wrote: {stderr}" if stderr else attempt.problem
             raise ConfigError(f"cannot connect to the MCP server {self.server.name!r}: {problem}")
-        return link.tools
+        return attempt.tools
 
-    async def borrow(self) -> tuple[Link, Client]:
-        if self._link.hung_up:
-            self.drop(self._link)
-        link = self._link
-        link.wanted.set()
-        await link.settled.wait()
-        if link.client is None:
+    async def get_client(self) -> tuple[Attempt, Client]:
+        """Return the current attempt and its client, or raise `ToolError`. Reconnects if needed."""
+        if self._attempt.stdout_closed:
+            self.drop(self._attempt)
+        attempt = self._attempt
+        attempt.requested.set()
+        await attempt.settled.wait()
+        if attempt.client is None:
             raise ToolError(
-                f"Not run: cannot connect to the MCP server {self.server.name!r}: {link.problem}."
+                f"Not run: cannot connect to the MCP server {self.server.name!r}: {attempt.problem}."
             )
-        return link, link.client
+        return attempt, attempt.client
 
-    def drop(self, link: Link) -> None:
-        link.lost.set()
-        if link is self._link:
-            self._link = Link()
+    def drop(self, attempt: Attempt) -> None:
+        """Close the attempt's connection, so that the next call makes a new one."""
+        attempt.lost.set()
+        if attempt is self._attempt:
+            self._attempt = Attempt()
 
-    async def _hold(self, link: Link) -> None:
+    async def _run_attempt(self, attempt: Attempt) -> None:
         connect = _over_http if self.server.url else _over_stdio
         with trio.move_on_after(START_SECONDS) as starting:
-            async with connect(self.server, link) as client:
-                link.tools = await _list_tools(client)
+            async with connect(self.server, attempt) as client:
+                attempt.tools = await _list_tools(client)
                 starting.deadline = float("inf")
-                link.client = client
-                link.settled.set()
-                await link.lost.wait()
+                attempt.client = client
+                attempt.settled.set()
+                await attempt.lost.wait()
         if starting.cancelled_caught:
-            link.problem = f"it did not answer within {START_SECONDS} s"
+            attempt.problem = f"it did not answer within {START_SECONDS} s"
 
 
 @asynccontextmanager
-async def _over_stdio(server: Server, link: Link) -> AsyncIterator[Client]:
-    async def keep_last_words(stream: trio.lowlevel.FdStream) -> None:
+async def _over_stdio(server: Server, attempt: Attempt) -> AsyncIterator[Client]:
+    async def read_stderr(stream: trio.lowlevel.FdStream) -> None:
         async for chunk in stream:
-            link.last_words = (link.last_words + chunk)[-_LAST_WORDS:]
+            attempt.stderr_tail = (attempt.stderr_tail + chunk)[-_MAX_ERROR_LENGTH:]
 
     parameters = StdioServerParameters(
         command=sys.executable,
-        args=["-I", "-S", _KEEPER, os.fspath(server.command or ""), *server.args],
-        env={**needed_by_python(), **server.env},
+        args=["-I", "-S", _REAPER, os.fspath(server.command or ""), *server.args],
+        env={**interpreter_env(), **server.env},
         cwd=os.fspath(server.cwd) if server.cwd else None,
     )
     reading, writing = os.pipe()
     with open(writing, "w") as errors:
         async with trio.lowlevel.FdStream(reading) as stream, trio.open_nursery() as nursery:
-            nursery.start_soon(keep_last_words, stream)
-            transport = _watched(stdio_client(parameters, errors), link)
+            nursery.start_soon(read_stderr, stream)
+            transport = _watch_for_eof(stdio_client(parameters, errors), attempt)
             async with Client(transport, cache=None, validate_tool_results=False) as client:
                 yield client
             nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _watched(transport: Transport, link: Link) -> AsyncIterator[Any]:
-    """The SDK tells only a call that its server is gone, and not whether that call was sent."""
+async def _watch_for_eof(transport: Transport, attempt: Attempt) -> AsyncIterator[Any]:
+    """Notice a server's exit between calls. The SDK only fails a call, without saying if it was sent."""
 
     async def relay() -> None:
         with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in incoming:
                 await sender.send(message)
-            link.hung_up = link.settled.is_set()
+            attempt.stdout_closed = attempt.settled.is_set()
 
     sender, receiver = anyio.create_memory_object_stream[Any]()
     with sender, receiver:
@@ -158,10 +169,10 @@ async def _watched(transport: Transport, link: Link) -> AsyncIterator[Any]:
 
 
 @asynccontextmanager
-async def _over_http(server: Server, link: Link) -> AsyncIterator[Client]:
+async def _over_http(server: Server, attempt: Attempt) -> AsyncIterator[Client]:
     async def note_status(response: httpx2.Response) -> None:
-        link.refusal = response.status_code if response.is_error else None
-        # Some servers, the reference one too, refuse a session that they have lost with 400 and not 404.
+        attempt.error_status = response.status_code if response.is_error else None
+        # Some servers, including the reference server, answer an unknown session with 400 instead of 404.
         if response.status_code == 400 and "mcp-session-id" in response.request.headers:
             response.status_code = 404
 
@@ -197,9 +208,10 @@ async def _list_tools(client: Client) -> list[types.Tool]:
 
 
 def one_line(error: BaseException) -> str:
+    """Describe an error in one short line of printable text."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return _printable(str(error)[:_LAST_WORDS]) or type(error).__name__
+    return _printable(str(error)[:_MAX_ERROR_LENGTH]) or type(error).__name__
 
 
 def _printable(text: str) -> str:

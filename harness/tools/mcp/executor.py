@@ -1,62 +1,60 @@
-"""One call of an MCP tool."""
+"""Runs one call of an MCP tool, and converts its result."""
 
 import base64
 import json
+from typing import assert_never
 
 from attrs import frozen
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from harness.errors import ToolError
-from harness.primitives import compute
-from harness.primitives.images import fit
-from harness.primitives.outcomes import unknown
+from harness.primitives import compute, fit_image, unknown_outcome
 from harness.protocols import Job, Outcome, Part, Recovery, Text
 from harness.tools.mcp.connection import Connection, one_line
 
 MAX_IMAGES = 20
-"""In one result."""
+"""The most images shown from one result."""
 
 
 @frozen
 class McpExecutor:
+    """Calls one tool of a server."""
+
     type: str
-    """One for each tool, so that the state is the call's own arguments."""
+    """Each tool has its own operation type, so the state can be just the call's arguments."""
     connection: Connection
     tool: str
 
     version = 1
-
-    @property
-    def recovery(self) -> Recovery:
-        return "report"
+    recovery: Recovery = "report"
 
     async def run(self, job: Job) -> Outcome:
         name = self.connection.server.name
         try:
             try:
                 result = await self._call(job)
-            except SessionNotFoundError:  # The server has restarted, and refused the call unread.
+            except SessionNotFoundError:  # The server restarted, and rejected the call without running it.
                 result = await self._call(job)
         except ConnectionClosedError:
-            return unknown(f"the connection to the MCP server {name!r} was lost")
+            return unknown_outcome(f"the connection to the MCP server {name!r} was lost")
         except MCPError as error:
             raise ToolError(f"The MCP server {name!r} answered: {error}") from error
         except ValueError as error:
-            return unknown(f"the answer of the MCP server {name!r} is malformed ({one_line(error)})")
+            return unknown_outcome(f"the answer of the MCP server {name!r} is malformed ({one_line(error)})")
         return Outcome("failed" if result.is_error else "completed", await _content(result))
 
     async def _call(self, job: Job) -> types.CallToolResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             job.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
-        link, client = await self.connection.borrow()
+        attempt, client = await self.connection.get_client()
         try:
             return await client.call_tool(self.tool, dict(job.state), progress_callback=report)
         except (ConnectionClosedError, SessionNotFoundError) as error:
-            # Over HTTP each call has a connection of its own, and the others may be sound.
+            # Over HTTP each call has its own connection, and the others may still work.
             if isinstance(error, SessionNotFoundError) or not self.connection.server.url:
-                self.connection.drop(link)
+                self.connection.drop(attempt)
             raise
 
 
@@ -78,7 +76,9 @@ async def _content(result: types.CallToolResult) -> tuple[Part, ...]:
             ):
                 images += (kind or "").startswith("image/")
                 parts.append(await compute(_binary, data, kind or "data", images <= MAX_IMAGES))
-    # Servers are asked to repeat it as text, and the model need not read it twice.
+            case other:
+                assert_never(other)
+    # Servers should repeat structured content as text, and the model does not need both.
     if result.structured_content is not None and not any(each.type == "text" for each in result.content):
         parts.append(Text(json.dumps(result.structured_content, ensure_ascii=False, separators=(",", ":"))))
     return tuple(parts)
@@ -92,6 +92,6 @@ def _binary(encoded: str, kind: str, has_room: bool) -> Part:
             raise ValueError("only text and images can be shown")
         if not has_room:
             raise ValueError(f"a result shows at most {MAX_IMAGES} images")
-        return fit(base64.b64decode(encoded))
+        return fit_image(base64.b64decode(encoded))
     except ValueError as error:
         return Text(f"[{kind:.100} left out: {error}]")

@@ -13,7 +13,7 @@ MAX_NAME = 64
 
 
 def tool_name(server: str, tool: str) -> str:
-    """Legal for every provider, and a function of these two alone: no other tool can change it."""
+    """Return a name that every provider accepts. It does not depend on which other tools exist."""
     name = f"{server}__{tool}"
     if (
         re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII)
@@ -27,9 +27,12 @@ def tool_name(server: str, tool: str) -> str:
 
 
 def portable_schema(schema: JsonObject) -> JsonObject:
-    """Providers want a plain object at the top. The server still checks each call against its own schema."""
+    """Flatten the schema's top level into the plain object that providers require.
+
+    The result may accept more than the original. The server still validates each call against its own schema.
+    """
     top: dict[str, Any] = dict(parse_arguments(json.dumps(schema)))
-    whole = [top, _referred(top, top), *_branches(top, "allOf")]
+    whole = [top, _resolve_ref(top, top), *_branches(top, "allOf")]
     properties: dict[str, object] = {}
     for part in whole:
         properties |= {name: each for name, each in _properties(part).items() if name not in properties}
@@ -49,11 +52,11 @@ def portable_schema(schema: JsonObject) -> JsonObject:
 
 def _branches(top: dict[str, Any], key: str) -> list[dict[str, Any]]:
     listed = top[key] if isinstance(top.get(key), list) else []
-    return [_referred(each, top) or each for each in listed if isinstance(each, dict)]
+    return [_resolve_ref(each, top) or each for each in listed if isinstance(each, dict)]
 
 
-def _referred(schema: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
-    """What the schema's `$ref` names within `top`, or nothing."""
+def _resolve_ref(schema: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of `top` that the schema's `$ref` points to, or an empty schema."""
     target: Any = top
     for step in str(schema.get("$ref", "")).removeprefix("#/").split("/"):
         target = target.get(step) if isinstance(target, dict) else None

@@ -1,7 +1,7 @@
-"""A script: it runs an MCP server, and kills what is left of their process group once the server has exited.
+"""A script that runs an MCP server and, once the server exits, kills the rest of its process group.
 
-A child that inherited the server's output would otherwise hide its death, and hold every call until its
-deadline. It runs as `python -I -S`, and the SDK makes it the group's leader.
+Otherwise a child that inherited the server's output would hide the exit, and every call would wait until its
+deadline. The script runs under `python -I -S`, and the SDK makes it the group's leader.
 """
 
 import os
@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: None)  # The server gets it too, and may need time to leave.
+    signal.signal(signal.SIGTERM, lambda *_: None)  # The server gets it too, and may need time to exit.
     try:
         server = subprocess.Popen(sys.argv[1:])
     except OSError as error:

@@ -1,4 +1,4 @@
-"""How to reach one MCP server. Any field but the name may hold a key, so no message quotes one."""
+"""The settings of one MCP server."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from harness.errors import ConfigError
 
 @frozen
 class Server:
+    """How to reach one MCP server. Any field but the name may contain a secret, so no message quotes one."""
+
     name: str
     command: str | os.PathLike[str] | None = field(default=None, repr=False)
     args: Sequence[str] = field(default=(), repr=False)
@@ -20,10 +22,10 @@ class Server:
     headers: Mapping[str, str] = field(factory=dict, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        if need := self._unmet_need():
+        if need := self._missing_requirement():
             raise ConfigError(f"the MCP server {self.name!r:.100} needs {need}")
 
-    def _unmet_need(self) -> str | None:
+    def _missing_requirement(self) -> str | None:
         if not (isinstance(self.name, str) and self.name.strip()):
             return "a name"
         if bool(self.command) == bool(self.url):

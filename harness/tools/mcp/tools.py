@@ -1,4 +1,4 @@
-"""MCP servers as sources of tools. The SDK is slow to import, so that waits until one is connected."""
+"""Connects to MCP servers and turns what they list into tools."""
 
 import importlib
 import importlib.util
@@ -32,15 +32,34 @@ def mcp(
     headers: Mapping[str, str] | None = None,
     needs_approval: NeedsApproval = False,
 ) -> Connectable[Sequence[Tool]]:
-    """The tools of one MCP server, named `name__tool`: a `command` on stdio, or a streamable HTTP `url`.
+    """Use the tools of one MCP server. Each is named `<name>__<tool>`.
 
-    A command gets HOME, LOGNAME, PATH, SHELL, TERM, USER and `env`, and nothing else of our environment.
+    Give either `command` or `url`. A call that a crash interrupted is never sent again.
+
+    Args:
+        name: The server's name.
+        command: A program that serves MCP on standard input and output.
+        args: The program's arguments.
+        env: The program's environment. Only HOME, LOGNAME, PATH, SHELL, TERM and USER are inherited.
+        cwd: The program's working directory.
+        url: The address of a streamable HTTP server.
+        headers: HTTP headers to send with each request.
+        needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
+            given as a dict with the defaults filled in.
+
+    Returns:
+        A source of tools to put in `Agent(tools=...)`. Nothing starts until it is connected.
+
+    Raises:
+        ConfigError: If an argument is invalid, or the MCP SDK is not installed.
     """
     return McpTools([Server(name, command, args, env or {}, cwd, url, headers or {})], needs_approval)
 
 
 @frozen
 class McpTool:
+    """One tool of a server. The server validates the arguments."""
+
     spec: ToolSpec
     executor: Executor
     needs_approval: NeedsApproval
@@ -52,6 +71,8 @@ class McpTool:
 
 @frozen
 class McpTools:
+    """The tools of several MCP servers, available once connected."""
+
     servers: Sequence[Server]
     needs_approval: NeedsApproval
 
@@ -61,6 +82,11 @@ class McpTools:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Sequence[Tool]]:
+        """Connect to every server and yield their tools. Exit or cancellation closes the connections.
+
+        Raises:
+            ConfigError: If a server cannot be reached, or lists an unusable schema.
+        """
         await trio.to_thread.run_sync(importlib.import_module, "harness.tools.mcp.executor")
         from harness.tools.mcp.connection import Connection
 
@@ -68,7 +94,7 @@ class McpTools:
         with ungrouped():
             async with trio.open_nursery() as nursery:
                 for connection in connections:
-                    nursery.start_soon(connection.own)
+                    nursery.start_soon(connection.run)
                 yield [tool for connection in connections for tool in await self._tools(connection)]
                 nursery.cancel_scope.cancel()
 

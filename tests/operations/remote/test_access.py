@@ -9,7 +9,7 @@ from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_
 
 from harness.errors import ConfigError
 from harness.operations.remote import Worker, wire
-from harness.operations.remote.wire import Answer, Ask
+from harness.operations.remote.wire import Request, Response
 from harness.testing.operations_rig import text
 from tests.operations.remote.workers import TOKEN, serving
 
@@ -31,11 +31,11 @@ def client(served, headers=(BEARER,), version=wire.SUBPROTOCOL):
     return open_websocket_url(served.url, subprotocols=[version], extra_headers=list(headers))
 
 
-async def answer_to(socket, ask):
-    await socket.send_message(wire.pack(ask))
-    while not (answer := wire.unpack(await socket.get_message(), Answer)).id:
+async def response_to(socket, request):
+    await socket.send_message(wire.pack(request))
+    while not (response := wire.unpack(await socket.get_message(), Response)).id:
         pass
-    return answer.outcome
+    return response.outcome
 
 
 @pytest.mark.parametrize(
@@ -122,9 +122,9 @@ async def test_a_bad_message_ends_only_its_connection(served, message, monkeypat
 
 
 @pytest.mark.parametrize(("verb", "subject"), [("release", "a/b/.."), ("release", ".."), ("sweep", "./")])
-async def test_a_key_cannot_name_another_folder(served, verb, subject):
+async def test_a_key_cannot_name_another_directory(served, verb, subject):
     async with client(served) as socket:
-        assert "names nothing" in text(await answer_to(socket, Ask(verb, subject, id=1)))
+        assert "not a valid operation key" in text(await response_to(socket, Request(verb, subject, id=1)))
 
 
 async def test_tls_is_served_and_its_certificate_is_checked(tmp_path):

@@ -105,9 +105,9 @@ def can_confine():
     return shutil.which("bwrap") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
-@pytest.mark.skipif(not can_confine(), reason="needs bubblewrap, and leave to make namespaces")
+@pytest.mark.skipif(not can_confine(), reason="needs bubblewrap, and permission to create namespaces")
 def test_the_bubblewrap_recipe_confines_commands(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/workers.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/workers.md").read_text()
     recipe = re.search(r"```sh\n(prefix=.*?)```", page, re.DOTALL)[1]
     work, records, private = (tmp_path / name for name in ("work", "records", "private"))
     work.mkdir(), records.mkdir(), private.write_text("private")

@@ -74,7 +74,7 @@ async def test_commands_and_file_tools_use_the_workers_workspace(served, tmp_pat
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
-async def test_an_ask_or_its_answer_that_is_lost_runs_once(served, direction):
+async def test_a_request_or_its_response_that_is_lost_runs_once(served, direction):
     rig = served.rig()
 
     async def cut():
@@ -111,17 +111,17 @@ async def test_an_edit_whose_answer_is_lost_with_its_worker_happens_once(served)
 
 
 async def test_a_link_that_goes_silent_is_replaced(served, monkeypatch):
-    monkeypatch.setattr(wire, "BEAT", 0.05)
+    monkeypatch.setattr(wire, "HEARTBEAT_INTERVAL", 0.05)
     rig = served.rig()
 
     async def go_silent():
         await until(lambda: runs(rig))
-        monkeypatch.setattr(wire, "SILENCE", 0.5)
+        monkeypatch.setattr(wire, "IDLE_TIMEOUT", 0.5)
         await trio.sleep(0.2)
         served.relay.mute.add("down")
         (served.workspace / "go").touch()
-        await until(lambda: not operations.there._folders.link.up)
-        monkeypatch.setattr(wire, "SILENCE", 15)
+        await until(lambda: not operations.remote._dirs.link.connected)
+        monkeypatch.setattr(wire, "IDLE_TIMEOUT", 15)
         served.relay.cut()
 
     async with rig.open() as operations:

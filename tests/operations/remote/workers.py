@@ -42,7 +42,7 @@ class Served:
             env={"PATH": "/usr/bin:/bin", "WHERE": "worker"},
             authorization=wire.authorization(TOKEN),
             tls=self.tls,
-            folders=DiskOperationDirs(self.records),
+            dirs=DiskOperationDirs(self.records),
         )
         self._scope = trio.CancelScope()
         self.nursery.start_soon(self._serve, self._scope, listeners)

@@ -81,7 +81,7 @@ async def test_evidence_stays_until_the_release(tmp_path, private_home):
         assert set(files_under(private_home)) <= {"control"}
 
 
-async def test_a_wiped_folder_is_not_taken_for_a_command_that_never_started(tmp_path, private_home):
+async def test_a_wiped_directory_is_not_taken_for_a_command_that_never_started(tmp_path, private_home):
     rig = shell_rig(tmp_path)
     async with rig.open() as operations:
         operation = rig.operation(operations, "shell", command="echo ran >>runs")
