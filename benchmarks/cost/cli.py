@@ -16,7 +16,7 @@ from benchmarks.cost.generate import SEED, generate
 from benchmarks.cost.graphs import graphs
 from benchmarks.cost.results import Json, measure
 from harness import HarnessError, Settings
-from harness.cli.options import _settings as parse_settings
+from harness.cli.options import parse_settings
 from harness.stores import open_store
 from harness.util.exceptions import ungrouped
 from harness.wiring import connected

@@ -14,8 +14,8 @@ from benchmarks.overhead.programs.common import MODEL
 from harness.records.content import Text, ToolCall
 from harness.records.usage import Usage
 from harness.testing.server import chat, responses
-from harness.testing.server.answers import Answer, to_json, to_sse
-from harness.testing.server.http import Peer, converse
+from harness.testing.server.http import HttpExchange, serve_connection
+from harness.testing.server.replies import PreparedReply, to_json, to_sse
 
 Said: TypeAlias = tuple[Text | ToolCall, ...]
 Script: TypeAlias = Callable[[bytes], tuple[int, Said]]
@@ -49,7 +49,7 @@ class Server:
         self._lines[name] = Line(f"http://127.0.0.1:{self.port}/{name}/v1", script, pace)
         return self._lines[name]
 
-    async def answer(self, peer: Peer) -> None:
+    async def answer(self, peer: HttpExchange) -> None:
         name, _, path = peer.path[1:].partition("/v1/")
         if not (line := self._lines.get(name)) or path not in ("responses", "chat/completions"):
             peer.start(404, {})
@@ -70,7 +70,7 @@ class Server:
 async def serving() -> AsyncIterator[Server]:
     server = Server()
     async with trio.open_nursery() as nursery:
-        serve = partial(trio.serve_tcp, partial(converse, server.answer), 0, host="127.0.0.1")
+        serve = partial(trio.serve_tcp, partial(serve_connection, server.answer), 0, host="127.0.0.1")
         listeners: Any = await nursery.start(serve)
         server.port = listeners[0].socket.getsockname()[1]
         yield server
@@ -84,7 +84,7 @@ def _written(number: int, said: Said, tokens: int, path: str, stream: bool, pace
         for n, part in enumerate(said)
     )
     writer = responses if path == "responses" else chat
-    reply = writer.render(Answer(number, MODEL, (), parts, "end", Usage(tokens, output=20), 0))
+    reply = writer.render(PreparedReply(number, MODEL, (), parts, "end", Usage(tokens, output=20), 0))
     if isinstance(parts[0], ToolCall) and parts[0].name == SCRIPT_TOOL:
         item = {"type": "custom_tool_call", "call_id": parts[0].wire_id, "name": SCRIPT_TOOL}
         done = {"type": "response.output_item.done", "item": item | {"input": parts[0].arguments}}

@@ -26,7 +26,7 @@ COMMANDS = {
     "demo": "demo:demo",
 }
 OPEN_FILES = 65_536, 10_240
-"""macOS refuses more than the second."""
+"""The open-file limits to try, in order. macOS rejects anything above the second."""
 
 
 class _Commands(click.Group):
@@ -50,6 +50,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Run the command, printing any expected error as one line, and exit with its status."""
     _raise_file_limit()
     try:
         sys.exit(cli.main(prog_name="harness", standalone_mode=False))

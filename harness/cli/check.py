@@ -8,7 +8,7 @@ from harness.cli.terminal import json_line, one_line
 from harness.protocols import Store
 from harness.testing.checkers import audit
 
-MOST_SHOWN = 10
+MAX_SHOWN = 10
 
 
 @click.command()
@@ -16,7 +16,7 @@ MOST_SHOWN = 10
 @json_option
 @store_option
 def check(session: str, as_json: bool, store: Store) -> None:
-    """Audit a session's log against the guarantees. Exits 1 on a breach."""
+    """Check a session's log against the guarantees. Exits with status 1 if any is violated."""
     found = trio.run(audit, store, session)
     for name, note in {**found.checked, **found.skipped}.items():
         breaches = [breach.message for breach in found.breaches if breach.guarantee == name]
@@ -24,9 +24,9 @@ def check(session: str, as_json: bool, store: Store) -> None:
         if as_json:
             click.echo(json_line({"guarantee": name, "verdict": verdict, "note": note, "breaches": breaches}))
             continue
-        for line in breaches[:MOST_SHOWN] or [note]:
+        for line in breaches[:MAX_SHOWN] or [note]:
             click.echo(f"{verdict:<9} {name:<21} {one_line(line, 400)}")
-        if len(breaches) > MOST_SHOWN:
-            click.echo(f"{verdict:<9} {name:<21} and {len(breaches) - MOST_SHOWN} more")
+        if len(breaches) > MAX_SHOWN:
+            click.echo(f"{verdict:<9} {name:<21} and {len(breaches) - MAX_SHOWN} more")
     if found.breaches:
         raise click.exceptions.Exit(1)

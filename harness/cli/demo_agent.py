@@ -1,4 +1,4 @@
-"""The harness that the demo kills. Run it with a folder, and `begin` or `resume`."""
+"""The agent process that the demo kills. Its arguments are a directory, and `begin` or `resume`."""
 
 import sys
 from pathlib import Path
@@ -31,9 +31,9 @@ def script(request: Request) -> Step:
     return "The quick checks are in. I will wait for the build."
 
 
-async def main(folder: Path, phase: str) -> None:
+async def main(directory: Path, phase: str) -> None:
     agent = harness.Agent(
-        ScriptedModel(script), tools=[harness.tools.bash()], workspace=folder, store=folder / "sessions"
+        ScriptedModel(script), tools=[harness.tools.bash()], workspace=directory, store=directory / "sessions"
     )
     async with agent.open(SESSION) as session:
         if phase == "begin":

@@ -19,14 +19,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 SECRET_VARIABLES = KEY_VARIABLES | {"HARNESS_WORKER_TOKEN", "HARNESS_STORE", "PGPASSWORD"}
 MAX_SCHEMA_BYTES = 2**20
 SETTING_FLAGS = {
-    "max_turns": (int, "N", "Stop after this many replies, counted over the whole session."),
+    "max_turns": (int, "N", "Stop after this many model replies in the whole session."),
     "max_cost": (float, "USD", "Stop once the session has cost this much."),
-    "max_time": (float, "S", "Stop once the session has worked this long."),
+    "max_time": (float, "S", "Stop once the session has worked for this many seconds."),
     "effort": (str, "LEVEL", "Reasoning effort, such as low or high."),
-    "grace": (float, "S", "How long a result waits for the rest of its batch."),
-    "heartbeat": (float, "S", "How long the model sleeps on running calls."),
-    "context_window": (int, "TOKENS", "The model's window, if the catalogue has it wrong."),
-    "compact_at": (int, "TOKENS", "Summarise the context at this size."),
+    "grace": (float, "S", "Seconds that a tool result waits for the rest of its batch."),
+    "heartbeat": (float, "S", "Seconds before the model is woken to check on running calls."),
+    "context_window": (int, "TOKENS", "Override the model's context window."),
+    "compact_at": (int, "TOKENS", "Summarise the context when it reaches this size."),
 }
 
 store_option = click.option(
@@ -34,41 +34,81 @@ store_option = click.option(
     metavar="DIR|URL",
     envvar="HARNESS_STORE",
     callback=lambda _context, _parameter, location: open_store(location),
-    help="A folder or a postgresql:// URL. By default $HARNESS_STORE, else the folder in $HARNESS_HOME.",
+    help="Where sessions are stored: a directory or a postgresql:// URL. "
+    "Defaults to $HARNESS_STORE, then $HARNESS_HOME/sessions.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
 
 
 def command_environment() -> dict[str, str]:
+    """Return the environment for the agent's commands: this process's, without the harness's secrets."""
     return {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
 
 
 def agent_options(command: F) -> F:
-    """They reach the command as keywords, for `launch.prepare`. One that is not given is `None`."""
+    """Add the options that `launch.prepare` takes as keywords. An omitted option is `None`."""
     file = click.Path(exists=True, dir_okay=False, resolve_path=True)
-    folder = click.Path(exists=True, file_okay=False, resolve_path=True)
+    directory = click.Path(exists=True, file_okay=False, resolve_path=True)
     options = [
         click.option(
-            "-m", "--model", metavar="PROVIDER/NAME", help="By default $HARNESS_MODEL, or by your keys."
+            "-m",
+            "--model",
+            metavar="PROVIDER/NAME",
+            help="The model. Defaults to $HARNESS_MODEL, then to a provider whose API key is set.",
         ),
-        click.option("--base-url", metavar="URL", help="Another server for the model. It needs no key."),
-        click.option("--body", metavar="JSON", callback=_body, help="Fields to merge into each request."),
-        click.option("-C", "--workspace", type=folder, metavar="DIR", help="Where commands run."),
-        click.option("--instructions", metavar="TEXT", help="Goes before the workspace's AGENTS.md."),
-        click.option("--tools", metavar="NAMES", callback=_names, help="Such as Bash,Edit, or none."),
-        click.option("--mcp", type=file, metavar="FILE", help="An mcpServers file, for more tools."),
         click.option(
-            "--ask", metavar="NAMES", callback=_names, help="Tools that need approval, all, or none."
+            "--base-url", metavar="URL", help="Send requests to this server. No API key is required."
         ),
-        click.option("--output-schema", type=file, metavar="FILE", callback=_schema, help="A JSON Schema."),
+        click.option(
+            "--body", metavar="JSON", callback=_parse_body, help="Fields to merge into each request."
+        ),
+        click.option(
+            "-C", "--workspace", type=directory, metavar="DIR", help="The directory in which commands run."
+        ),
+        click.option(
+            "--instructions",
+            metavar="TEXT",
+            help="Instructions for the model, placed before the workspace's AGENTS.md.",
+        ),
+        click.option(
+            "--tools",
+            metavar="NAMES",
+            callback=_parse_names,
+            help="The tools to enable, such as 'Bash,Edit', or 'none'.",
+        ),
+        click.option(
+            "--mcp", type=file, metavar="FILE", help="Add the tools of the servers in this mcpServers file."
+        ),
+        click.option(
+            "--ask",
+            metavar="NAMES",
+            callback=_parse_names,
+            help="The tools that need approval, or 'all' or 'none'.",
+        ),
+        click.option(
+            "--output-schema",
+            type=file,
+            metavar="FILE",
+            callback=_parse_schema,
+            help="A JSON Schema that the answer must match.",
+        ),
         click.option("--worker", metavar="URL", help="Run commands and file tools on this worker."),
         *(
             click.option(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
             for name, (kind, metavar, text) in SETTING_FLAGS.items()
         ),
-        click.option("--preset", type=click.Choice(list(PRESETS), case_sensitive=False), help="Of settings."),
         click.option(
-            "--set", "settings", metavar="NAME=VALUE", multiple=True, callback=_settings, help="Any setting."
+            "--preset",
+            type=click.Choice(list(PRESETS), case_sensitive=False),
+            help="Start from this preset of settings.",
+        ),
+        click.option(
+            "--set",
+            "settings",
+            metavar="NAME=VALUE",
+            multiple=True,
+            callback=parse_settings,
+            help="Set any setting. May be repeated.",
         ),
         store_option,
     ]
@@ -77,20 +117,20 @@ def agent_options(command: F) -> F:
     return command
 
 
-def _names(_context: object, _parameter: object, text: str | None) -> list[str] | None:
+def _parse_names(_context: object, _parameter: object, text: str | None) -> list[str] | None:
     if text is None:
         return None
     return [name for name in text.replace(",", " ").split() if name.lower() != "none"]
 
 
-def _body(_context: object, _parameter: object, text: str | None) -> dict[str, Any] | None:
+def _parse_body(_context: object, _parameter: object, text: str | None) -> dict[str, Any] | None:
     try:
         return None if text is None else dict(parse_arguments(text))
     except ToolError as error:
         raise click.BadParameter(f"{text!r:.80} is not a JSON object") from error
 
 
-def _schema(_context: object, _parameter: object, path: str | None) -> dict[str, Any] | None:
+def _parse_schema(_context: object, _parameter: object, path: str | None) -> dict[str, Any] | None:
     if path is None:
         return None
     try:
@@ -104,7 +144,8 @@ def _schema(_context: object, _parameter: object, path: str | None) -> dict[str,
     return schema
 
 
-def _settings(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+def parse_settings(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Parse `NAME=VALUE` pairs into settings, as a click callback. Values are JSON or plain text."""
     settings = {}
     for pair in pairs:
         name, equals, value = (part.strip() for part in pair.partition("="))

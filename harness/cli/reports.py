@@ -1,4 +1,4 @@
-"""What `run` prints: JSON lines, or else the answer on standard output and progress on standard error."""
+"""The output of `run`: JSON lines, or the answer on standard output and progress on standard error."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import click
 import trio
 from attrs import asdict
 
-from harness.cli.terminal import answer, describe_call, describe_spend, json_line, one_line, printable
+from harness.cli.terminal import describe_call, describe_spend, json_line, one_line, print_answer, printable
 from harness.core.results import PendingCall, Result
 from harness.errors import HarnessError
 from harness.records.content import ToolCall
@@ -18,17 +18,21 @@ from harness.records.log import Compaction, ModelResponse, ToolCallStatus
 from harness.records.usage import Usage
 from harness.session import Session
 
-LINES_AT_ONCE = 16
+BATCH_LINES = 16
 
 
 class Report(Protocol):
-    async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
-        """Called once what the command had to send is durable."""
+    """Prints a session's progress and its result."""
 
-    def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None: ...
+    async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
+        """Print events until they end. Called once the command's input is durable."""
+
+    def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
+        """Print the outcome."""
 
 
 def report_for(as_json: bool) -> Report:
+    """Choose JSON output, live output if standard error is a terminal, or plain output."""
     if as_json:
         return JsonReport()
     if not (sys.stderr and sys.stderr.isatty()):
@@ -39,18 +43,20 @@ def report_for(as_json: bool) -> Report:
 
 
 async def echo(line: str, *, err: bool = False) -> None:
-    """In a thread, so that a full pipe holds up the report and not the session."""
+    """Print from a thread, so that a full pipe blocks the report and not the session."""
     await trio.to_thread.run_sync(lambda: click.echo(line, err=err))
 
 
 class JsonReport:
+    """Prints one JSON object per line: the session id, each event, then the result."""
+
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
         await echo(json_line({"type": "session", "session_id": session.id}))
         lines = []
         async for event in events:
             lines.append(json_line(event.to_json()))
-            # Records that are logged already come at once, and can share a trip to the thread.
-            if event.seq is None or event.seq >= session.snapshot.seq or len(lines) == LINES_AT_ONCE:
+            # Records that are already logged arrive without waiting, so print them in batches.
+            if event.seq is None or event.seq >= session.snapshot.seq or len(lines) == BATCH_LINES:
                 await echo("\n".join(lines))
                 lines.clear()
 
@@ -77,7 +83,7 @@ def _pending(call: PendingCall) -> dict[str, object]:
 
 
 class PlainReport:
-    """Silent until there is progress, so that a run which fails at once prints one line."""
+    """Prints nothing until there is progress, so that a run that fails at once prints one line."""
 
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
         heading = [f"session {session.id}"]
@@ -89,12 +95,13 @@ class PlainReport:
     def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
         if error or not result:
             return
-        answer(result.text if result.output is None else json.dumps(result.output, ensure_ascii=False))
+        print_answer(result.text if result.output is None else json.dumps(result.output, ensure_ascii=False))
         for line in closing_lines(result):
             click.echo(line, err=True)
 
 
 def progress_lines(event: Event) -> list[str]:
+    """Return the lines that report an event, if any."""
     match event.record:
         case ModelResponse(content=content):
             calls = [part for part in content if isinstance(part, ToolCall)]
@@ -107,12 +114,15 @@ def progress_lines(event: Event) -> list[str]:
 
 
 def closing_lines(result: Result) -> list[str]:
+    """Return the final status line, and instructions for continuing if the session needs them."""
     turns = f"{result.turns} turn{'s' * (result.turns != 1)}"
     lines = [
         f"{result.status}: session {result.session_id}, {turns}, {describe_spend(result.usage, result.cost)}"
     ]
     if result.status == "limit_reached":
-        lines.append(f"{one_line(result.reason)}: raise it to go on with harness resume {result.session_id}")
+        lines.append(
+            f"{one_line(result.reason)}: raise the limit to continue with harness resume {result.session_id}"
+        )
     if result.approvals:
         lines += map(approval_line, result.approvals)
         lines.append(f"decide with harness approve {result.session_id} CALL [--deny]")
@@ -120,5 +130,5 @@ def closing_lines(result: Result) -> list[str]:
 
 
 def approval_line(call: PendingCall) -> str:
-    """Whole, since this is what the user decides on."""
+    """Describe a call that needs approval. The arguments are never truncated, as the user decides on them."""
     return printable(f"? {call.id} {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}")

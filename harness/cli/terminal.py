@@ -1,4 +1,4 @@
-"""How the command words things. Whatever a user, a model or a tool wrote reaches a terminal as text."""
+"""Text output for the command. Text from users, models and tools never reaches a terminal unescaped."""
 
 import json
 import re
@@ -15,21 +15,23 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def printable(text: str) -> str:
-    """Spell out what would move the cursor, restyle or reorder the text. Line ends and tabs stay."""
+    """Escape characters that would move the cursor, or restyle or reorder text. Keep newlines and tabs."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int = 100) -> str:
+    """Return `text` as one printable line of at most `width` characters."""
     line = printable(" ".join(text[: 8 * width].split()))
     return line if len(line) <= width else f"{line[: width - 3]}..."
 
 
 def complain(message: str) -> None:
+    """Print an error or a warning as one line on standard error."""
     click.echo(f"harness: {one_line(message, 2000)}", err=True)
 
 
-def answer(text: str) -> None:
-    """A pipe gets the text as it is."""
+def print_answer(text: str) -> None:
+    """Print the answer to standard output: escaped on a terminal, and unchanged in a pipe."""
     if text and sys.stdout and sys.stdout.isatty():
         show(printable(text))
     elif text:
@@ -37,7 +39,7 @@ def answer(text: str) -> None:
 
 
 def show(line: str) -> None:
-    """On standard output, whose encoding may lack some of its characters."""
+    """Print a line to standard output, escaping characters that its encoding lacks."""
     if sys.stdout:
         click.echo(line.encode(sys.stdout.encoding, "backslashreplace"))
 
@@ -47,11 +49,12 @@ def json_line(value: object) -> str:
 
 
 def exit_code(error: HarnessError) -> int:
+    """Return 2 for a usage error, and 1 for any other."""
     return 2 if isinstance(error, ConfigError | InputError) else 1
 
 
 def describe_call(tool: str, arguments: str, width: int = 100) -> str:
-    """A lone argument stands without its name."""
+    """Describe a tool call in one line. A single string argument is shown without its name."""
     with suppress(ToolError):
         values = list(parse_arguments(arguments).values())
         if len(values) == 1 and isinstance(values[0], str):
@@ -60,5 +63,6 @@ def describe_call(tool: str, arguments: str, width: int = 100) -> str:
 
 
 def describe_spend(usage: Usage, cost: float | None) -> str:
+    """Describe token usage and cost in one line."""
     tokens = f"{usage.prompt:,} tokens in ({usage.cached:,} cached), {usage.output + usage.reasoning:,} out"
     return f"{tokens}, {'cost unknown' if cost is None else f'${cost:.4f}'}"

@@ -1,0 +1,1 @@
+"""The built-in HTTP models: OpenAI Responses, Anthropic Messages and Chat Completions."""

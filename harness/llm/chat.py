@@ -1,13 +1,14 @@
 """Chat Completions, in the dialects of OpenAI, OpenRouter, Gemini, DeepSeek, vLLM, Ollama and llama.cpp.
 
-An opaque part holds fields under the names that they came with: `{"message": ...}` those of the whole
-reply, and `{"call": ...}` those of the call just after it.
+An opaque part keeps provider fields under their original names. `{"message": ...}` holds fields of the whole
+reply, and `{"call": ...}` holds fields of the tool call that follows it.
 """
 
 from collections.abc import Callable, Sequence
+from typing import assert_never
 
 from harness.llm import failures
-from harness.llm.chat_fragments import Calls, Details
+from harness.llm.chat_fragments import ReasoningDetails, ToolCallBuilder
 from harness.llm.messages import cache_marker
 from harness.llm.wire import (
     Blobs,
@@ -17,22 +18,22 @@ from harness.llm.wire import (
     Json,
     count,
     data_url,
+    non_blank,
     split_usage,
     string,
-    visible,
 )
 from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall, text_of
 from harness.records.requests import AssistantItem, Item, Request, ResultItem, StopReason, UserItem
 from harness.records.text import dumps, well_formed
 
 _STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
-_BROKEN = ("error", "abort", "insufficient_system_resource")
+_ERROR_REASONS = ("error", "abort", "insufficient_system_resource")
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-"""What Gemini takes for a call that it did not sign."""
+"""The placeholder that Gemini accepts on a tool call that it did not sign."""
 
 
 class _Messages(History[tuple[bytes, bytes]]):
-    """The images of a reply's results wait for the last of them, since nothing may come between."""
+    """Holds back result images until after the last result, since tool messages must be consecutive."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -52,7 +53,7 @@ class _Messages(History[tuple[bytes, bytes]]):
 
 
 class ChatEncoder(Encoder[tuple[bytes, bytes]]):
-    """An item is a message, and one more for a result's images, which a tool message cannot hold."""
+    """Encodes an item as one message, plus a user message for images, which a tool message cannot hold."""
 
     def fields(self, request: Request) -> Json:
         functions = [
@@ -67,7 +68,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
             "max_tokens": request.max_output_tokens,
             "reasoning_effort": request.effort,
         }
-        # Other hosts refuse fields that they do not know, and may drop the tools for `tool_choice: none`.
+        # Other hosts reject unknown fields, and may drop the tools for `tool_choice: none`.
         if self.target.provider == "openrouter":
             fields["session_id"] = request.cache_key
             if effort := fields.pop("reasoning_effort"):
@@ -96,6 +97,8 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
                 return message, _user_message([caption, *images], blobs) if images else b""
             case AssistantItem():
                 return dumps(self._reply(item)), b""
+            case _:
+                assert_never(item)
 
     def _reply(self, item: AssistantItem) -> Json:
         message: Json = {"role": "assistant", "content": item.text or None}
@@ -113,7 +116,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
                     extra = {}
         if calls:
             message["tool_calls"] = calls
-            # These two refuse calls without reasoning, which a repair or another model leaves behind.
+            # Gemini and DeepSeek reject calls without reasoning, as left by a repair or another model.
             if self.target.host.endswith(".googleapis.com"):
                 calls[0].setdefault("extra_content", _NO_SIGNATURE)
             elif self.target.host == "api.deepseek.com":
@@ -125,7 +128,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
 
 
 def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:
-    parts = visible(content)
+    parts = non_blank(content)
     if all(isinstance(part, Text) for part in parts):
         return dumps({"role": "user", "content": text_of(tuple(parts))})
     blocks = [
@@ -138,15 +141,15 @@ def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:
 
 
 class ChatDecoder(Decoder):
-    """A reply is whole once it has a finish reason: gateways add `[DONE]` to streams that broke."""
+    """A reply is complete only with a finish reason, because gateways add `[DONE]` to broken streams."""
 
     def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
         super().__init__(origin, request, show)
         self._text: list[str] = []
         self._refused = False
         self._reasoning: dict[str, list[str]] = {}
-        self._details = Details()
-        self._calls = Calls()
+        self._details = ReasoningDetails()
+        self._calls = ToolCallBuilder()
         self._extra: Json = {}
 
     def event(self, event: Json) -> bool:
@@ -157,19 +160,19 @@ class ChatDecoder(Decoder):
             return True
         choice = (event.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
-        self._take(delta)
+        self._feed(delta)
         reason = string(choice.get("finish_reason"))
-        if choice.get("error") or reason in _BROKEN:
+        if choice.get("error") or reason in _ERROR_REASONS:
             self.fail(failures.from_event(choice.get("error") or f"the reply ended with {reason!r}"))
         elif reason and self.stop in (None, "end"):
             self.stop = "refusal" if self._refused else _STOPS.get(reason, "end")
         return any(value for name, value in delta.items() if name != "role")
 
-    def whole(self, body: Json) -> None:
+    def complete_body(self, body: Json) -> None:
         choices = [{**choice, "delta": choice["message"]} for choice in body.get("choices") or ()]
         self.event({**body, "choices": choices})
 
-    def _take(self, delta: Json) -> None:
+    def _feed(self, delta: Json) -> None:
         content = delta.get("content")
         if isinstance(content, list):
             content = "".join(string(block.get("text")) for block in content)

@@ -1,4 +1,4 @@
-"""Joins the fragments of a Chat Completions stream, whose hosts agree on little."""
+"""Joins the fragments of a Chat Completions stream. Hosts differ widely in how they split them."""
 
 import json
 
@@ -8,21 +8,23 @@ from harness.llm.wire import Json, arguments_text, string
 
 
 @define
-class Call:
+class PartialCall:
+    """A tool call whose fragments are still arriving."""
+
     id: str
     name: str = ""
     arguments: list[str] = field(factory=list)
     extra: object = None
-    named_again: str = ""
-    """A name that came after the first: either a mere repeat, or the start of a call with the same id."""
+    repeated_name: str = ""
+    """A second name for this call: either a repeat, or the start of another call with the same id."""
 
 
-class Calls:
-    """A new id starts a call whatever its index, and so does a new index. Anything else continues one."""
+class ToolCallBuilder:
+    """Joins fragments into calls. A new id or a new index starts a call; anything else continues one."""
 
     def __init__(self) -> None:
-        self.calls: list[Call] = []
-        self._latest: dict[tuple[str, object], Call] = {}
+        self.calls: list[PartialCall] = []
+        self._latest: dict[tuple[str, object], PartialCall] = {}
 
     def add(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
@@ -36,21 +38,21 @@ class Calls:
         if call is None or (name and call.name and name != call.name):
             call = self._start(id_, index)
         elif name and call.name:
-            call.named_again = name
-        if call.named_again and arguments.startswith("{") and _is_whole(call.arguments):
-            name, call = call.named_again, self._start(call.id, index)
+            call.repeated_name = name
+        if call.repeated_name and arguments.startswith("{") and _is_complete_json(call.arguments):
+            name, call = call.repeated_name, self._start(call.id, index)
         call.name = call.name or name
         if arguments:
             call.arguments.append(arguments)
         call.extra = fragment.get("extra_content") or call.extra
 
-    def _start(self, id_: str, index: object) -> Call:
-        self.calls.append(call := Call(id_))
+    def _start(self, id_: str, index: object) -> PartialCall:
+        self.calls.append(call := PartialCall(id_))
         self._latest |= dict.fromkeys([(id_, index), (id_, None), ("", index), ("", None)], call)
         return call
 
 
-def _is_whole(arguments: list[str]) -> bool:
+def _is_complete_json(arguments: list[str]) -> bool:
     if not arguments or not arguments[-1].rstrip().endswith("}"):
         return False
     try:
@@ -60,8 +62,8 @@ def _is_whole(arguments: list[str]) -> bool:
     return True
 
 
-class Details:
-    """OpenRouter's `reasoning_details`. Text and summaries come in pieces; a signature ends its block."""
+class ReasoningDetails:
+    """Joins OpenRouter's `reasoning_details`. Text and summaries come in pieces; a signature ends a block."""
 
     def __init__(self) -> None:
         self._blocks: list[tuple[Json, list[str]]] = []

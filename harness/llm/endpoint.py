@@ -1,4 +1,4 @@
-"""Where a model is, and the headers that admit us."""
+"""Resolves a model's URL and authentication headers."""
 
 import os
 import re
@@ -19,6 +19,8 @@ _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "
 
 @frozen
 class Endpoint:
+    """Where to send requests. `secrets` are the values to redact from error messages."""
+
     address: str
     """The scheme, host and port, which are safe to show."""
     host: str = field(repr=False)
@@ -26,23 +28,27 @@ class Endpoint:
     headers: Mapping[str, str] = field(repr=False, hash=False)
     secrets: frozenset[str] = field(repr=False)
     missing_key: str | None = field(repr=False)
-    """The variable that must be set before any request can work."""
+    """The environment variable to set, if the provider needs a key and has none."""
 
     @property
     def is_local(self) -> bool:
         return self.host in ("localhost", "::1", "::") or bool(re.fullmatch(r"(127|0)(\.\d+){3}", self.host))
 
 
-def variable(name: str | None) -> str:
+def read_env(name: str | None) -> str:
     return os.environ.get(name, "").strip() if name else ""
 
 
-def locate(
+def resolve_endpoint(
     provider: Provider, api_key: str | None, base_url: str | None, headers: Mapping[str, str]
 ) -> Endpoint:
-    """Arguments win over variables. Raises `ConfigError`, which never quotes a value."""
+    """Build an endpoint. Arguments override environment variables.
+
+    Raises:
+        ConfigError: A value is invalid. The message never quotes the value, which may be secret.
+    """
     if base_url is None:
-        url = _parse(provider, variable(provider.url_variable) or provider.base_url, provider.url_variable)
+        url = _parse(provider, read_env(provider.url_variable) or provider.base_url, provider.url_variable)
     else:
         url = _parse(provider, base_url, "the base URL")
     path = url.path.rstrip("/")
@@ -84,8 +90,8 @@ def _parse(provider: Provider, text: object, source: str) -> SplitResult:
 def _credentials(provider: Provider, api_key: str | None) -> dict[str, str]:
     if api_key is not None:
         key = _header_value(api_key, "the API key")
-    elif not (key := _header_value(variable(provider.key_variable), provider.key_variable)):
-        token = _header_value(variable(provider.token_variable), provider.token_variable or "")
+    elif not (key := _header_value(read_env(provider.key_variable), provider.key_variable)):
+        token = _header_value(read_env(provider.token_variable), provider.token_variable or "")
         return {"authorization": f"Bearer {token}"} if token else {}
     if not key:
         return {}
@@ -94,7 +100,7 @@ def _credentials(provider: Provider, api_key: str | None) -> dict[str, str]:
 
 def _header_name(name: object) -> str:
     if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-        raise ConfigError("a header's name may hold only letters, digits and marks such as - and _")
+        raise ConfigError("a header's name may contain only letters, digits and punctuation such as - and _")
     if name.lower() in _FRAMING:
         raise ConfigError(f"the header {name} cannot be set")
     return name.lower()

@@ -1,4 +1,4 @@
-"""Classes a provider's error, whichever envelope it comes in."""
+"""Classifies provider errors, in any of their formats."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from harness.records.requests import Failure, FailureKind
 MAX_MESSAGE = 500
 _MAX_READ = 4000
 
-_SPENT = re.compile(
+_OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
 )
 _OVERFLOW = re.compile(
@@ -37,32 +37,39 @@ _REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image
 
 
 def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
-    """For an answer that is not a success. `headers` ignores letter case."""
+    """Classify an HTTP response that is not a success. `headers` must be case-insensitive."""
     text = body.decode(errors="replace")
     try:
-        codes, message, _ = _read(json.loads(text))
+        codes, message, _ = _parse_error(json.loads(text))
     except (ValueError, RecursionError):
         codes, message = "", text
     if 300 <= status < 400:
         return Failure("final", f"HTTP {status}: redirects are not followed, so correct the base URL")
-    kind = _kind(status, codes, message)
+    kind = _classify(status, codes, message)
     if kind in ("retryable", "final"):
         match headers.get("x-should-retry"):
-            case "true" if not _SPENT.search(codes):
+            case "true" if not _OUT_OF_CREDIT.search(codes):
                 kind = "retryable"
             case "false":
                 kind = "final"
-    return Failure(kind, f"HTTP {status}: {message.strip() or codes or 'no reason given'}", _wait(headers))
+    return Failure(
+        kind, f"HTTP {status}: {message.strip() or codes or 'no reason given'}", _retry_after(headers)
+    )
 
 
 def from_event(error: object) -> Failure:
-    """For an error that arrives inside HTTP 200."""
-    codes, message, status = _read(error)
-    return Failure(_kind(status, codes, message), message or codes or "the reply failed with no reason given")
+    """Classify an error that arrives in the body of an HTTP 200 response."""
+    codes, message, status = _parse_error(error)
+    return Failure(
+        _classify(status, codes, message), message or codes or "the reply failed with no reason given"
+    )
 
 
-def blame_output_limit(overflow: Failure, limit: int) -> Failure:
-    """Some hosts count the output limit against the window. If it takes most, the history is not to blame."""
+def diagnose_output_limit(overflow: Failure, limit: int) -> Failure:
+    """Make an overflow final if the output limit takes up most of the window.
+
+    Some hosts count the output limit against the window, and then compacting the history cannot help.
+    """
     named = _WINDOW.search(overflow.message)
     if not named or limit <= (window := int(named[1])) * 3 // 4:
         return overflow
@@ -70,19 +77,19 @@ def blame_output_limit(overflow: Failure, limit: int) -> Failure:
     return evolve(overflow, kind="final", message=f"{problem}: set a lower max_output_tokens")
 
 
-def presentable(failure: Failure, name: str, secrets: Iterable[str]) -> Failure:
-    """One short, printable line that names the model and holds no secret."""
+def sanitize(failure: Failure, name: str, secrets: Iterable[str]) -> Failure:
+    """Reduce the message to one short, printable line that names the model and contains no secret."""
     text = failure.message
     for secret in sorted(secrets, key=len, reverse=True):
-        # A stand-in such as "x" must not eat the letters of other words.
+        # A short placeholder key such as "x" must not match inside other words.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w.:-]){re.escape(secret)}(?![\w-])"
         text = re.sub(pattern, "[hidden]", text)
     text = " ".join("".join(c if c.isprintable() else " " for c in text[:_MAX_READ]).split())
     return evolve(failure, message=f"{name}: {text[:MAX_MESSAGE]}{'...' * (len(text) > MAX_MESSAGE)}")
 
 
-def _read(error: object) -> tuple[str, str, int | None]:
-    """An error's codes, its message, and the status that it names."""
+def _parse_error(error: object) -> tuple[str, str, int | None]:
+    """Return an error's codes, its message, and the HTTP status that it mentions."""
     if isinstance(error, list) and error:
         error = error[0]
     if isinstance(error, dict) and error.get("error"):
@@ -92,31 +99,31 @@ def _read(error: object) -> tuple[str, str, int | None]:
     code, details, metadata = error.get("code"), error.get("details"), error.get("metadata")
     codes = [code, error.get("type"), details.get("error_code") if isinstance(details, dict) else None]
     message = str(error.get("message") or error.get("detail") or "")
-    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter keeps the upstream's words here.
+    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter puts the upstream message here.
         message = f"{message}: {metadata['raw']}"
     status = int(str(code)) if re.fullmatch("[45][0-9][0-9]", str(code)) else None
     return " ".join(each for each in codes if isinstance(each, str)), message, status
 
 
-def _kind(status: int | None, codes: str, message: str) -> FailureKind:
-    words = f"{codes} {message[:_MAX_READ]}".lower()
-    if _SPENT.search(codes):
+def _classify(status: int | None, codes: str, message: str) -> FailureKind:
+    text = f"{codes} {message[:_MAX_READ]}".lower()
+    if _OUT_OF_CREDIT.search(codes):
         return "final"
-    if status == 429:  # Rate limits speak of too many tokens too.
+    if status == 429:  # Checked first, because rate limit messages also mention too many tokens.
         return "retryable"
-    if status == 413 or _OVERFLOW.search(words):
+    if status == 413 or _OVERFLOW.search(text):
         return "overflow"
-    if status in (None, 400, 404, 422) and _REASONING.search(words):
+    if status in (None, 400, 404, 422) and _REASONING.search(text):
         return "reasoning"
-    # Local servers say with a 500 that their model takes no "image input".
-    if (status in (None, 400, 404, 415, 422) and _IMAGES.search(words)) or "image input" in words:
+    # Local servers return a 500 when their model does not support "image input".
+    if (status in (None, 400, 404, 415, 422) and _IMAGES.search(text)) or "image input" in text:
         return "images"
     if status is None:
         return "final" if _REFUSED.search(codes) else "retryable"
     return "retryable" if status in (408, 409) or status >= 500 else "final"
 
 
-def _wait(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         try:
             seconds = float(headers.get(name, "")) * unit

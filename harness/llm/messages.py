@@ -1,15 +1,15 @@
-"""Anthropic Messages.
+"""The Anthropic Messages protocol.
 
-A request has up to three cache markers: after the instructions, which sessions share; where the last
-request ended; and at its own end. The second is there because a marker looks back only 20 blocks for
-an entry, and one turn may add more.
+A request has up to three cache markers: after the instructions, which sessions share; where the previous
+request ended; and at its own end. The second is needed because the provider looks back only 20 blocks from a
+marker for a cache entry, and one turn may add more.
 """
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, assert_never
 
 from attrs import define, field
 
@@ -26,9 +26,9 @@ from harness.llm.wire import (
     base64_of,
     cleaned,
     count,
-    listed,
+    json_items,
+    non_blank,
     string,
-    visible,
 )
 from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.requests import (
@@ -46,20 +46,20 @@ from harness.records.usage import Usage
 
 HEADERS = {"anthropic-version": "2026-10-21"}
 DEFAULT_MAX_TOKENS = 32_000
-"""The API wants a limit, and every model from Claude 4 on takes this one."""
+"""The API requires a limit, and every model since Claude 4 accepts this one."""
 
 _STOPS: dict[str, StopReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
-_LEAST_CACHED = {"opus-4-5": 4096, "opus-4-6": 4096, "haiku-4-5": 4096, "opus-4-7": 2048}
+_MIN_CACHED_TOKENS = {"opus-4-5": 4096, "opus-4-6": 4096, "haiku-4-5": 4096, "opus-4-7": 2048}
 _ALWAYS_THINKS = re.compile(r"fable|mythos|(opus|sonnet)-(5-[5-9]|[6-9])\b")
 _OPENERS = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
 
 
 def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | None:
-    """Other models behind this protocol make no promise about `max_tokens: 0`."""
+    """Return the cache refresh policy. Only Claude models are known to accept `max_tokens: 0`."""
     match target.body:
         case {"thinking": {"type": "enabled"}} | {"output_config": {"format": _}}:
             return None
@@ -67,8 +67,8 @@ def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | N
             return None
     if "claude" not in target.model:
         return None
-    least = next((tokens for name, tokens in _LEAST_CACHED.items() if name in target.model), 1024)
-    return Refresh(3600 if ttl == "1h" else 300, refreshes_per_miss(prices, hour=ttl == "1h"), least)
+    min_tokens = next((tokens for name, tokens in _MIN_CACHED_TOKENS.items() if name in target.model), 1024)
+    return Refresh(3600 if ttl == "1h" else 300, refreshes_per_miss(prices, hour=ttl == "1h"), min_tokens)
 
 
 def cache_marker(ttl: CacheTtl) -> Json:
@@ -76,7 +76,7 @@ def cache_marker(ttl: CacheTtl) -> Json:
 
 
 class _Messages(History[bytes]):
-    """Neighbouring items of one side share a message."""
+    """Merges consecutive items with the same role into one message."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -105,7 +105,7 @@ class MessagesEncoder(Encoder[bytes]):
     refresh_fields: ClassVar[JsonObject] = {"stream": None, "max_tokens": 0}
 
     def fields(self, request: Request) -> Json:
-        """A summary changes nothing here: another `tool_choice` would invalidate the cached messages."""
+        """Summary requests use the same fields, as changing `tool_choice` would invalidate the cache."""
         tools: list[Json] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
@@ -130,19 +130,21 @@ class MessagesEncoder(Encoder[bytes]):
     def item(self, item: Item, blobs: Blobs) -> bytes:
         match item:
             case UserItem(content):
-                return listed(_blocks(content, blobs))
+                return json_items(_blocks(content, blobs))
             case ResultItem(wire_id, content, failed):
                 result = {"type": "tool_result", "tool_use_id": wire_id, "content": _blocks(content, blobs)}
                 return dumps({**result, "is_error": True} if failed else result)
             case AssistantItem():
-                return listed([_replayed(part) for part in self.own_parts(item)])
+                return json_items([_replayed(part) for part in self.own_parts(item)])
+            case _:
+                assert_never(item)
 
     def history(self) -> History[bytes]:
         return _Messages()
 
 
 def _thinking(model: str, effort: str | None) -> Json:
-    """`none` is the least that the model takes: the newer ones refuse `disabled`."""
+    """Map an effort to fields. `none` selects the model's minimum, as newer models reject `disabled`."""
     if effort == "none" and "sonnet-5-5" in model:
         return {"thinking": {"type": "between_tools"}}
     if effort == "none" and not _ALWAYS_THINKS.search(model):
@@ -159,7 +161,7 @@ def _blocks(content: Sequence[Part], blobs: Blobs) -> list[Json]:
             "type": "image",
             "source": {"type": "base64", "media_type": part.media_type, "data": base64_of(part, blobs)},
         }
-        for part in visible(content)
+        for part in non_blank(content)
     ]
 
 
@@ -171,6 +173,8 @@ def _replayed(part: ReplyPart) -> JsonObject:
             return {"type": "tool_use", "id": wire_id, "name": name, "input": cleaned(json.loads(arguments))}
         case Opaque(data=data):
             return data
+        case _:
+            assert_never(part)
 
 
 @define
@@ -217,7 +221,7 @@ class MessagesDecoder(Decoder):
                 return False
         return True
 
-    def whole(self, body: Json) -> None:
+    def complete_body(self, body: Json) -> None:
         if body.get("error"):
             self.fail(failures.from_event(body))
             return

@@ -1,4 +1,4 @@
-"""What tokens cost and how many fit, from the user or from the data that genai-prices ships."""
+"""Token prices and context windows, from the user or from the data bundled with genai-prices."""
 
 import math
 from datetime import UTC, datetime
@@ -14,57 +14,63 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 
-def _price(_: object, attribute: "Attribute[Any]", value: Any) -> None:
+def _check_price(_: object, attribute: "Attribute[Any]", value: Any) -> None:
     if value is None and attribute.default is None:
         return
     if type(value) not in (int, float) or not 0 <= value < math.inf:
-        raise ConfigError(f"the price {attribute.name} must be a number from 0 up, not {value!r}")
+        raise ConfigError(f"the price {attribute.name} must be a non-negative number, not {value!r}")
 
 
 @frozen(kw_only=True)
 class Prices:
-    """Dollars per million tokens."""
+    """A model's prices, in US dollars per million tokens. Pass them to `harness.model`.
 
-    input: float = field(validator=_price)
-    output: float = field(validator=_price)
-    """Reasoning too."""
-    cached: float | None = field(default=None, validator=_price)
-    """As `input` by default."""
-    cache_write: float | None = field(default=None, validator=_price)
-    """As `input` by default."""
-    cache_write_1h: float | None = field(default=None, validator=_price)
-    """Twice `input` by default."""
+    Raises:
+        ConfigError: A price is not a finite, non-negative number.
+    """
+
+    input: float = field(validator=_check_price)
+    """The price of uncached input tokens."""
+    output: float = field(validator=_check_price)
+    """The price of output tokens, including reasoning."""
+    cached: float | None = field(default=None, validator=_check_price)
+    """The price of tokens read from the prompt cache. Defaults to `input`."""
+    cache_write: float | None = field(default=None, validator=_check_price)
+    """The price of tokens written to the prompt cache. Defaults to `input`."""
+    cache_write_1h: float | None = field(default=None, validator=_check_price)
+    """The price of tokens written to the one-hour cache. Defaults to twice `input`."""
 
 
 def cost(prices: Prices, usage: Usage, hour_writes: int = 0) -> float:
+    """Return a request's cost in dollars. `hour_writes` of its cache writes went to the one-hour cache."""
     hour_writes = min(hour_writes, usage.cache_write)
     return (
         usage.input * prices.input
-        + usage.cached * _given(prices.cached, prices.input)
-        + (usage.cache_write - hour_writes) * _given(prices.cache_write, prices.input)
-        + hour_writes * _given(prices.cache_write_1h, 2 * prices.input)
+        + usage.cached * _or_default(prices.cached, prices.input)
+        + (usage.cache_write - hour_writes) * _or_default(prices.cache_write, prices.input)
+        + hour_writes * _or_default(prices.cache_write_1h, 2 * prices.input)
         + (usage.output + usage.reasoning) * prices.output
     ) / 1e6
 
 
 def refreshes_per_miss(prices: Prices | None, *, hour: bool) -> float:
-    """A miss writes what a refresh reads. Where prices are lacking, the providers' usual ratios stand in."""
+    """Return how many cache refreshes cost as much as one miss. Unknown prices use typical ratios."""
     if prices is None or not prices.cached:
         prices = Prices(input=1, output=0, cached=0.1)
     if hour:
-        write = _given(prices.cache_write_1h, 2 * prices.input)
+        write = _or_default(prices.cache_write_1h, 2 * prices.input)
     else:
-        write = _given(prices.cache_write, 1.25 * prices.input)
+        write = _or_default(prices.cache_write, 1.25 * prices.input)
     return max(0, write / (prices.cached or 1) - 1)
 
 
-def _given(price: float | None, default: float) -> float:
+def _or_default(price: float | None, default: float) -> float:
     return default if price is None else price
 
 
 @frozen
 class Listing:
-    """What genai-prices knows of a model."""
+    """A model's entry in genai-prices, if it has one."""
 
     entry: "ModelInfo | None" = None
 
@@ -73,7 +79,7 @@ class Listing:
         return self.entry.context_window if self.entry else None
 
     def prices(self, prompt: int = 0) -> Prices | None:
-        """Now, for a prompt of that many tokens: past a tier's start, every token has the tier's price."""
+        """Return the current prices for a prompt of this size. A tier's price applies to all its tokens."""
         if self.entry is None:
             return None
         listed = vars(self.entry.get_prices(datetime.now(UTC)))
@@ -101,6 +107,7 @@ _listings: dict[tuple[str, str | None, str | None], Listing] = {}
 
 
 async def look_up(model: str, *, provider: str | None = None, url: str | None = None) -> Listing:
+    """Find a model in the price list, which is loaded in a thread. Results are cached."""
     key = (model, provider, url)
     if key not in _listings:
         _listings[key] = await trio.to_thread.run_sync(_find, *key, abandon_on_cancel=True)

@@ -1,4 +1,4 @@
-"""The providers, one line each, and the protocols that they speak."""
+"""The table of providers, and the wire protocols that they use."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +13,8 @@ from harness.records.requests import CacheTtl, Refresh
 
 @frozen
 class Wire:
+    """A wire protocol: its URL path, encoder, decoder, cache refresh policy and fixed headers."""
+
     path: str
     encoder: type[Encoder[Any]]
     decoder: type[Decoder]
@@ -29,21 +31,23 @@ CHAT = Wire("chat/completions", chat.ChatEncoder, chat.ChatDecoder)
 
 @frozen
 class Provider:
+    """A provider's protocol, default address and environment variables."""
+
     wire: Wire
     base_url: str
     url_variable: str
     key_variable: str
     adds_v1: bool = False
-    """Its own SDK takes a base URL without `/v1`."""
+    """Whether to append `/v1`, because the provider's SDK takes a base URL without it."""
     key_header: str | None = None
-    """Where the key goes, if it is not a bearer token."""
+    """The header for the key, if the key is not sent as a bearer token."""
     token_variable: str | None = None
-    """Holds a bearer token, for when there is no key."""
+    """The environment variable with a bearer token, used when there is no key."""
     cache_header: str | None = None
-    """Where it wants the cache key."""
+    """The header for the cache key, if any."""
     needs_key: bool = True
     port: int | None = None
-    """Its address may be a bare host, which then has this port."""
+    """The default port, if the address may be a bare host name."""
 
 
 # fmt: off
@@ -66,4 +70,4 @@ DEFAULT_MODELS = (
     "openrouter/anthropic/claude-sonnet-5.5",
     "fireworks/accounts/fireworks/models/deepseek-v4-pro",
 )
-"""The first whose key is set is used when no model is chosen."""
+"""When no model is chosen, the first of these whose key is set is used."""

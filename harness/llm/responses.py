@@ -1,13 +1,13 @@
-"""OpenAI Responses, with nothing stored at the provider.
+"""The OpenAI Responses protocol, with nothing stored at the provider.
 
-A reasoning item is one opaque part. The `id` and `phase` of any other item are another, its label, just
-before it. OpenAI refuses an id without the reasoning that came with it, and reasoning without the item
-that followed, so they are replayed together or not at all. Neither is bound to the prefix.
+A reasoning item becomes one opaque part. The `id` and `phase` of any other item become another opaque part,
+its label, placed just before the item. OpenAI rejects an id without its reasoning, and reasoning without the
+item that followed it, so they are replayed together or not at all. Neither depends on the earlier history.
 """
 
 import re
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, assert_never
 
 from harness.llm import failures
 from harness.llm.prices import Prices, refreshes_per_miss
@@ -21,10 +21,10 @@ from harness.llm.wire import (
     arguments_text,
     count,
     data_url,
-    listed,
+    json_items,
+    non_blank,
     split_usage,
     string,
-    visible,
 )
 from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall, text_of
 from harness.records.requests import AssistantItem, CacheTtl, Item, Refresh, Request, ResultItem, UserItem
@@ -32,11 +32,11 @@ from harness.records.text import JsonObject, dumps, well_formed
 
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 _NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-([34]|.*-chat)")
-"""These refuse a request that asks for encrypted reasoning."""
+"""Models that reject a request for encrypted reasoning."""
 
 
 def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | None:
-    """`prewarm` exists from gpt-5.6, where an entry lives 30 minutes whatever `ttl` is."""
+    """Return the cache refresh policy. `prewarm` needs gpt-5.6, where entries last 30 minutes."""
     version = re.match(r"gpt-(\d{1,2})(?:\.(\d{1,2}))?\b", target.model)
     if not version or (int(version[1]), int(version[2] or 0)) < (5, 6):
         return None
@@ -95,14 +95,16 @@ class ResponsesEncoder(Encoder[bytes]):
                 output = _content(content, blobs)
                 return dumps({"type": "function_call_output", "call_id": wire_id, "output": output})
             case AssistantItem():
-                return listed(_replayed(self.own_parts(item)))
+                return json_items(_replayed(self.own_parts(item)))
+            case _:
+                assert_never(item)
 
     def history(self) -> History[bytes]:
         return _Input()
 
 
 def _content(content: Sequence[Part], blobs: Blobs) -> str | list[Json]:
-    parts = visible(content)
+    parts = non_blank(content)
     if all(isinstance(part, Text) for part in parts):
         return text_of(tuple(parts))
     return [
@@ -156,7 +158,7 @@ class ResponsesDecoder(Decoder):
                 if event["item"].get("type") == "message":
                     self._unfinished.clear()
             case "response.completed" | "response.incomplete" | "response.failed":
-                self.whole({**event["response"], "status": kind.removeprefix("response.")})
+                self.complete_body({**event["response"], "status": kind.removeprefix("response.")})
             case _ if kind == "error" or event.get("error"):
                 self.fail(failures.from_event(event))
         return string(kind).startswith("response.") and kind not in (
@@ -164,7 +166,7 @@ class ResponsesDecoder(Decoder):
             "response.queued",
         )
 
-    def whole(self, body: Json) -> None:
+    def complete_body(self, body: Json) -> None:
         self.ended = True
         if usage := body.get("usage"):
             self.usage = split_usage(
@@ -183,7 +185,7 @@ class ResponsesDecoder(Decoder):
             self._items.append({"type": "message", "content": [{"text": "".join(self._unfinished)}]})
         blocks = [block for item in self._items for block in item.get("content") or ()]
         reason = (body.get("incomplete_details") or {}).get("reason")
-        # llama.cpp calls a reply complete even when the limit has cut it.
+        # llama.cpp reports a reply as completed even when the output limit truncated it.
         at_limit = count(usage, "output_tokens") >= (self.request.max_output_tokens or 2**53)
         if reason == "content_filter" or any(block.get("type") == "refusal" for block in blocks):
             self.stop = "refusal"
@@ -198,7 +200,7 @@ class ResponsesDecoder(Decoder):
         for item in self._items:
             part: Text | ToolCall
             match item.get("type"):
-                # With neither field, it is only an id of something that was not stored.
+                # Without either field, the item only refers to reasoning that was not stored.
                 case "reasoning" if item.get("encrypted_content") or item.get("content"):
                     data: Json = {"summary": []} | {
                         name: item[name] for name in _REASONING_FIELDS if item.get(name)

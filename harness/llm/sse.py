@@ -1,10 +1,10 @@
-"""Server-sent events, framed on bytes so that U+2028 and U+0085 end no line, and bounded in size."""
+"""A size-limited parser of server-sent events. Splits bytes, so U+2028 and U+0085 do not end a line."""
 
 MAX_EVENT_BYTES = 16 * 2**20
 
 
 class TooLarge(Exception):
-    pass
+    """An event or a reply exceeds its size limit."""
 
 
 class EventReader:
@@ -14,7 +14,7 @@ class EventReader:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that `chunk` completes."""
+        """Return the data of each event that `chunk` completes. Raises `TooLarge` past the limit."""
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")

@@ -1,7 +1,8 @@
-"""One attempt over HTTP, for any protocol.
+"""Sends one request over HTTP, for any protocol.
 
 - Whatever the server or the network does, the outcome is a `Reply` or a `Failure`.
-- A body is left early only by cancelling its scope. That unwinds httpx's generators, which `break` leaks.
+- Reading a body stops early only by cancelling its scope. That unwinds httpx's generators; `break` would leak
+  them.
 """
 
 import json
@@ -23,7 +24,7 @@ from harness.llm.wire import MALFORMED, Decoder
 from harness.records.requests import Failure, Reply
 from harness.records.settings import Settings
 
-# httpx loads its own command, with click, rich and pygments, unless that import fails.
+# httpx imports its CLI, and with it click, rich and pygments, unless that import fails.
 _command = sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 try:
     import httpx
@@ -34,7 +35,7 @@ finally:
 CONNECT_SECONDS = 30
 IDLE_SECONDS = 5
 DRAIN_SECONDS = 1
-"""How long to wait, after the last event, for the end of body that lets the connection be used again."""
+"""How long to wait for the body to end after the last event, so that the connection can be reused."""
 MAX_STREAM_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
 _NO_BODY = httpx.ByteStream(b"")
@@ -42,12 +43,12 @@ _NO_BODY = httpx.ByteStream(b"")
 
 @cache
 def _ssl_context(secure: bool) -> ssl.SSLContext:
-    # Loading the roots is the cost. Plain HTTP gets a context that trusts nobody.
+    # Loading root certificates is slow, so plain HTTP gets a context without any.
     return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Transport:
-    """One session's client. It is made on demand, and closed when it has been idle for a while."""
+    """One session's HTTP client, created on demand and closed after `IDLE_SECONDS` without use."""
 
     def __init__(self, endpoint: Endpoint, nursery: trio.Nursery) -> None:
         self._endpoint = endpoint
@@ -63,8 +64,9 @@ class Transport:
         headers: Mapping[str, str],
         decoder: Decoder,
         settings: Settings,
-        on_answer: Callable[[], None],
+        on_response: Callable[[], None],
     ) -> Reply | Failure:
+        """Send `body` and feed the response to `decoder`. Calls `on_response` on a successful status."""
         try:
             url = self._url = self._url or httpx.URL(self._endpoint.url)
             client = self._client = self._client or httpx.AsyncClient(
@@ -73,14 +75,14 @@ class Transport:
                 trust_env=not self._endpoint.is_local,
             )
         except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:
-            # The error's own words may quote a proxy's password.
+            # The error's message may contain a proxy password.
             cause = type(error).__name__
             return Failure("final", f"the base URL or a proxy or certificate variable is unusable ({cause})")
         request = httpx.Request("POST", url, content=body, headers=headers)
         attempt = _Attempt(self._endpoint.address, decoder, settings)
         self._attempts += 1
         try:
-            outcome = await attempt.run(client, request, on_answer)
+            outcome = await attempt.run(client, request, on_response)
         finally:
             self._attempts -= 1
             self._idle.deadline = trio.current_time() + IDLE_SECONDS
@@ -115,27 +117,27 @@ class _Attempt:
         self._response: httpx.Response | None = None
         self._body = bytearray()
         self._size = 0
-        self._heard_at = self._progress_at = trio.current_time()
+        self._received_at = self._progress_at = trio.current_time()
 
     async def run(
-        self, client: httpx.AsyncClient, request: httpx.Request, on_answer: Callable[[], None]
+        self, client: httpx.AsyncClient, request: httpx.Request, on_response: Callable[[], None]
     ) -> Reply | Failure:
         problem = "ended its reply before it was complete"
         try:
             with self._scope:
                 self._scope.relative_deadline = self._settings.silence_timeout
                 response = self._response = await client.send(request, stream=True)
-                # llama.cpp drops a connection after a stream, without saying that it will.
+                # llama.cpp closes the connection after a stream, without announcing it.
                 self.reusable = response.headers.get("server") != "llama.cpp"
                 try:
                     if response.is_success:
-                        on_answer()
+                        on_response()
                         await self._read_reply(response)
                     else:
                         await self._read_error(response)
                 finally:
                     await response.aclose()
-                    # The two refer to each other, which would keep the request's body until a collection.
+                    # Break a reference cycle that would keep the request body alive until the next GC.
                     response.stream = _NO_BODY
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             return Failure("retryable", f"cannot reach {self._address}: {_cause(error)}")
@@ -144,7 +146,7 @@ class _Attempt:
         if self._scope.cancelled_caught:
             silence, stall = self._settings.silence_timeout, self._settings.stall_timeout
             problem = f"sent nothing for {silence:g} s"
-            if self._progress_at + stall < self._heard_at + silence and self._response:
+            if self._progress_at + stall < self._received_at + silence and self._response:
                 problem = f"sent only keep-alives for {stall:g} s"
         return self._outcome(Failure("retryable", f"{self._address} {problem}"))
 
@@ -172,20 +174,20 @@ class _Attempt:
         events = None if media_type.startswith("application/json") else EventReader()
         if media_type.startswith("text/html"):
             decoder.fail(Failure("final", f"{self._address} sent a web page: correct the base URL"))
-        self._extend(progress=True)
+        self._reset_deadline(progress=True)
         async for chunk in response.aiter_bytes():
             if not decoder.ended:
-                self._extend(progress=self._take(chunk, events))
+                self._reset_deadline(progress=self._feed(chunk, events))
         if not decoder.ended:
             # A last event may lack its blank line. If it was cut short, it does not parse.
-            self._take(b"\n\n" if events else None, events)
+            self._feed(b"\n\n" if events else None, events)
 
-    def _take(self, chunk: bytes | None, events: EventReader | None) -> bool:
-        """Say whether `chunk` was more than a keep-alive. `None` ends a body that is not a stream."""
+    def _feed(self, chunk: bytes | None, events: EventReader | None) -> bool:
+        """Decode `chunk`, and return whether it was more than a keep-alive. `None` ends a JSON body."""
         decoder, progress = self._decoder, False
         try:
             if chunk is None:
-                decoder.whole(json.loads(self._body.decode("utf-8-sig", "replace")))
+                decoder.complete_body(json.loads(self._body.decode("utf-8-sig", "replace")))
                 return True
             self._size += len(chunk)
             if self._size > (limit := MAX_STREAM_BYTES if events else MAX_EVENT_BYTES):
@@ -208,8 +210,8 @@ class _Attempt:
         cause = f"{type(error).__name__}: {error}"
         self._decoder.fail(Failure("retryable", f"{self._address} sent a malformed reply ({cause})"))
 
-    def _extend(self, *, progress: bool) -> None:
-        now = self._heard_at = trio.current_time()
+    def _reset_deadline(self, *, progress: bool) -> None:
+        now = self._received_at = trio.current_time()
         if progress:
             self._progress_at = now
         if self._decoder.ended:
@@ -222,16 +224,16 @@ class _Attempt:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost reason: Trio wraps a refused connection in two layers that say nothing."""
+    """Return the innermost error message. Trio wraps a refused connection in two uninformative errors."""
     if isinstance(error, httpx.ConnectTimeout):
         return f"no answer in {CONNECT_SECONDS} s"
-    words = type(error).__name__
+    text = type(error).__name__
     link: BaseException | None = error
     while link is not None:
         if isinstance(link, BaseExceptionGroup):
             link = link.exceptions[0]
         if isinstance(link, OSError) and (link.errno or 0) > 0 and not isinstance(link, ssl.SSLError):
             return str(link) if isinstance(link, socket.gaierror) else os.strerror(link.errno or 0)
-        words = str(link) or words
+        text = str(link) or text
         link = link.__cause__ or link.__context__
-    return words
+    return text

@@ -1,9 +1,9 @@
-"""What the wire protocols share: an encoder and a decoder, both pure.
+"""The encoder and decoder base classes of the wire protocols. Neither does any I/O.
 
-- A body depends only on the request, never on what its encoder saw before.
-- An encoder holds the items of its last request and no others. For a request that extends that one, it
-  touches only the new items; the old ones are compared by address and their bytes joined.
-- A decoder raises one of `MALFORMED` for an event of the wrong shape, and passes over unknown kinds.
+- A body depends only on the request, never on earlier requests.
+- An encoder keeps only the items of its last request. If the next request extends that one, only the new
+  items are encoded; the old ones are compared by identity and their bytes reused.
+- A decoder raises one of `MALFORMED` for an event of the wrong shape, and ignores unknown event types.
 """
 
 import base64
@@ -29,13 +29,13 @@ MAX_OPAQUE_DEPTH = 32
 
 @frozen
 class Target:
-    """Whom a body is for."""
+    """The provider, model and host that a request body is encoded for."""
 
     provider: str
     model: str
     host: str
     body: JsonObject = field(repr=False, hash=False)
-    """The user's own fields."""
+    """Extra fields from the user."""
 
     @property
     def name(self) -> str:
@@ -43,21 +43,21 @@ class Target:
 
 
 class History(ABC, Generic[E]):
-    """Lays out encoded items, one after another."""
+    """Joins encoded items into the body's list of messages."""
 
     @abstractmethod
     def add(self, item: Item, encoded: E) -> None: ...
 
     @abstractmethod
     def pieces(self, request: Request) -> list[bytes]:
-        """What stands between the encoder's opening and the closing bracket."""
+        """Return the bytes between the encoder's `opening` and the closing bracket."""
 
 
 class Encoder(ABC, Generic[E]):
     """Turns one session's requests into bodies, encoding each item once, as an `E`."""
 
     refresh_fields: ClassVar[JsonObject] = {}
-    """What turns a request into one that produces no output, where the protocol has that."""
+    """The fields that make a request refresh the cache without output, if the protocol allows that."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -68,7 +68,7 @@ class Encoder(ABC, Generic[E]):
         self._head = b""
 
     def images(self, request: Request) -> set[str]:
-        """The hashes that `encode` will look up."""
+        """Return the hashes of the blobs that `encode` needs for this request."""
         if self._is_extended_by(request.items):
             fresh: Sequence[Item] = request.items[len(self._items) :]
         else:
@@ -77,6 +77,7 @@ class Encoder(ABC, Generic[E]):
         return {part.sha256 for item in fresh for part in item.content if isinstance(part, Image)}
 
     def encode(self, request: Request, blobs: Blobs) -> bytes:
+        """Return the JSON body of `request`. `blobs` must contain every hash from `images`."""
         items = request.items
         if self._is_extended_by(items):
             fresh = items[len(self._items) :]
@@ -92,7 +93,7 @@ class Encoder(ABC, Generic[E]):
         return b"".join([self._head_of(request), *self._history.pieces(request), b"]}"])
 
     def output_limit(self, request: Request) -> int:
-        """As it is sent, or 0."""
+        """Return the output token limit that the body carries, or 0 if there is none."""
         fields = merged(self.fields(request), self.target.body)
         return max(count(fields, f"max_{kind}tokens") for kind in ("", "output_", "completion_"))
 
@@ -114,7 +115,7 @@ class Encoder(ABC, Generic[E]):
         return self._head
 
     def own_parts(self, item: AssistantItem) -> list[ReplyPart]:
-        """A reply without other models' blocks, and without blocks that nothing follows."""
+        """Return a reply's parts, without other models' opaque parts or any trailing ones."""
         name = self.target.name
         parts = [part for part in item.content if not isinstance(part, Opaque) or part.origin == name]
         while parts and isinstance(parts[-1], Opaque):
@@ -123,44 +124,44 @@ class Encoder(ABC, Generic[E]):
 
     @abstractmethod
     def fields(self, request: Request) -> Json:
-        """All of the body but the history. A field that is `None` is left out."""
+        """Return every body field except the history. Fields set to `None` are omitted."""
 
     @abstractmethod
     def opening(self, request: Request) -> bytes:
-        """From the name of the history's field to its first item."""
+        """Return the bytes from the history field's name up to its first item."""
 
     @abstractmethod
     def item(self, item: Item, blobs: Blobs) -> E: ...
 
     @abstractmethod
     def history(self) -> History[E]:
-        """An empty one."""
+        """Return an empty history."""
 
 
 class Decoder(ABC):
-    """Reads one reply."""
+    """Decodes one reply, passing its text to `show` as it arrives."""
 
     def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
         self.origin = origin
         self.request = request
         self.usage: Usage | None = None
         self.hour_writes = 0
-        """How many of the cache writes last an hour."""
+        """The number of tokens written to the one-hour cache."""
         self.stop: StopReason | None = None
-        """Set once the reply is whole."""
+        """Set when the reply is complete."""
         self.failure: Failure | None = None
         self.ended = False
-        """Nothing more is to come."""
+        """Whether the stream has finished or failed."""
         self._show = show
-        self._half = ""
+        self._high_surrogate = ""
 
     @abstractmethod
     def event(self, event: Json) -> bool:
-        """Take one event of a stream. Say whether it was more than a keep-alive."""
+        """Decode one stream event, and return whether it was more than a keep-alive."""
 
     @abstractmethod
-    def whole(self, body: Json) -> None:
-        """Take a reply that was not streamed."""
+    def complete_body(self, body: Json) -> None:
+        """Decode a reply that was not streamed."""
 
     @abstractmethod
     def parts(self) -> list[ReplyPart]: ...
@@ -176,10 +177,10 @@ class Decoder(ABC):
         self.failure, self.ended = failure, True
 
     def show(self, delta: str) -> None:
-        """Pass text on, holding back half a surrogate pair until the next delta."""
-        text, self._half = self._half + delta, ""
+        """Emit text, holding back a trailing high surrogate until the next delta."""
+        text, self._high_surrogate = self._high_surrogate + delta, ""
         if delta and "\ud800" <= delta[-1] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
+            text, self._high_surrogate = text[:-1], text[-1]
         if text:
             self._show(well_formed(text))
 
@@ -188,21 +189,21 @@ class Decoder(ABC):
         return Opaque(self.origin, cleaned(data), signed)
 
 
-def _check_depth(value: object, room: int) -> None:
+def _check_depth(value: object, max_depth: int) -> None:
     if isinstance(value, dict | list):
-        if not room:
+        if not max_depth:
             raise ValueError(f"a block nests deeper than {MAX_OPAQUE_DEPTH} levels")
         for inner in value.values() if isinstance(value, dict) else value:
-            _check_depth(inner, room - 1)
+            _check_depth(inner, max_depth - 1)
 
 
 def cleaned(value: object) -> Any:
-    """A copy that any JSON parser reads: no half surrogate pair, and `null` for NaN and infinity."""
+    """Return a copy that any JSON parser accepts: no lone surrogates, and `null` for NaN and infinity."""
     return json.loads(well_formed(json.dumps(value, ensure_ascii=False)), parse_constant=lambda _: None)
 
 
 def merged(base: JsonObject, changes: JsonObject) -> Json:
-    """Objects merge, other values replace, and `None` removes."""
+    """Merge recursively: objects are merged, other values replace, and `None` removes a field."""
     result = dict(base)
     for name, value in changes.items():
         old = result.get(name)
@@ -211,26 +212,28 @@ def merged(base: JsonObject, changes: JsonObject) -> Json:
 
 
 def string(value: object) -> str:
-    """A field that holds text or nothing."""
+    """Return a string field, or "" for `None`. Raises `TypeError` for other types."""
     if value is None or isinstance(value, str):
         return value or ""
     raise TypeError(f"expected text, not {type(value).__name__}")
 
 
 def count(holder: object, *path: str) -> int:
-    """A token count. One that is absent or absurd is 0, since it is no reason to lose a reply."""
+    """Return the token count at `path`. A missing or absurd count is 0, which is better than losing the
+    reply.
+    """
     for name in path:
         holder = holder.get(name) if isinstance(holder, dict) else None
     return int(holder) if isinstance(holder, int | float) and 0 < holder < 2**53 else 0
 
 
 def arguments_text(value: object) -> str:
-    """Some servers send arguments as an object, and not as its text."""
+    """Return a call's arguments as JSON text. Some servers send an object instead."""
     return string(value) if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def visible(parts: Sequence[Part]) -> list[Part]:
-    """Providers refuse blank blocks and empty messages."""
+def non_blank(parts: Sequence[Part]) -> list[Part]:
+    """Drop blank text but keep at least one part, as providers reject blank blocks and empty messages."""
     return [part for part in parts if isinstance(part, Image) or part.text.strip()] or [Text("(empty)")]
 
 
@@ -242,11 +245,11 @@ def data_url(image: Image, blobs: Blobs) -> str:
     return f"data:{image.media_type};base64,{base64_of(image, blobs)}"
 
 
-def listed(values: Sequence[object]) -> bytes:
-    """The values as JSON, with commas between."""
+def json_items(values: Sequence[object]) -> bytes:
+    """Encode the values as a JSON array without its brackets."""
     return dumps(values)[1:-1]
 
 
 def split_usage(prompt: int, cached: int, written: int, output: int, reasoning: int) -> Usage:
-    """From totals that include their details, as OpenAI's do."""
+    """Build a `Usage` from OpenAI-style totals, which include cached and reasoning tokens."""
     return Usage(max(0, prompt - cached - written), cached, written, max(0, output - reasoning), reasoning)

@@ -9,9 +9,20 @@ from harness.util.loops import require_trio
 
 
 async def copy_session(source: Store, target: Store, session_id: str) -> None:
-    """Copy a log and its images, unchanged, all or nothing. The source keeps its own.
+    """Copy a session's log and images, unchanged, to another store. The source is not modified.
 
-    Raises `SessionNotFound`, `SessionBusy` if the session is open, or `SessionExists`.
+    The copy is atomic: after an error or a cancellation, `target` has no partial session.
+
+    Args:
+        source: The store that has the session. The session is locked there during the copy.
+        target: The store to copy to.
+        session_id: The session's id, in both stores.
+
+    Raises:
+        SessionNotFound: `source` has no such session.
+        SessionBusy: The session is open.
+        SessionExists: `target` already has a session with this id.
+        StorageError: A read or write failed.
     """
     require_trio()
     async with AsyncExitStack() as stack:

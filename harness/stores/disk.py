@@ -1,4 +1,4 @@
-"""The operating system's files, as the file store needs them."""
+"""The file store's access to the real file system."""
 
 import fcntl
 import os
@@ -20,10 +20,13 @@ _limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("store threads", No
 
 @trio.lowlevel.enable_ki_protection
 async def in_thread(work: Callable[[], T]) -> T:
-    """Stores have threads of their own: slow tools, which fill Trio's default pool, must not stall a log.
+    """Run `work` in a thread reserved for stores, and return its result.
 
-    Once begun, `work` is waited for. `trio.to_thread` would do, but it renames its thread twice for each
-    job, and each time that passes the interpreter's lock back and forth with the event loop.
+    Stores have their own thread limit, because slow tools can fill Trio's default pool and must not stall a
+    log. Once `work` has started, cancellation waits for it to finish.
+
+    This avoids `trio.to_thread`, which renames its thread twice per job. Each rename passes the GIL to the
+    event loop and back.
     """
     if (limiter := _limiter.get()) is None:
         _limiter.set(limiter := trio.CapacityLimiter(THREADS))
@@ -34,14 +37,16 @@ async def in_thread(work: Callable[[], T]) -> T:
         return result
 
 
-def _forget_cached(handle: int) -> None:
-    """Linux marks the pages of a failed sync clean, and reads go on showing what the disk never got."""
+def _drop_page_cache(handle: int) -> None:
+    """After a failed sync, Linux marks the pages clean, and reads still return the unwritten data."""
     if sys.platform == "linux":
         with suppress(OSError):
             os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class LocalDisk:
+    """The default `harness.protocols.Disk`: POSIX files, locked with `flock`."""
+
     async def run(self, work: Callable[[], T]) -> T:
         return await in_thread(work)
 
@@ -54,7 +59,7 @@ class LocalDisk:
                 # The last holder may have removed or replaced the file since we opened it.
                 with suppress(FileNotFoundError):
                     if os.path.samestat(os.fstat(handle), os.stat(path)):
-                        _forget_cached(handle)
+                        _drop_page_cache(handle)
                         return handle
             except BaseException:
                 os.close(handle)
@@ -123,7 +128,7 @@ def _flush(handle: int) -> None:
     if sys.platform == "darwin":
         import errno
 
-        # There, fsync stops at the drive's cache. Network file systems offer nothing stronger.
+        # On macOS, fsync does not flush the drive's cache. Network file systems support only fsync.
         try:
             fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
             return

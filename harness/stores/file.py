@@ -1,4 +1,4 @@
-"""The default store: a folder with a log of JSON lines for each session."""
+"""The default store: a directory with one JSON Lines log per session."""
 
 import os
 import secrets
@@ -22,12 +22,24 @@ from harness.util.home import home
 
 T = TypeVar("T")
 
-FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
+MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.01, 0.25
 """Seconds between a follower's polls. The interval doubles while nothing is written."""
 
 
 class FileStore:
-    """Keeps sessions in the folder `path`: by default, `sessions` in the harness's home."""
+    """A `Store` that keeps each session as a log file in one directory.
+
+    A file lock allows one writer per session, and is released if the process dies. A disk operation that has
+    started always finishes before a cancellation is delivered. Any method may raise `StorageError`, and
+    raises `ConfigError` for an invalid session id.
+
+    Args:
+        path: The directory, created on first use. Defaults to `sessions` in `$HARNESS_HOME`.
+        disk: Replaces the file system, for example with `harness.testing.SimulatedDisk`.
+
+    Attributes:
+        path: The directory, as an absolute path.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, disk: Disk | None = None) -> None:
         self.path = home() / "sessions" if path is None else Path(os.path.expanduser(path)).absolute()
@@ -38,6 +50,23 @@ class FileStore:
         return f"FileStore({str(self.path)!r})"
 
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
+        """Lock a session for writing, and recover its log after a crash.
+
+        An incomplete last write is moved to the session's `.torn` file, and the rest is synced. A cancelled
+        call leaves the session unlocked.
+
+        Args:
+            session_id: The session to lock.
+            create: Whether to accept a session that does not exist yet.
+
+        Returns:
+            The owner to pass to `append` and `release`.
+
+        Raises:
+            SessionBusy: Another writer has the session.
+            SessionNotFound: The session does not exist, and `create` is false.
+            LogError: The log is damaged, or has an unknown format.
+        """
         writer = Writer(self._disk, self._log(session_id))
 
         def recover() -> int:
@@ -63,51 +92,78 @@ class FileStore:
         return owner
 
     async def append(self, owner: Owner, commit: Commit) -> None:
+        """Append a commit and sync it to disk. Repeating the last append does nothing.
+
+        A cancelled call writes the whole commit or none of it.
+
+        Raises:
+            StorageError: `owner` was released, the commit is out of order, or the write failed. After a
+                failed write, release the session and acquire it again.
+        """
         if held := self._writers.get(owner):
-            writer, turn = held
-            async with turn:
+            writer, lock = held
+            async with lock:
                 if owner in self._writers:
                     return await self._run("write", writer.path, partial(writer.append, commit))
         raise common.not_owner_error(owner.session_id)
 
     async def release(self, owner: Owner) -> None:
+        """Unlock the session. Never fails, and completes even if cancelled."""
         if held := self._writers.pop(owner, None):
-            writer, turn = held
+            writer, lock = held
             with trio.CancelScope(shield=True):
-                async with turn:
+                async with lock:
                     await self._clean_up(writer.close)
 
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False
     ) -> AsyncGenerator[Commit, None]:
+        """Yield a session's commits in order, without locking it.
+
+        Args:
+            session_id: The session to read.
+            after: Skip commits whose records are all numbered `after` or lower.
+            follow: At the end of the log, poll for new commits instead of returning.
+
+        Raises:
+            SessionNotFound: The session does not exist, or was deleted during the read.
+            LogError: The log is damaged. The commits before the damage are yielded first.
+        """
         scanner = Scanner(self._disk, self._log(session_id))
-        path, pause = str(scanner.path), FIRST_POLL
+        path, delay = str(scanner.path), MIN_POLL_INTERVAL
         while True:
             lines = await self._run("read", scanner.path, partial(self._batch, scanner))
             for line in lines:
                 if line.link.last_seq > after:
                     yield common.decode_commit(line.data, f"{path}, line {line.number}")
             if lines:
-                pause = FIRST_POLL
+                delay = MIN_POLL_INTERVAL
             elif follow:
-                await trio.sleep(pause)
-                pause = min(2 * pause, SLOWEST_POLL)
+                await trio.sleep(delay)
+                delay = min(2 * delay, MAX_POLL_INTERVAL)
             else:
                 return
 
     async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
+        """Store a whole log atomically. An error or a cancellation leaves no session or blobs.
+
+        Raises:
+            SessionExists: The id is taken.
+            SessionBusy: Another writer is creating the session.
+            StorageError: `commits` is empty or out of order.
+        """
         writer = Writer(self._disk, self._log(session_id))
         run = partial(self._run, "write", writer.path)
 
-        def refuse_if_taken() -> None:
+        def check_absent() -> None:
             with suppress(FileNotFoundError):
-                if Scanner(self._disk, writer.path).has_begun():
+                if Scanner(self._disk, writer.path).has_session():
                     raise common.exists_error(session_id, self.path)
 
         def claim() -> None:
-            refuse_if_taken()  # A session that is open exists, which says more than that it is busy.
+            check_absent()  # Before locking, so that an open session reports "exists", not "busy".
             self._lock(writer, create=True)
-            refuse_if_taken()
+            check_absent()
             writer.scan()
             writer.quarantine_tail()
 
@@ -133,16 +189,23 @@ class FileStore:
             await self._clean_up(writer.close)
 
     async def sessions(self) -> Sequence[SessionInfo]:
+        """List the sessions, most recently written first. Files that are not logs are skipped."""
         return common.newest_first(await self._run("list", self.path, self._describe_all))
 
     async def delete(self, session_id: str) -> None:
+        """Delete a session's log, blobs and `.torn` file.
+
+        Raises:
+            SessionBusy: The session is open.
+            SessionNotFound: The session does not exist.
+        """
         writer = Writer(self._disk, self._log(session_id))
 
         def erase() -> None:
             try:
                 self._lock(writer, create=False)
-                existed = Scanner(self._disk, writer.path).has_begun()
-                writer.erase()  # Even so: a delete or a create that was cut short leaves files.
+                existed = Scanner(self._disk, writer.path).has_session()
+                writer.erase()  # Even without a session: an interrupted delete or create leaves files.
                 if not existed:
                     raise common.not_found_error(session_id, self.path)
             finally:
@@ -151,12 +214,19 @@ class FileStore:
         await self._run("delete", writer.path, erase)
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
+        """Store up to 256 MiB durably for a session, and return the SHA-256 in hex."""
         folder = self._log(session_id).with_suffix(".blobs")
         return await self._run(
             "write to", folder, partial(write_blob, self._disk, folder, common.check_blob_size(data))
         )
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
+        """Return the bytes that `put_blob` stored under `sha256`.
+
+        Raises:
+            StorageError: There is no such blob.
+            LogError: The blob is damaged.
+        """
         path = self._log(session_id).with_suffix(".blobs") / common.check_blob_hash(sha256)
         return await self._run(
             "read", path, lambda: common.verify_blob(session_id, sha256, read_blob(self._disk, path))
@@ -189,7 +259,7 @@ class FileStore:
             return []
         found = []
         for session_id in (name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl")):
-            # A file that is not our log must not hide the others, but a failing disk must not pass for empty.
+            # Skip files that are not readable logs, but let I/O errors through: a bad disk is not empty.
             with suppress(HarnessError, FileNotFoundError, IsADirectoryError, PermissionError):
                 if last := Scanner(self._disk, self._log(session_id)).last():
                     found.append(common.session_info(session_id, common.decode_commit(last, session_id)))

@@ -1,12 +1,12 @@
-"""A log as lines of JSON: a header, then one commit a line.
+"""The log file format: a JSON header line, then one JSON line per commit.
 
     {"format":"harness-log","version":1,"session":"demo"}
     {"crc": "5d3a09c1","prev":"8f21be07","last":2,"seq":1,"at":1.5,"records":[...]}
 
-- `crc` covers the rest of its line, `prev` included. So a line can be checked alone, and one that is whole
-  but out of place can be told from one that is torn.
-- `prev` is the `crc` of the commit before, or the CRC-32 of the header.
-- `MARK` holds a space outside a string, which compact JSON never does: no payload can imitate it.
+- `crc` covers the rest of its line, `prev` included. Each line can therefore be checked alone, and an
+  intact line in the wrong place can be told apart from a torn one.
+- `prev` is the `crc` of the previous commit, or the CRC-32 of the header.
+- `MARK` has a space outside a string. Compact JSON never does, so no payload can imitate it.
 """
 
 import json
@@ -29,7 +29,7 @@ _START = re.compile(
 
 
 class Link(NamedTuple):
-    """A line's place in the chain, which is known without parsing its JSON."""
+    """A line's position in the checksum chain, which can be read without parsing its JSON."""
 
     crc: int
     prev: int = 0
@@ -41,15 +41,17 @@ class Link(NamedTuple):
 
 
 def header(session_id: str) -> bytes:
+    """Return the first line of a session's log."""
     return dumps({"format": FORMAT, "version": FORMAT_VERSION, "session": session_id}) + b"\n"
 
 
 def origin(header_line: bytes) -> Link:
+    """Return the link that the first commit must follow."""
     return Link(crc32(header_line.strip()))
 
 
 def extend(tip: Link, commit: Commit) -> tuple[Link, bytes]:
-    """The line that puts `commit` after `tip`, and the new tip. Repeating `tip` takes no bytes."""
+    """Return the new tip and the line that appends `commit`. The line is empty if `commit` repeats `tip`."""
     repeats = commit.seq != tip.last_seq + 1
     prev = tip.prev if repeats else tip.crc
     rest = b'"prev":"%08x","last":%d,%b' % (prev, commit.last_seq, encode_commit(commit)[1:])
@@ -62,7 +64,7 @@ def extend(tip: Link, commit: Commit) -> tuple[Link, bytes]:
 
 
 def verify(line: bytes) -> Link | None:
-    """The link of a whole commit line, or `None` for any other bytes."""
+    """Return the link of an intact commit line, or `None` for any other bytes."""
     line = line.strip()
     start = _START.match(line)
     if start is None or (crc := int(start[1], 16)) != crc32(memoryview(line)[start.start(2) :]):
@@ -71,7 +73,7 @@ def verify(line: bytes) -> Link | None:
 
 
 def is_reformatted(line: bytes) -> bool:
-    """Say whether a line is a whole commit in a layout other than ours, which no crash makes."""
+    """Return whether a line is a complete commit with different JSON formatting. No crash causes that."""
     try:
         fields = None if line.startswith(MARK) else json.loads(line)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""A store that lasts as long as its process. It starts no thread, so it runs on Trio's mock clock."""
+"""The in-memory store."""
 
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
@@ -38,7 +38,11 @@ class _Log:
 
 
 class MemoryStore:
-    """Keeps sessions in memory, as the lines that a file would hold."""
+    """A `Store` that keeps sessions in memory until the process exits.
+
+    Commits are encoded and checked as in the durable stores. No threads are used, so this store works with
+    Trio's mock clock. A cancelled call changes nothing. An invalid session id raises `ConfigError`.
+    """
 
     def __init__(self) -> None:
         self._logs: dict[str, _Log] = {}
@@ -50,7 +54,13 @@ class MemoryStore:
         return "MemoryStore()"
 
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
-        await _enter(session_id)
+        """Become a session's only writer, and return the owner to pass to `append` and `release`.
+
+        Raises:
+            SessionBusy: Another writer has the session.
+            SessionNotFound: The session does not exist, and `create` is false.
+        """
+        await _check_id_and_checkpoint(session_id)
         if session_id in self._owners:
             raise common.busy_error(session_id)
         last_seq = 0 if create and session_id not in self._logs else self._find(session_id).last_seq
@@ -58,7 +68,12 @@ class MemoryStore:
         return Owner(session_id, token, last_seq)
 
     async def append(self, owner: Owner, commit: Commit) -> None:
-        await _enter(owner.session_id)
+        """Append a commit. Repeating the last append does nothing.
+
+        Raises:
+            StorageError: `owner` was released, or the commit is out of order.
+        """
+        await _check_id_and_checkpoint(owner.session_id)
         if self._owners.get(owner.session_id) != owner.token:
             raise common.not_owner_error(owner.session_id)
         log = self._logs.get(owner.session_id) or _Log()
@@ -66,6 +81,7 @@ class MemoryStore:
         self._logs[owner.session_id] = log
 
     async def release(self, owner: Owner) -> None:
+        """Give up ownership. Never fails, and completes even if cancelled."""
         if self._owners.get(owner.session_id) == owner.token:
             del self._owners[owner.session_id]
         await trio.lowlevel.cancel_shielded_checkpoint()
@@ -73,7 +89,12 @@ class MemoryStore:
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False
     ) -> AsyncGenerator[Commit, None]:
-        await _enter(session_id)
+        """Yield the commits that have a record numbered above `after`. With `follow`, wait for new ones.
+
+        Raises:
+            SessionNotFound: The session does not exist, or was deleted during the read.
+        """
+        await _check_id_and_checkpoint(session_id)
         log = self._find(session_id)
         while self._logs.get(session_id) is log:
             index = bisect_right(log.commits, after, key=lambda entry: entry[0])
@@ -88,7 +109,14 @@ class MemoryStore:
         raise common.not_found_error(session_id, _WHERE)
 
     async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
-        await _enter(session_id)
+        """Store a whole log atomically. An error or a cancellation leaves no session or blobs.
+
+        Raises:
+            SessionExists: The id is taken.
+            SessionBusy: Another writer is creating the session.
+            StorageError: `commits` is empty or out of order.
+        """
+        await _check_id_and_checkpoint(session_id)
         if session_id in self._logs:
             raise common.exists_error(session_id, _WHERE)
         if session_id in self._owners:
@@ -108,13 +136,20 @@ class MemoryStore:
             del self._owners[session_id]
 
     async def sessions(self) -> Sequence[SessionInfo]:
+        """List the sessions, most recently written first."""
         await trio.lowlevel.checkpoint()
         return common.newest_first(
             common.session_info(name, log.commit(-1)) for name, log in self._logs.items()
         )
 
     async def delete(self, session_id: str) -> None:
-        await _enter(session_id)
+        """Delete a session's log and blobs.
+
+        Raises:
+            SessionBusy: The session is open.
+            SessionNotFound: The session does not exist.
+        """
+        await _check_id_and_checkpoint(session_id)
         if session_id in self._owners:
             raise common.busy_error(session_id)
         self._find(session_id).changed.set()
@@ -122,13 +157,19 @@ class MemoryStore:
         self._blobs.pop(session_id, None)
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
-        await _enter(session_id)
+        """Store up to 256 MiB for a session, and return the SHA-256 in hex."""
+        await _check_id_and_checkpoint(session_id)
         sha256 = common.blob_hash(common.check_blob_size(data))
         self._blobs.setdefault(session_id, {})[sha256] = bytes(data)
         return sha256
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
-        await _enter(session_id)
+        """Return the bytes that `put_blob` stored under `sha256`.
+
+        Raises:
+            StorageError: There is no such blob.
+        """
+        await _check_id_and_checkpoint(session_id)
         data = self._blobs.get(session_id, {}).get(common.check_blob_hash(sha256))
         return common.verify_blob(session_id, sha256, data)
 
@@ -138,6 +179,6 @@ class MemoryStore:
         return self._logs[session_id]
 
 
-async def _enter(session_id: str) -> None:
+async def _check_id_and_checkpoint(session_id: str) -> None:
     check_session_id(session_id)
     await trio.lowlevel.checkpoint()

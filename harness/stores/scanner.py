@@ -1,10 +1,10 @@
-"""Finds the commits in a log file, and tells a torn tail from damage. It blocks, and never writes.
+"""Finds the commits in a log file, and tells a torn tail from damage. Methods block, and never write.
 
-- A header arrives by rename, so no crash garbles one. A file that starts with neither a header nor the first
-  part of one is somebody else's.
-- At most one line is ever unsynced. So what follows the last good line is a torn tail, unless it shows that
-  more was written: the start of a later commit, or a whole line that does not fit the chain. Nor is
-  a commit that was reformatted, as by `jq -c`, a torn one.
+- The header is put in place by a rename, so a crash cannot garble it. A file that starts with neither a
+  header nor a prefix of one belongs to another program.
+- At most one line is ever unsynced. Anything after the last good line is therefore a torn tail, unless it
+  proves that more was written: the start of a later commit, or an intact line that does not fit the chain. A
+  commit that was reformatted, for example by `jq -c`, is also damage and not a torn tail.
 """
 
 import json
@@ -28,6 +28,8 @@ _HEADER_START = framing.header("").removesuffix(b'"}\n')
 
 
 class Line(NamedTuple):
+    """An intact commit line, with its line number for error messages."""
+
     number: int
     link: Link
     data: bytes
@@ -35,20 +37,22 @@ class Line(NamedTuple):
 
 @define
 class Scanner:
+    """A read position in one log file."""
+
     disk: Disk
     path: Path
     offset: int = 0
-    """All before this is good."""
+    """Everything before this offset has been verified."""
     tip: Link = Link(0)
     _number: int = 1
     _anchor: tuple[int, bytes] = (0, b"")
-    """Where the last good commit starts, and how."""
+    """The offset and first bytes of the last good commit, to detect a replaced file."""
 
     def read_header(self) -> bool:
-        """Step over the header, or say that there is none yet."""
+        """Advance past the header. Return false if the file has no complete header yet."""
         page = self.disk.read(self.path, 0, _PAGE)
         line, newline, rest = page.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
-        if not newline and len(page) < _PAGE and _is_cut_header(line):
+        if not newline and len(page) < _PAGE and _is_partial_header(line):
             return False
         try:
             fields = json.loads(line.decode())
@@ -64,14 +68,14 @@ class Scanner:
         return True
 
     def lines(self, size: int) -> Iterator[Line]:
-        """The good commits between `offset` and `size`. Whatever is left at the end is a torn tail."""
+        """Yield the good commits between `offset` and `size`. Any bytes left over are a torn tail."""
         if self.offset == 0 and not self.read_header():
             return
         for data in self._split(size):
             start, number = self.offset, self._number
             link = framing.verify(data)
             if link is None and not data.isspace():
-                if self._holds_mark(start + 1, size):
+                if self._contains_mark(start + 1, size):
                     raise LogError(f"{self.path}, line {number}: damaged, and later commits follow it")
                 if framing.is_reformatted(data):
                     raise LogError(f"{self.path}, line {number}: damaged by a program that rewrote its JSON")
@@ -85,15 +89,15 @@ class Scanner:
                 yield Line(number, link, data)
 
     def batch(self) -> list[Line]:
-        """The next commits, for a reader that holds no lock; none at the end of the log."""
+        """Return the next commits for a reader that holds no lock, or an empty list at the end of the log."""
         try:
             return self._batch()
         except LogError:
-            # A new owner may have replaced a torn tail between two of our reads. Real damage stays.
+            # A new owner may have replaced a torn tail between two of our reads. Real damage fails again.
             return self._batch()
 
     def last(self) -> bytes | None:
-        """The last whole commit, found from the end of the file."""
+        """Return the last intact commit line, searching back from the end of the file."""
         size = self.disk.size(self.path)
         if not self.read_header():
             return None
@@ -107,8 +111,8 @@ class Scanner:
                 return None
             window *= 2
 
-    def has_begun(self) -> bool:
-        """Say whether the file holds a session, be it damaged or not."""
+    def has_session(self) -> bool:
+        """Return whether the file contains a session, even a damaged one."""
         if not self.read_header():
             return False
         try:
@@ -131,7 +135,7 @@ class Scanner:
                 if self.offset >= limit:
                     break
         except LogError:
-            if not found:  # Otherwise the reader first gets what is good, and meets this on its next call.
+            if not found:  # Otherwise return the good commits first; the next call raises.
                 raise
         return found
 
@@ -152,7 +156,7 @@ class Scanner:
         if held:
             yield b"".join(parts)
 
-    def _holds_mark(self, start: int, size: int) -> bool:
+    def _contains_mark(self, start: int, size: int) -> bool:
         return any(
             MARK in self.disk.read(self.path, at, min(CHUNK + len(MARK), size - at))
             for at in range(start, size, CHUNK)
@@ -168,5 +172,5 @@ class Scanner:
             )
 
 
-def _is_cut_header(line: bytes) -> bool:
+def _is_partial_header(line: bytes) -> bool:
     return _HEADER_START.startswith(line) or bool(re.fullmatch(re.escape(_HEADER_START) + rb'[^"]*"?', line))

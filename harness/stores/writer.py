@@ -1,8 +1,9 @@
-"""All that changes one session's log file, under its lock. Methods block, and raise `OSError`.
+"""Every change to a session's log file, made under its lock. Methods block, and raise `OSError`.
 
-- A file gets the log's name only when it is synced and locked, so the name is never unlocked in between.
-- A tail is cut off only once a copy of it is durable.
-- After a failed append the end of the file is unknown, and only a new owner's scan can tell.
+- A file is renamed to the log's name only after it is synced and locked, so the name is never unlocked in
+  between.
+- A torn tail is truncated only after a copy of it is durable.
+- After a failed append the end of the file is unknown, until a new owner scans it.
 """
 
 from contextlib import suppress
@@ -16,12 +17,14 @@ from harness.stores.scanner import BATCH, Scanner
 
 
 class Writer:
+    """The write handle of one log. Call `lock`, then `scan`, before anything else."""
+
     def __init__(self, disk: Disk, path: Path) -> None:
         self.path = path
         self.tip = framing.Link(0)
         self._disk = disk
         self._handles: list[int] = []
-        """The log's, then the draft's while there is one."""
+        """The log's handle, followed by the draft's while a draft is open."""
         self._size = 0
         self._failed = False
 
@@ -42,18 +45,18 @@ class Writer:
         self.tip, self._size = scanner.tip, scanner.offset
 
     def quarantine_tail(self) -> int:
-        """Move what follows the scanned commits to the `.torn` file, and return its size."""
+        """Move the bytes after the scanned commits to the `.torn` file, and return their count."""
         disk, size = self._disk, self._disk.size(self.path)
         if size == self._size:
             return 0
-        aside = disk.open(self.path.with_suffix(".torn"), create=True)
+        torn = disk.open(self.path.with_suffix(".torn"), create=True)
         try:
             for at in range(self._size, size, BATCH):
-                disk.write(aside, disk.read(self.path, at, BATCH))
-            disk.write(aside, b"\n")
-            disk.sync(aside)
+                disk.write(torn, disk.read(self.path, at, BATCH))
+            disk.write(torn, b"\n")
+            disk.sync(torn)
         finally:
-            disk.close(aside)
+            disk.close(torn)
         disk.sync_folder(self.path.parent)
         disk.truncate(self._handles[0], self._size)
         return size - self._size
@@ -76,7 +79,7 @@ class Writer:
         size = self._size
         try:
             self.write(line)
-            self._check_size()  # If a copy has taken the log's name, it has not grown.
+            self._check_size()  # Detects a log that was replaced by a copy, which would not have grown.
             self._disk.sync(self._handles[0])
         except OSError:
             # After a failed sync the kernel may drop the bytes, and still show them to the next owner.
@@ -91,7 +94,7 @@ class Writer:
         self._size += len(data)
 
     def draft(self) -> None:
-        """Start a new log beside this one. `write` adds to it, and `publish` puts it in place."""
+        """Start a replacement log in the `.new` file. `write` appends to it, and `publish` renames it."""
         self._open_draft()
         header = framing.header(self.path.stem)
         self.tip, self._size = framing.origin(header), 0
@@ -104,13 +107,13 @@ class Writer:
         self._disk.sync_folder(self.path.parent)
 
     def abandon(self) -> None:
-        """Undo a draft, even a published one: emptied first, it is never a log that lacks its blobs."""
+        """Undo a draft, even a published one. Truncating first means that no log outlives its blobs."""
         self._disk.truncate(self._handles[-1], 0)
         self._disk.sync(self._handles[-1])
         self._remove(".blobs", ".new")
 
     def erase(self) -> None:
-        """An empty file first takes the log's place: that is atomic, keeps the lock, and needs no room."""
+        """Delete the log. Swapping in an empty file first is atomic, keeps the lock and needs no space."""
         self._open_draft()
         self.publish()
         self._remove(".blobs", ".torn")
@@ -124,7 +127,7 @@ class Writer:
             raise StorageError(f"another program has changed {self.path}: open the session again")
 
     def _remove(self, *suffixes: str) -> None:
-        """The log goes last, because its lock guards the rest."""
+        """Remove the log last, because its lock guards the other files."""
         for suffix in (*suffixes, self.path.suffix):
             self._disk.remove(self.path.with_suffix(suffix))
         self._disk.sync_folder(self.path.parent)

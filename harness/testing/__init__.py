@@ -1,4 +1,4 @@
-"""For testing an agent, or a part that replaces one of ours."""
+"""Tools for testing an agent, or a replacement for a built-in store or operation manager."""
 
 from typing import TYPE_CHECKING
 

@@ -1,10 +1,10 @@
-"""A disk in memory that fails on demand. It starts no thread, and one seed always gives one outcome.
+"""An in-memory disk with fault injection. It uses no threads, and is deterministic for a given seed.
 
 - Reads see the page cache. Only `sync` makes a file's bytes durable, and only `sync_folder` its name.
-- Process death drops the locks and keeps the cache. Power loss keeps what is durable, and of the rest what
-  its `Fate` says. Synced bytes are never damaged.
-- A failed sync may mark the dirty bytes clean without storing them, as Linux does. Reads still show them,
-  until the file is next opened, but no later sync saves them.
+- Process death releases the locks and keeps the cache. Power loss keeps durable data, and a `Fate` decides
+  what happens to the rest. Synced bytes are never damaged.
+- A failed sync may mark dirty bytes clean without storing them, as Linux does. Reads still return them until
+  the file is next opened, but no later sync saves them.
 """
 
 import errno
@@ -21,24 +21,26 @@ from attrs import define, field, frozen
 T = TypeVar("T")
 
 Fault: TypeAlias = Literal["error", "full", "kill", "power"]
-"""EIO, ENOSPC, process death or power loss, in place of the call. A write first lands in part."""
+"""EIO, ENOSPC, process death or power loss, instead of the call. A write is first partly applied."""
 Fate: TypeAlias = Literal["lost", "kept", "torn", "garbled"]
-"""What power loss does to unsynced bytes. With the last two, each unsynced name is kept or lost by chance."""
+"""What power loss does to unsynced bytes. "torn" and "garbled" also lose unsynced names at random."""
 
 
 class Crashed(BaseException):
-    """The simulated process is dead. Like death, it is not an `Exception` that code could handle."""
+    """The simulated process has died. A `BaseException`, so that `except Exception` cannot catch it."""
 
 
 @frozen
 class DiskCall:
+    """An I/O call that a `SimulatedDisk` is about to perform, as passed to its hook."""
+
     number: int
-    """From 1, and across crashes."""
+    """The call's position, counted from 1 and across crashes."""
     name: str
-    """That of the `Disk` method."""
+    """The name of the `Disk` method."""
     path: Path
     data: bytes = b""
-    """What a `write` is to add."""
+    """The bytes of a `write`."""
 
 
 @define(eq=False)
@@ -57,7 +59,7 @@ class _File:
         self.dropped = [(start, min(end, size)) for start, end in self.dropped if start < size]
 
     def stored(self, start: int) -> bytearray:
-        """The bytes from `start` on, as a sync would leave them."""
+        """Return the bytes from `start` on, as a sync would store them."""
         tail = self.data[start:]
         for first, end in self.dropped:
             if (first := max(first, start)) < end:
@@ -82,11 +84,11 @@ class _File:
 
 
 @define(eq=False)
-class _Folder:
+class _Directory:
     names: "dict[str, _Node | None]" = field(factory=dict)
     synced: "dict[str, _Node | None]" = field(factory=dict)
     changes: "list[dict[str, _Node | None]]" = field(factory=list)
-    """Since the last sync. Each is atomic, and `None` removes a name."""
+    """The changes since the last sync. Each is atomic, and `None` removes a name."""
 
     def change(self, names: "dict[str, _Node | None]") -> None:
         self.names |= names
@@ -104,15 +106,27 @@ class _Folder:
             node.lose_power(fate, random)
 
 
-_Node: TypeAlias = _File | _Folder
-_N = TypeVar("_N", _File, _Folder)
+_Node: TypeAlias = _File | _Directory
+_N = TypeVar("_N", _File, _Directory)
 
 
 class SimulatedDisk:
-    """A `Disk` for `FileStore(path, disk=...)`. It outlives the processes that use it.
+    """An in-memory `Disk` that can fail, for use as `FileStore(path, disk=...)`.
 
-    `hook` sees every I/O call before it happens, and may answer with a `Fault`. Each `run` takes `latency`
-    seconds. `fate` is that of every power loss; by default each draws its own. All three may be changed.
+    The disk outlives the simulated processes that use it. Its I/O methods raise `OSError` as a real disk
+    would, and `Crashed` after a crash. `hook`, `latency` and `fate` are also attributes, and may be changed.
+
+    Args:
+        seed: Seeds every random choice.
+        hook: Called with a `DiskCall` before each I/O call. Returns `None` to proceed, or a fault: "error"
+            (EIO), "full" (ENOSPC), "kill" (process death) or "power" (power loss).
+        latency: Seconds that each `run` takes, on Trio's clock.
+        fate: What a power loss does to unsynced bytes: "lost", "kept", "torn" or "garbled". By default, each
+            power loss chooses at random.
+
+    Attributes:
+        calls: The number of I/O calls so far.
+        crashed: Whether the disk is waiting for `restart`.
     """
 
     def __init__(
@@ -127,12 +141,12 @@ class SimulatedDisk:
         self.calls = 0
         self.crashed = False
         self._random = Random(seed)
-        self._root = _Folder()
+        self._root = _Directory()
         self._handles: dict[int, tuple[Path, _File]] = {}
         self._numbers = count(3)
 
     def crash(self, *, power: bool = False) -> None:
-        """End the process, or cut the power. Until `restart`, every call raises `Crashed`."""
+        """Simulate process death, or with `power` a power loss. I/O raises `Crashed` until `restart`."""
         self.crashed = True
         while self._handles:
             self._handles.popitem()[1][1].locked = False
@@ -140,18 +154,19 @@ class SimulatedDisk:
             self._root.lose_power(self.fate or self._random.choice(get_args(Fate)), self._random)
 
     def restart(self) -> None:
-        """Serve a new process. No task of the dead one may still be running."""
+        """Accept I/O from a new process. Every task of the crashed process must have ended."""
         self.crashed = False
 
     def durable(self, path: Path) -> bytes | None:
-        """The file after a power loss, right now, that kept nothing unsynced. The hook is not called."""
+        """Return a file's synced contents, or `None` if its name is not durable. Does not call the hook."""
         return self._peek(path, synced=True)
 
     def cached(self, path: Path) -> bytes | None:
-        """The file as a read would show it. The hook is not called."""
+        """Return a file's contents as a read would, or `None` if it is missing. Does not call the hook."""
         return self._peek(path, synced=False)
 
     async def run(self, work: Callable[[], T]) -> T:
+        """Wait for `latency`, then return `work()`. Cancellation is delivered only before the wait."""
         await trio.lowlevel.checkpoint()
         if self.latency:
             with trio.CancelScope(shield=True):
@@ -163,8 +178,9 @@ class SimulatedDisk:
         return result
 
     def open(self, path: Path, *, create: bool) -> int:
-        self._call("open", path)
-        folder = self._find(path.parent, _Folder)
+        """Open and lock a file for appending, and return a handle. Raises `BlockingIOError` if locked."""
+        self._maybe_fail("open", path)
+        folder = self._find(path.parent, _Directory)
         if create and not folder.names.get(path.name):
             folder.change({path.name: _File()})
         file = self._find(path, _File)
@@ -177,71 +193,82 @@ class SimulatedDisk:
         return handle
 
     def write(self, handle: int, data: bytes) -> None:
+        """Append bytes to the cached file. A fault leaves a random prefix of them written."""
         path, file = self._opened(handle)
-        if fault := self._ask("write", path, data):
+        if fault := self._run_hook("write", path, data):
             file.data += data[: self._random.randint(0, len(data))]
-            raise self._strike(fault)
+            raise self._inject(fault)
         file.data += data
 
     def truncate(self, handle: int, size: int) -> None:
+        """Set the cached file's size, padding with zeros if it grows."""
         path, file = self._opened(handle)
-        self._call("truncate", path)
+        self._maybe_fail("truncate", path)
         file.truncate(size)
 
     def sync(self, handle: int) -> None:
+        """Make the file's contents durable. A failed sync may lose the unsynced bytes permanently."""
         path, file = self._opened(handle)
-        if fault := self._ask("sync", path):
+        if fault := self._run_hook("sync", path):
             if fault in ("error", "full") and self._random.random() < 0.5:
                 file.dropped.append((file.clean, len(file.data)))
-            raise self._strike(fault)
+            raise self._inject(fault)
         file.sync()
 
     def close(self, handle: int) -> None:
+        """Close a handle and release its lock, even if the call fails."""
         path, file = self._opened(handle)
         del self._handles[handle]  # As in POSIX, a close that fails has still closed.
         file.locked = False
-        self._call("close", path)
+        self._maybe_fail("close", path)
 
     def read(self, path: Path, offset: int, size: int) -> bytes:
-        self._call("read", path)
+        """Return up to `size` cached bytes, starting at `offset`."""
+        self._maybe_fail("read", path)
         return bytes(self._find(path, _File).data[offset : offset + size])
 
     def size(self, path: Path) -> int:
-        self._call("size", path)
+        """Return the cached file's size in bytes."""
+        self._maybe_fail("size", path)
         return len(self._find(path, _File).data)
 
     def rename(self, source: Path, target: Path) -> None:
-        self._call("rename", target)
+        """Atomically rename a file within its directory, replacing `target`."""
+        self._maybe_fail("rename", target)
         if source.parent != target.parent:
             raise _error(errno.EXDEV)
         file = self._find(source, _File)
-        self._find(source.parent, _Folder).change({source.name: None, target.name: file})
+        self._find(source.parent, _Directory).change({source.name: None, target.name: file})
         for handle, (_, opened) in self._handles.items():
             if opened is file:
                 self._handles[handle] = target, file
 
     def remove(self, path: Path) -> None:
-        self._call("remove", path)
+        """Remove a file or a directory tree, if it exists."""
+        self._maybe_fail("remove", path)
         if self._walk(path):
-            self._find(path.parent, _Folder).change({path.name: None})
+            self._find(path.parent, _Directory).change({path.name: None})
 
     def make_folder(self, path: Path) -> None:
-        self._call("make_folder", path)
+        """Durably create a directory and any missing parents."""
+        self._maybe_fail("make_folder", path)
         for step in (*reversed(path.parents), path):
             if not self._walk(step):
-                parent = self._find(step.parent, _Folder)
-                parent.change({step.name: _Folder()})
+                parent = self._find(step.parent, _Directory)
+                parent.change({step.name: _Directory()})
                 parent.sync()
 
     def list_folder(self, path: Path) -> list[str]:
-        self._call("list_folder", path)
-        return sorted(name for name, node in self._find(path, _Folder).names.items() if node)
+        """Return the sorted names in a directory."""
+        self._maybe_fail("list_folder", path)
+        return sorted(name for name, node in self._find(path, _Directory).names.items() if node)
 
     def sync_folder(self, path: Path) -> None:
-        self._call("sync_folder", path)
-        self._find(path, _Folder).sync()
+        """Make a directory's entries durable."""
+        self._maybe_fail("sync_folder", path)
+        self._find(path, _Directory).sync()
 
-    def _ask(self, name: str, path: Path, data: bytes = b"") -> Fault | None:
+    def _run_hook(self, name: str, path: Path, data: bytes = b"") -> Fault | None:
         fault = None
         if not self.crashed:
             self.calls += 1
@@ -250,11 +277,11 @@ class SimulatedDisk:
             raise Crashed
         return fault
 
-    def _call(self, name: str, path: Path) -> None:
-        if fault := self._ask(name, path):
-            raise self._strike(fault)
+    def _maybe_fail(self, name: str, path: Path) -> None:
+        if fault := self._run_hook(name, path):
+            raise self._inject(fault)
 
-    def _strike(self, fault: Fault) -> BaseException:
+    def _inject(self, fault: Fault) -> BaseException:
         if fault in ("kill", "power"):
             self.crash(power=fault == "power")
             return Crashed()
@@ -268,7 +295,7 @@ class SimulatedDisk:
     def _walk(self, path: Path, *, synced: bool = False) -> _Node | None:
         node: _Node | None = self._root
         for name in path.parts[1:]:
-            if not isinstance(node, _Folder):
+            if not isinstance(node, _Directory):
                 return None
             node = (node.synced if synced else node.names).get(name)
         return node

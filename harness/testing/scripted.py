@@ -1,4 +1,4 @@
-"""A model that says what it is told to."""
+"""A model that replies from a script."""
 
 import inspect
 import json
@@ -15,38 +15,59 @@ from harness.records.content import text_of
 from harness.records.text import count_tokens
 from harness.records.usage import Usage
 
-Said: TypeAlias = str | Text | ToolCall | Opaque
-Step: TypeAlias = Said | Sequence[Said] | Reply | Failure
+StepPart: TypeAlias = str | Text | ToolCall | Opaque
+Step: TypeAlias = StepPart | Sequence[StepPart] | Reply | Failure
 Script: TypeAlias = Iterable[Step] | Callable[[Request], Step | Awaitable[Step]]
 
 
 def call(name: str, /, **arguments: object) -> ToolCall:
-    """A tool call, for a script."""
+    """Return a tool call to use as a reply in a script.
+
+    Args:
+        name: The tool's name.
+        **arguments: The call's arguments, which must be JSON-serialisable.
+    """
     return ToolCall(name, json.dumps(arguments))
 
 
 def as_outcome(step: Step) -> Reply | Failure:
+    """Convert one step of a script to the `Reply` or `Failure` that it stands for."""
     if isinstance(step, Reply | Failure):
         return step
-    said = [step] if isinstance(step, str | Text | ToolCall | Opaque) else step
-    return Reply(tuple(Text(each) if isinstance(each, str) else each for each in said))
+    parts = [step] if isinstance(step, str | Text | ToolCall | Opaque) else step
+    return Reply(tuple(Text(each) if isinstance(each, str) else each for each in parts))
 
 
 class ScriptedModel:
-    """`script` is a list of replies to give in order, or a function, sync or async, from request to reply.
+    """A `Model` for tests, which replies from a script and records each request.
 
-    A reply is text, a `call(...)`, a list of those, a `Reply` or a `Failure`. A list is not used up by
-    summary requests, and starts anew in a new process: across restarts, use a function.
+    A reply is a string, a `call(...)`, a list of those, a `Reply` or a `Failure`. Token usage is estimated
+    unless a `Reply` gives it.
+
+    A list script gives a final `Failure` once it runs out. Summary requests get a fixed summary and do not
+    consume it. A list starts again in a new process, so use a function in tests that restart.
+
+    Args:
+        script: The replies in order, or a function, sync or async, that maps a `Request` to a reply.
+        name: The model name to log.
+        delay: Seconds to wait before each reply, on Trio's clock.
+
+    Attributes:
+        requests: Every request so far, including retries.
     """
 
     def __init__(self, script: Script, *, name: str = "scripted", delay: float = 0) -> None:
         self.name = name
         self.requests: list[Request] = []
-        """Every attempt so far."""
         self._script = script if callable(script) else iter([script] if isinstance(script, str) else script)
         self._delay = delay
 
     async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
+        """Record the request, wait for `delay`, then stream and return the next reply.
+
+        A request that is cancelled during the delay is recorded, but consumes no reply. An exception from the
+        script propagates.
+        """
         self.requests.append(request)
         await trio.sleep(self._delay)
         outcome = as_outcome(await self._next(request))

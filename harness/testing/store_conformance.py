@@ -1,4 +1,4 @@
-"""What the harness needs of a `Store`, as tests."""
+"""The `Store` contract, as a reusable test suite."""
 
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -15,17 +15,17 @@ from harness.records.inputs import Input, Message
 from harness.records.log import Closed, Commit
 from harness.util.exceptions import ungrouped
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
-def _case(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[[Any, Store], None]:
-    """Each test has a Trio run of its own, so it needs no plugin."""
+def _trio_test(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[[Any, Store], None]:
+    """Run the test in its own `trio.run`, so that no pytest plugin is needed."""
 
     async def connected(self: object, store: Store) -> None:
         async with AsyncExitStack() as stack:
             if isinstance(store, Connectable):
                 store = await stack.enter_async_context(store.connect())
-            with trio.fail_after(PATIENCE), ungrouped():
+            with trio.fail_after(TIMEOUT), ungrouped():
                 await test(self, store)
 
     @wraps(test)
@@ -35,7 +35,7 @@ def _case(test: Callable[[Any, Store], Awaitable[None]]) -> Callable[[Any, Store
     return run
 
 
-def _same(found: object, expected: object) -> None:
+def _assert_equal(found: object, expected: object) -> None:
     if found != expected:
         raise AssertionError(f"expected {expected!r:.500}, but found {found!r:.500}")
 
@@ -74,67 +74,70 @@ async def _write(store: Store, commits: list[Commit], session_id: str = "s") -> 
     return owner
 
 
-async def _absent(store: Store) -> None:
-    _same(list(await store.sessions()), [])
+async def _assert_absent(store: Store) -> None:
+    _assert_equal(list(await store.sessions()), [])
     with _raises(SessionNotFound):
         await _read(store)
 
 
 class StoreConformance:
-    """Subclass it under a name that starts with `Test`, and give pytest a fixture `store`: an empty store.
+    """Tests that a `Store` behaves as the harness requires.
 
-    It cannot crash your store, so it does not show that an append is durable.
+    Subclass it under a name that starts with `Test`, and define a pytest fixture named `store` that returns
+    an empty store. Each test runs in its own `trio.run`, and fails after 60 seconds.
+
+    The suite cannot crash a store, so it does not check that appends are durable.
     """
 
-    @_case
+    @_trio_test
     async def test_commits_are_read_back_in_order_while_the_writer_holds_them(self, store: Store) -> None:
         owner = await _write(store, _LOG)
-        _same((owner.session_id, owner.last_seq, owner.torn_bytes), ("s", 0, 0))
-        _same(await _read(store), _LOG)
+        _assert_equal((owner.session_id, owner.last_seq, owner.torn_bytes), ("s", 0, 0))
+        _assert_equal(await _read(store), _LOG)
         await store.release(owner)
 
-    @_case
+    @_trio_test
     async def test_a_read_starts_at_the_commit_that_holds_the_next_record(self, store: Store) -> None:
         await store.create("s", _stream(_LOG))
         for after, first in enumerate([0, 1, 1, 1, 2, 3, 3]):
-            _same(await _read(store, after=after), _LOG[first:])
+            _assert_equal(await _read(store, after=after), _LOG[first:])
 
-    @_case
+    @_trio_test
     async def test_any_text_is_kept(self, store: Store) -> None:
         texts = ["\0", "\\u0000", "a\r\nb\u2028\x85", "é😀", "'; --%s", '\n{"crc": "', "", "x" * 3_000_000]
         log = [_commit(1, *texts, at=1790000000.1234567), Commit(9, 2, (Input("\ud800", Message(())),))]
         await store.release(await _write(store, log))
-        _same(await _read(store), log)
+        _assert_equal(await _read(store), log)
 
-    @_case
+    @_trio_test
     async def test_a_long_log_is_whole(self, store: Store) -> None:
         log = [_commit(seq, "x" * 900) for seq in range(1, 2500)]
         await store.create("s", _stream(log))
-        _same(await _read(store), log)
-        _same(await _read(store, after=2000), log[2000:])
+        _assert_equal(await _read(store), log)
+        _assert_equal(await _read(store, after=2000), log[2000:])
 
-    @_case
+    @_trio_test
     async def test_a_session_exists_only_once_it_has_a_commit(self, store: Store) -> None:
         owner = await store.acquire("s", create=True)
-        await _absent(store)
+        await _assert_absent(store)
         await store.release(owner)
-        await _absent(store)
+        await _assert_absent(store)
         with _raises(SessionNotFound):
             await store.acquire("s", create=False)
         with _raises(SessionNotFound):
             await store.delete("s")
         await store.create("s", _stream(_LOG))
 
-    @_case
+    @_trio_test
     async def test_a_new_owner_goes_on_where_the_last_one_stopped(self, store: Store) -> None:
         await store.release(await _write(store, _LOG[:2]))
         owner = await store.acquire("s", create=False)
-        _same(owner.last_seq, 4)
+        _assert_equal(owner.last_seq, 4)
         await store.append(owner, _LOG[2])
         await store.release(owner)
-        _same(await _read(store), _LOG)
+        _assert_equal(await _read(store), _LOG)
 
-    @_case
+    @_trio_test
     async def test_of_many_who_ask_at_once_one_becomes_the_writer(self, store: Store) -> None:
         owners: list[Owner] = []
 
@@ -146,34 +149,34 @@ class StoreConformance:
             async with trio.open_nursery() as nursery:
                 for _ in range(8):
                     nursery.start_soon(ask)
-            _same(len(owners), 1)
+            _assert_equal(len(owners), 1)
             await store.append(owners[0], commit)
             await store.release(owners.pop())
 
-    @_case
+    @_trio_test
     async def test_a_former_owner_can_change_nothing(self, store: Store) -> None:
         former = await _write(store, _LOG[:1])
         await store.release(former)
         with _raises(StorageError):
             await store.append(former, _LOG[1])
         owner = await store.acquire("s", create=False)
-        _same(owner.token == former.token, False)
+        _assert_equal(owner.token == former.token, False)
         for commit in _LOG[:2]:
             with _raises(StorageError):
                 await store.append(former, commit)
         await store.release(former)
         with _raises(SessionBusy):
             await store.acquire("s", create=False)
-        _same(await _read(store), _LOG[:1])
+        _assert_equal(await _read(store), _LOG[:1])
         await store.release(owner)
 
-    @_case
+    @_trio_test
     async def test_repeating_the_last_append_changes_nothing(self, store: Store) -> None:
         await store.release(await _write(store, [_LOG[0], _LOG[0], _LOG[1], _LOG[1]]))
         await store.release(await _write(store, _LOG[1:]))
-        _same(await _read(store), _LOG)
+        _assert_equal(await _read(store), _LOG)
 
-    @_case
+    @_trio_test
     async def test_a_commit_that_does_not_follow_is_refused(self, store: Store) -> None:
         owner = await _write(store, _LOG[:2])
         for commit in (
@@ -186,9 +189,9 @@ class StoreConformance:
             with _raises(StorageError):
                 await store.append(owner, commit)
         await store.release(owner)
-        _same(await _read(store), _LOG[:2])
+        _assert_equal(await _read(store), _LOG[:2])
 
-    @_case
+    @_trio_test
     async def test_a_cancelled_task_still_releases(self, store: Store) -> None:
         owner = await _write(store, _LOG)
         with trio.CancelScope() as scope:
@@ -196,7 +199,7 @@ class StoreConformance:
             await store.release(owner)
         await store.release(await store.acquire("s", create=False))
 
-    @_case
+    @_trio_test
     async def test_a_follower_gets_each_new_commit_once_across_owners(self, store: Store) -> None:
         await store.create("s", _stream(_LOG[:1]))
 
@@ -205,16 +208,16 @@ class StoreConformance:
             await store.release(await _write(store, [commit]))
 
         async with aclosing(store.read("s", follow=True)) as follower:
-            _same(await anext(follower), _LOG[0])
+            _assert_equal(await anext(follower), _LOG[0])
             for commit in _LOG[1:]:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(write_later, commit)
-                    _same(await anext(follower, None), commit)
+                    _assert_equal(await anext(follower, None), commit)
             await store.delete("s")
             with _raises(SessionNotFound):
                 await anext(follower, None)
 
-    @_case
+    @_trio_test
     async def test_create_never_replaces_a_session(self, store: Store) -> None:
         owner = await _write(store, _LOG[:1])
         sha256 = await store.put_blob("s", b"image")
@@ -222,16 +225,16 @@ class StoreConformance:
             with _raises(SessionExists):
                 await store.create("s", _stream(_LOG))
             await store.release(owner)
-        _same(await _read(store), _LOG[:1])
-        _same(await store.get_blob("s", sha256), b"image")
+        _assert_equal(await _read(store), _LOG[:1])
+        _assert_equal(await store.get_blob("s", sha256), b"image")
 
-    @_case
+    @_trio_test
     async def test_create_is_all_or_nothing(self, store: Store) -> None:
         async def failing() -> AsyncIterator[Commit]:
             await store.put_blob("s", b"image")
             yield _commit(1, "x" * 3_000_000)
             yield _LOG[1]
-            await _absent(store)
+            await _assert_absent(store)
             with _raises(SessionBusy):
                 await store.acquire("s", create=True)
             raise ZeroDivisionError
@@ -243,11 +246,11 @@ class StoreConformance:
         for commits in ([], _LOG[1:], [_LOG[0], _LOG[2]]):
             with _raises(StorageError):
                 await store.create("s", _stream(commits))
-        await _absent(store)
+        await _assert_absent(store)
         await store.create("s", _stream(_LOG))
-        _same(await _read(store), _LOG)
+        _assert_equal(await _read(store), _LOG)
 
-    @_case
+    @_trio_test
     async def test_a_cancelled_create_leaves_nothing(self, store: Store) -> None:
         async def cancelling() -> AsyncIterator[Commit]:
             yield _LOG[0]
@@ -256,10 +259,10 @@ class StoreConformance:
 
         with trio.CancelScope() as scope:
             await store.create("s", cancelling())
-        await _absent(store)
+        await _assert_absent(store)
         await store.create("s", _stream(_LOG))
 
-    @_case
+    @_trio_test
     async def test_sessions_are_listed_newest_first(self, store: Store) -> None:
         closed = Commit(2, 30, (Closed("done"),))
         await store.create("a", _stream([_commit(1, "a", at=20)]))
@@ -270,9 +273,9 @@ class StoreConformance:
             SessionInfo("c", 25, 4, None),
             SessionInfo("a", 20, 1, None),
         ]
-        _same(list(await store.sessions()), expected)
+        _assert_equal(list(await store.sessions()), expected)
 
-    @_case
+    @_trio_test
     async def test_delete_removes_one_idle_session_and_its_blobs(self, store: Store) -> None:
         await store.create("s.other", _stream(_LOG))
         owner = await _write(store, _LOG)
@@ -284,34 +287,34 @@ class StoreConformance:
         await store.delete("s")
         with _raises(StorageError):
             await store.get_blob("s", sha256)
-        _same([info.id for info in await store.sessions()], ["s.other"])
-        _same(await store.get_blob("s.other", sha256), b"image")
+        _assert_equal([info.id for info in await store.sessions()], ["s.other"])
+        _assert_equal(await store.get_blob("s.other", sha256), b"image")
         await store.release(await _write(store, _LOG[:1]))
-        _same(await _read(store), _LOG[:1])
+        _assert_equal(await _read(store), _LOG[:1])
 
-    @_case
+    @_trio_test
     async def test_blobs_go_by_their_hash(self, store: Store) -> None:
         for data in (b"", bytes(range(256)) * 4096):
             async with trio.open_nursery() as nursery:
                 for _ in range(4):
                     nursery.start_soon(store.put_blob, "s", data)
             sha256 = await store.put_blob("s", data)
-            _same(sha256, hashlib.sha256(data).hexdigest())
-            _same(await store.get_blob("s", sha256), data)
+            _assert_equal(sha256, hashlib.sha256(data).hexdigest())
+            _assert_equal(await store.get_blob("s", sha256), data)
         for missing in ("0" * 64, "../s.jsonl"):
             with _raises(StorageError):
                 await store.get_blob("s", missing)
 
-    @_case
+    @_trio_test
     async def test_every_legal_id_is_a_session_of_its_own(self, store: Store) -> None:
         ids = ["a", "a.", "a..", "a.b", "a.jsonl", "a.new", "a:b@c_d-e", "9" * 128]
         for session_id in ids:
             await store.create(session_id, _stream([_commit(1, session_id)]))
-        _same(sorted(info.id for info in await store.sessions()), sorted(ids))
+        _assert_equal(sorted(info.id for info in await store.sessions()), sorted(ids))
         for session_id in ids:
-            _same(await _read(store, session_id), [_commit(1, session_id)])
+            _assert_equal(await _read(store, session_id), [_commit(1, session_id)])
 
-    @_case
+    @_trio_test
     async def test_an_illegal_id_is_refused_everywhere(self, store: Store) -> None:
         uses: list[Callable[[str], Awaitable[object]]] = [
             lambda name: store.acquire(name, create=True),

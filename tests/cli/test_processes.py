@@ -150,7 +150,7 @@ async def test_wide_text_leaves_room_for_its_newest_words_and_the_status(monkeyp
 
 
 def test_a_file_in_the_workspace_cannot_stand_in_for_a_module(tmp_path):
-    for name in ("genai_prices", "httpx_sse", "yaml"):
+    for name in ("genai_prices", "yaml"):
         (tmp_path / f"{name}.py").write_text("open('ran', 'w')")
     with ProviderServer(["Fine."]) as server, start("run", "Go", *using(server), cwd=tmp_path) as process:
         assert process.communicate()[0] == "Fine.\n"

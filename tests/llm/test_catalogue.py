@@ -90,7 +90,7 @@ def test_the_default_model_is_the_first_whose_key_is_set(monkeypatch):
         *(({"body": {name: []}}, f"cannot set '{name}'") for name in ("stream", "tools", "system")),
         ({"body": {"a": float("nan")}}, "JSON"),
         ({"prices": {"input": 1}}, "Prices"),
-        ({"window": "8k"}, "whole number"),
+        ({"window": "8k"}, "an integer"),
     ],
 )
 def test_a_bad_argument_is_named_and_no_secret_is_quoted(options, words):

@@ -88,7 +88,7 @@ async def test_a_lease_keeps_others_out_and_outlasts_its_time_until_one_takes_it
     owner = await store.acquire("s", create=True)
     execute(postgres_url, EXPIRE)
     await store.append(owner, LOG[0])
-    with pytest.raises(SessionBusy, match=r"if that one has died, try again in (9..|1000) s"):
+    with pytest.raises(SessionBusy, match=r"if that writer has died, try again in (9..|1000) s"):
         await other.acquire("s", create=False)
     await store.release(owner)
 

@@ -1,4 +1,4 @@
-"""A reply's Markdown, rendered while it arrives."""
+"""Renders a reply's Markdown while it streams."""
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -10,13 +10,13 @@ from rich.text import Text
 from harness.cli.terminal import printable
 
 MAX_NESTING = 16
-"""Text that lies deeper would be dropped, so such a block is shown as it was written."""
+"""The parser drops deeply nested text, so a block nested deeper than this is shown as plain text."""
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-"""Rich's own drops whatever looks like a tag, such as the end of `List<String>`."""
+"""Rich's default parser drops anything that looks like a tag, such as the end of `List<String>`."""
 
 
-class _WholeTable(TableElement):
-    """Rich's own cuts a word that is wider than its column, such as a path."""
+class _FoldingTable(TableElement):
+    """Wraps a word that is wider than its column, such as a path. Rich's default truncates it."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
@@ -27,23 +27,23 @@ class _WholeTable(TableElement):
 
 
 class _Markdown(Markdown):
-    elements = Markdown.elements | {"table_open": _WholeTable}
+    elements = Markdown.elements | {"table_open": _FoldingTable}
 
 
 def prose(text: str) -> Markdown | Text:
-    """A link shows its address. A control character is spelt out, even one that an entity stood for."""
+    """Render Markdown, showing link addresses and escaping control characters, even from entities."""
     markdown = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
     markdown.parsed = _PARSER.parse(printable(text))
     if any(token.level > MAX_NESTING for token in markdown.parsed):
         return Text(printable(text))
-    _spell_out(markdown.parsed)
+    _escape_controls(markdown.parsed)
     return markdown
 
 
-def _spell_out(tokens: list[Token]) -> None:
+def _escape_controls(tokens: list[Token]) -> None:
     for token in tokens:
         token.content = printable(token.content)
-        _spell_out(token.children or [])
+        _escape_controls(token.children or [])
 
 
 def settled(text: str) -> tuple[str, str]:
@@ -55,7 +55,7 @@ def settled(text: str) -> tuple[str, str]:
 
 
 def tail(block: str, height: int, width: int) -> str:
-    """Enough of a block to fill the screen. Its first lines stay, since they open a fence or a table."""
+    """Return enough of a block's end to fill the screen, and the first lines that open a fence or table."""
     lines = block.split("\n")
     del lines[2 : -height or None]
     return "\n".join(line[-height * width :] for line in lines)

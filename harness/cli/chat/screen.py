@@ -1,4 +1,4 @@
-"""The terminal: a line editor that stays at the bottom while output scrolls past above it."""
+"""The chat's terminal: a line editor that stays at the bottom while output scrolls above it."""
 
 import asyncio
 import threading
@@ -15,15 +15,15 @@ from harness.cli.chat.view import View
 from harness.errors import ConfigError
 from harness.util.home import home
 
-FRAME = 0.08
-"""Seconds between looks at the view."""
+FRAME_SECONDS = 0.08
+"""The interval between redraws."""
 
 
 class Screen:
-    """`run` blocks, and calls `typed` with each line. Any thread may call `close`."""
+    """Draws a `View`. `run` blocks, and calls `on_line` with each line. Any thread may call `close`."""
 
-    def __init__(self, view: View, typed: Callable[[str], None]) -> None:
-        self._view, self._typed = view, typed
+    def __init__(self, view: View, on_line: Callable[[str], None]) -> None:
+        self._view, self._on_line = view, on_line
         self._closing = threading.Event()
         self._live = ""
         self._editor = PromptSession[str](
@@ -33,7 +33,7 @@ class Screen:
             prompt_continuation="  ",
             erase_when_done=True,
         )
-        # By default a line ends the editor, and what is typed before the next one starts is not seen.
+        # By default Enter exits the editor, and keys pressed before it restarts would be missed.
         self._editor.default_buffer.accept_handler = self._accept
         if isinstance(output := self._editor.output, Vt100_Output):
             output.enable_cpr = False  # Nothing here needs the cursor's row.
@@ -56,7 +56,7 @@ class Screen:
                 self._frame()
                 if last:
                     return app.exit(result="")
-                await asyncio.sleep(FRAME)
+                await asyncio.sleep(FRAME_SECONDS)
         except Exception as error:
             app.exit(exception=error)
 
@@ -76,7 +76,7 @@ class Screen:
 
     def _accept(self, buffer: Buffer) -> bool:
         if buffer.text.strip():
-            self._typed(buffer.text)
+            self._on_line(buffer.text)
         return False
 
     def _keys(self) -> KeyBindings:
@@ -87,14 +87,14 @@ class Screen:
             if event.current_buffer.text and self._view.snapshot().status != "working":
                 event.current_buffer.reset()
             else:
-                self._typed("/stop")
+                self._on_line("/stop")
 
         @keys.add("c-d")
         def leave(event: KeyPressEvent) -> None:
             if event.current_buffer.text:
                 event.current_buffer.delete()
             else:
-                self._typed("/exit")
+                self._on_line("/exit")
 
         @keys.add("escape", "enter")
         def add_line(event: KeyPressEvent) -> None:

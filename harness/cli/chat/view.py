@@ -1,6 +1,6 @@
-"""Turns events into what the screen shows: lines that scroll away, and an area that is redrawn.
+"""Renders events for the screen: permanent lines that scroll, and a live area that is redrawn.
 
-The session's thread only adds to a queue. The screen's thread renders it at its own pace.
+The session's thread only appends to a queue. The screen's thread renders the queue at its own pace.
 """
 
 import io
@@ -23,14 +23,16 @@ from harness.records.inputs import Compact, Input, Message
 from harness.records.log import Closed, Halt, ModelResponse, ToolCallStatus, Turn
 
 RESULT_LINES = 4
-NOTED = ("crash", "compaction", "repair", "fork", "notice", "approved")
+SHOWN_NOTES = ("crash", "compaction", "repair", "fork", "notice", "approved")
 ADVICE = {
-    "failed": "What you sent is kept. Send a message to try again, or change the /model.",
-    "limit_reached": "To go on, leave and start again with a higher limit.",
+    "failed": "Your message is saved. Send another to retry, or switch with /model.",
+    "limit_reached": "To continue, exit and restart with a higher limit.",
 }
 
 
 class View:
+    """The chat's display state. Set `snapshot` before calling `take` or `live`."""
+
     snapshot: Callable[[], Result]
 
     def __init__(self) -> None:
@@ -39,34 +41,36 @@ class View:
         self._draft: list[str] = []
         """The part of the reply that is not printed yet."""
         self._streamed = False
-        self._doing = ""
+        self._activity = ""
         self._calls: dict[str, ToolCall] = {}
-        self._asked: set[tuple[str, str]] = set()
+        self._shown_approvals: set[tuple[str, str]] = set()
 
     def show(self, event: Event) -> None:
+        """Queue an event for display."""
         self._queue.append(event)
 
     def tell(self, text: str, style: str = "dim") -> None:
+        """Queue a message from the chat itself."""
         self._queue.append(Text(printable(text), style))
 
     def take(self, width: int) -> str:
-        """What is new and final, as terminal output."""
+        """Drain the queue, and return the new permanent lines as terminal output."""
         parts: list[RenderableType] = []
         waiting = self.snapshot()
-        if news := len(self._queue):
-            for entry in (self._queue.popleft() for _ in range(news)):
+        if queued := len(self._queue):
+            for entry in (self._queue.popleft() for _ in range(queued)):
                 parts += [entry] if isinstance(entry, Text) else self._render(entry)
             done, rest = settled("".join(self._draft))
             self._draft = [rest]
             parts += _paragraphs(done)
         for call in waiting.approvals:
-            if (waiting.session_id, call.id) not in self._asked:
-                self._asked.add((waiting.session_id, call.id))
+            if (waiting.session_id, call.id) not in self._shown_approvals:
+                self._shown_approvals.add((waiting.session_id, call.id))
                 parts.append(Text(approval_line(call), "bold yellow"))
         return _ansi(parts, width)
 
     def live(self, width: int, height: int) -> str:
-        """The end of the reply so far, the calls that have not ended, and the totals."""
+        """Render the live area: the end of the streaming reply, the running calls and the totals."""
         now = self.snapshot()
         *calls, totals = status_lines(now, time.time())
         lines = [Text(line, "cyan") for line in calls]
@@ -74,13 +78,13 @@ class View:
             ids = ", ".join(call.id for call in now.approvals)
             lines.append(Text(f"/approve or /deny: {ids}", "bold yellow"))
         if now.status == "working":
-            lines.append(Text(f"{self._doing or 'waiting for calls'}; Ctrl-C interrupts", "dim"))
+            lines.append(Text(f"{self._activity or 'waiting for calls'}; Ctrl-C interrupts", "dim"))
         lines.append(Text(f"{totals.partition(': ')[2]}, {one_line(self.model)}", "reverse"))
         for line in lines:
             line.truncate(width, overflow="ellipsis")
-        room = max(1, height - len(lines) - 3)
-        draft = _ansi(list(_paragraphs(tail("".join(self._draft), room, width))), width).splitlines(True)
-        return "".join(draft[-room:]) + _ansi([*lines], width)
+        rows = max(1, height - len(lines) - 3)
+        draft = _ansi(list(_paragraphs(tail("".join(self._draft), rows, width))), width).splitlines(True)
+        return "".join(draft[-rows:]) + _ansi([*lines], width)
 
     def _render(self, event: Event) -> Iterator[RenderableType]:
         match event.record:
@@ -88,16 +92,16 @@ class View:
                 self._draft.append(event.text)
                 self._streamed = True
             case None if event.type == "text_reset":
-                void = "that reply is void: " if self._streamed else ""
+                prefix = "that reply is void: " if self._streamed else ""
                 yield from self._end_draft()
-                yield Text(void + one_line(event.text, 300), "yellow")
+                yield Text(prefix + one_line(event.text, 300), "yellow")
             case Turn(summarise=summary):
-                self._doing = "summarising" if summary else "the model is working"
+                self._activity = "summarising" if summary else "the model is working"
             case ModelResponse() as reply:
-                if not self._streamed and self._doing != "summarising":
+                if not self._streamed and self._activity != "summarising":
                     self._draft = [event.text]
                 yield from self._end_draft()
-                self._doing = ""
+                self._activity = ""
                 if reply.stop == "refusal":
                     yield Text("the model refused", "yellow")
                 for call in (part for part in reply.content if isinstance(part, ToolCall)):
@@ -108,12 +112,12 @@ class View:
             case Input(payload=Message(content=content)):
                 yield Text(printable("\n> " + "\n".join(map(words, content)) + "\n"), "bold")
             case Input(payload=Compact()):
-                yield Text("a summary was asked for", "dim")
+                yield Text("summary requested", "dim")
             case Halt(status=status, message=message):
                 yield Text(f"{one_line(message, 2000)}\n{ADVICE[status]}", "red")
             case Closed(reason="stopped"):
                 yield Text("interrupted", "yellow")
-            case record if record and (note := note_on(record, event.at)) and note.kind in NOTED:
+            case record if record and (note := note_on(record, event.at)) and note.kind in SHOWN_NOTES:
                 yield Text(one_line(f"{note.kind}: {note.remark}", 300), "dim")
 
     def _end_draft(self) -> Iterator[RenderableType]:

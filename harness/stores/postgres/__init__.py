@@ -1,4 +1,4 @@
-"""Sessions in PostgreSQL, for several machines. psycopg is imported when a store is made."""
+"""The PostgreSQL store, for sharing sessions between machines. Creating one imports psycopg."""
 
 from harness.stores.postgres.store import PostgresStore
 

@@ -1,7 +1,7 @@
-"""Runs statements on a few shared connections, and repeats them across a restart of the server.
+"""Runs statements on a few shared connections, and retries them while the server restarts.
 
-psycopg's async side needs asyncio, so its blocking side runs in threads. Its own pool is not used, because
-that reports a wrong password or host only as a timeout.
+psycopg's async API needs asyncio, so its blocking API runs in threads. psycopg's pool is not used, because it
+reports a wrong password or host only as a timeout.
 """
 
 import re
@@ -20,23 +20,25 @@ from harness.stores.postgres import sql
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 Rows: TypeAlias = list[tuple[Any, ...]]
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
+FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.02, 1.0
 _DEFAULTS = {
     "application_name": "harness",
     "connect_timeout": "10",
-    # Without these, a thread would wait for hours on a server whose machine has gone.
+    # Without keepalives, a thread would wait for hours on a server whose machine is down.
     "keepalives_idle": "10",
     "keepalives_interval": "2",
     "keepalives_count": "5",
     "tcp_user_timeout": "20000",
 }
-_PASSING = ("08", "40", "57P")
-"""SQLSTATEs of a broken connection, a rolled-back statement, and a server that stops or starts."""
+_TRANSIENT_SQLSTATES = ("08", "40", "57P")
+"""SQLSTATE prefixes for a broken connection, a rollback, and a server that is stopping or starting."""
 
 
 class Database:
+    """A small connection pool. `name` is the URL without credentials, for error messages."""
+
     def __init__(self, url: str, *, connections: int, timeout: float) -> None:
-        # By default the encoding is the database's, and with SQL_ASCII psycopg gives bytes for text.
+        # By default the encoding is the database's, and with SQL_ASCII psycopg returns text as bytes.
         self._options = _DEFAULTS | _parse(url) | {"client_encoding": "UTF8"}
         self.name = "postgresql://{}{}/{}".format(
             self._options.get("host", ""),
@@ -45,14 +47,14 @@ class Database:
         )
         self._connections, self._timeout = connections, timeout
         self._limiters = trio.lowlevel.RunVar[dict[bool, trio.CapacityLimiter] | None]("connections", None)
-        self._lock = threading.RLock()  # The garbage collector may end a dropped reader at any point.
+        self._lock = threading.RLock()  # The garbage collector may finalise a reader at any point.
         self._idle: list[Connection] = []
         self._users = 0
-        self._reached = False
+        self._has_connected = False
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Connections are kept for as long as anyone is inside this."""
+        """Keep idle connections open while any caller is inside this block."""
         with self._lock:
             self._users += 1
         try:
@@ -64,14 +66,15 @@ class Database:
                     self._close_idle()
 
     async def run(self, statement: str, values: Mapping[str, object], *, urgent: bool = False) -> Rows:
-        """A statement that was cancelled, or that failed, may still take effect.
+        """Execute a statement and return its rows, retrying transient errors until the timeout.
 
-        One connection is kept for `urgent` ones, so that a busy store does not lose its leases.
+        A statement that was cancelled, or that failed, may still take effect. One connection is reserved for
+        `urgent` statements, so that a busy store can still renew its leases.
         """
         if (limiters := self._limiters.get()) is None:
             limiters = {True: trio.CapacityLimiter(1), False: trio.CapacityLimiter(self._connections - 1)}
             self._limiters.set(limiters)
-        pause, cause = FIRST_PAUSE, "no answer"
+        delay, cause = FIRST_RETRY_DELAY, "no answer"
         with self.in_use(), trio.move_on_after(self._timeout):
             while True:
                 try:
@@ -80,11 +83,11 @@ class Database:
                     )
                 except psycopg.Error as error:
                     cause = " ".join((error.diag.message_primary or str(error)).split())
-                    # Before any success, a failure is more likely a mistake, which should be told at once.
-                    if not (self._reached and _may_pass(error)):
+                    # A failure before the first connection is probably a wrong URL, so do not retry it.
+                    if not (self._has_connected and _is_transient(error)):
                         raise StorageError(f"cannot use {self.name}: {cause}") from error
-                await trio.sleep(pause)
-                pause = min(2 * pause, LONGEST_PAUSE)
+                await trio.sleep(delay)
+                delay = min(2 * delay, MAX_RETRY_DELAY)
         raise StorageError(f"gave up on {self.name} after {self._timeout:g} s: {cause}")
 
     def _execute(self, statement: str, values: Mapping[str, object]) -> Rows:
@@ -97,7 +100,7 @@ class Database:
         finally:
             with self._lock:
                 self._idle.append(connection)
-                # What broke one has most likely broken them all.
+                # If one connection broke, the others probably did too.
                 if connection.broken or not self._users:
                     self._close_idle()
 
@@ -112,7 +115,7 @@ class Database:
                     f"and this release knows only version {sql.VERSION}"
                 )
             stack.pop_all()
-        self._reached = True
+        self._has_connected = True
         return connection
 
     def _close_idle(self) -> None:
@@ -121,8 +124,11 @@ class Database:
 
 
 def _parse(url: str) -> dict[str, str]:
-    """libpq's own complaints quote the URL, and it reads a misplaced password as host, port or path."""
-    refusal = ConfigError(
+    """Parse a URL without leaking its password.
+
+    libpq's errors quote the URL, and libpq reads a misplaced password as the host, port or path.
+    """
+    invalid = ConfigError(
         "the store's URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, "
         "with libpq's options, and with @ / ? % in a value written as %40 %2F %3F %25"
     )
@@ -135,15 +141,17 @@ def _parse(url: str) -> dict[str, str]:
             shown = options.get("host", "") + options.get("dbname", "")
             if re.fullmatch(r"[0-9,]*", options.get("port", "")) and "password=" not in shown.lower():
                 return options
-    raise refusal
+    raise invalid
 
 
-def _may_pass(error: psycopg.Error) -> bool:
-    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(_PASSING)
+def _is_transient(error: psycopg.Error) -> bool:
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(
+        _TRANSIENT_SQLSTATES
+    )
 
 
 def _schema_version(connection: Connection) -> object:
-    """Make the tables unless they are there. All that is sent in one string is one transaction."""
+    """Create the tables if needed, and return their version. A multi-statement string is one transaction."""
     ((has_schema, has_tables),) = connection.execute(sql.FIND_SCHEMA)
     if not has_tables:
         try:

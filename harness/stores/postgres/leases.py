@@ -1,6 +1,6 @@
-"""Renews all the leases that one Trio run holds, with one statement.
+"""Renews all the leases of one Trio run with one statement.
 
-Trio does this, and no thread, so that a process whose event loop has stalled loses its sessions.
+A Trio task renews them, not a thread, so that a process whose event loop has stalled loses its sessions.
 """
 
 from contextlib import ExitStack, suppress
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from harness.stores.postgres.database import Database
 
 RENEWALS = 5
-"""In the time of one lease."""
+"""Renewals per lease period."""
 
 
 class Leases:
+    """The leases that one Trio run holds. The renewal task runs while there is at least one."""
+
     def __init__(self, database: "Database", seconds: float) -> None:
         self._database, self._seconds = database, seconds
         self._held: dict[Owner, trio.Event] = {}
@@ -51,7 +53,7 @@ class Leases:
         with stack, scope:
             while True:
                 await trio.sleep(self._seconds / RENEWALS)
-                with suppress(StorageError):  # A lease that has run out is good until another takes it.
+                with suppress(StorageError):  # An expired lease is valid until another writer takes it.
                     await self._renew_once()
 
     async def _renew_once(self) -> None:

@@ -1,11 +1,12 @@
-"""All that is said to the database.
+"""Every SQL statement that the store sends.
 
-- Each change is one statement that commits by itself, so a client that is paused holds no lock.
-- Each change to a log locks the session's row and finds its `token` there. That is the fence. A lease only
-  says when another may replace the token, and runs by the database's clock.
-- Each statement is safe to repeat, since its answer may be lost.
-- A log is the commits that carry the row's `log`, up to the row's `last_seq`. So those of an unfinished
-  `create` are never seen, and a reader can tell a session from a later one with the same id.
+- Each change is one autocommitted statement, so a paused client holds no lock.
+- Each change to a log locks the session's row and checks its `token`. This fences out former owners. A lease
+  only decides when another writer may replace the token, and uses the database's clock.
+- Each statement is safe to retry, since its response may be lost.
+- A log consists of the commits that carry the row's `log`, up to the row's `last_seq`. The commits of an
+  unfinished `create` are therefore invisible, and a reader can tell a session from a later one with the same
+  id.
 """
 
 VERSION = 1
@@ -49,12 +50,12 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 """
 
 _RENEWED = "clock_timestamp() + make_interval(secs => %(lease)s)"
-_MINE = "id = %(id)s AND token = %(token)s"
+_OWNED = "id = %(id)s AND token = %(token)s"
 _TIP = "last_seq = %(last_seq)s, updated = %(updated)s, closed = %(closed)s"
 
 # Ownership
 
-TAKE = f"""
+ACQUIRE = f"""
 WITH taken AS (
     INSERT INTO harness.sessions AS s (id, log, format, token, expires)
     SELECT %(id)s, %(token)s, %(format)s, %(token)s, {_RENEWED}
@@ -72,7 +73,7 @@ WITH taken AS (
 )
 SELECT format, last_seq FROM taken
 """
-LOOK = """
+GET_STATUS = """
 SELECT last_seq, ceil(extract(epoch FROM expires - clock_timestamp()))::integer
 FROM harness.sessions WHERE id = %(id)s
 """
@@ -83,8 +84,8 @@ WHERE s.id = held.id AND s.token = held.token
 RETURNING s.token
 """
 RELEASE = f"""
-WITH unused AS (DELETE FROM harness.sessions WHERE {_MINE} AND last_seq = 0)
-UPDATE harness.sessions SET token = NULL WHERE {_MINE} AND last_seq > 0
+WITH unused AS (DELETE FROM harness.sessions WHERE {_OWNED} AND last_seq = 0)
+UPDATE harness.sessions SET token = NULL WHERE {_OWNED} AND last_seq > 0
 """
 
 # Writing
@@ -92,7 +93,7 @@ UPDATE harness.sessions SET token = NULL WHERE {_MINE} AND last_seq > 0
 APPEND = f"""
 WITH mine AS (
     UPDATE harness.sessions SET {_TIP}, expires = {_RENEWED}
-    WHERE {_MINE} AND last_seq = %(seq)s::bigint - 1
+    WHERE {_OWNED} AND last_seq = %(seq)s::bigint - 1
     RETURNING id, log, last_seq
 )
 INSERT INTO harness.commits SELECT id, log, last_seq, %(body)s FROM mine RETURNING last_seq
@@ -102,17 +103,17 @@ SELECT s.last_seq, EXISTS (
     SELECT FROM harness.commits c
     WHERE (c.session, c.log, c.last_seq) = (s.id, s.log, s.last_seq) AND c.body = %(body)s
 )
-FROM harness.sessions s WHERE {_MINE}
+FROM harness.sessions s WHERE {_OWNED}
 """
 STAGE = f"""
-WITH mine AS (UPDATE harness.sessions SET expires = {_RENEWED} WHERE {_MINE} RETURNING id, log)
+WITH mine AS (UPDATE harness.sessions SET expires = {_RENEWED} WHERE {_OWNED} RETURNING id, log)
 INSERT INTO harness.commits
 SELECT id, log, new.* FROM mine, unnest(%(ends)s::bigint[], %(bodies)b::bytea[]) AS new
 ON CONFLICT DO NOTHING
 """
-PUBLISH = f"UPDATE harness.sessions SET {_TIP} WHERE {_MINE} RETURNING id"
+PUBLISH = f"UPDATE harness.sessions SET {_TIP} WHERE {_OWNED} RETURNING id"
 ERASE = f"""
-WITH mine AS (DELETE FROM harness.sessions WHERE {_MINE} RETURNING id),
+WITH mine AS (DELETE FROM harness.sessions WHERE {_OWNED} RETURNING id),
      commits AS (DELETE FROM harness.commits WHERE session = (SELECT id FROM mine)),
      blobs AS (DELETE FROM harness.blobs WHERE session = (SELECT id FROM mine))
 SELECT id FROM mine

@@ -1,4 +1,4 @@
-"""The `Store` protocol over the statements of `sql`, whose docstring holds the invariants."""
+"""The PostgreSQL `Store`. The docstring of `sql` gives the invariants."""
 
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
@@ -17,17 +17,27 @@ from harness.stores.postgres.leases import Leases
 
 BATCH = 2**20
 """About how many bytes of commits one statement reads or writes."""
-FIRST_POLL, SLOWEST_POLL = 0.01, 0.25
+MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.01, 0.25
 """Seconds between a follower's polls. The interval doubles while nothing is written."""
 CLEANUP_TIMEOUT = 5
-"""Seconds to spend on what the end of a lease would also settle."""
+"""Seconds to spend releasing a session. If that fails, the lease expires anyway."""
 
 
 class PostgresStore:
-    """Keeps sessions in the schema `harness` of the database that a `postgresql://` URL names.
+    """A `Store` that keeps sessions in PostgreSQL, so that several machines can share them.
 
-    Another writer may take a session whose owner has been silent for `lease` seconds. A call waits up to
-    `timeout` seconds for a server that is restarting. All sessions share at most `connections` connections.
+    The tables are in the schema `harness`, which is created on first use. A write that is cancelled or fails
+    may still take effect. Any method may raise `StorageError`, and raises `ConfigError` for an invalid
+    session id.
+
+    Args:
+        url: A `postgresql://` URL, with any libpq options.
+        lease: Seconds without a renewal after which another writer may take over a session.
+        timeout: Seconds for which a call retries while the server is unreachable or restarting.
+        connections: The most connections to open, shared by all sessions. At least 2.
+
+    Raises:
+        ConfigError: An argument is invalid, or the `postgres` extra is not installed.
     """
 
     def __init__(self, url: str, *, lease: float = 15, timeout: float = 60, connections: int = 8) -> None:
@@ -35,34 +45,53 @@ class PostgresStore:
             if not (isinstance(seconds, int | float) and 0.1 <= seconds <= 86_400):
                 raise ConfigError(f"{name} must be from 0.1 to 86400 seconds, not {seconds!r}")
         if not (isinstance(connections, int) and connections >= 2):
-            raise ConfigError(f"connections must be a whole number from 2 up, not {connections!r}")
+            raise ConfigError(f"connections must be an integer of at least 2, not {connections!r}")
         if not find_spec("psycopg"):
             raise ConfigError("a PostgreSQL store needs psycopg: install trio-harness[postgres]")
         from harness.stores.postgres.database import Database
 
         self._database = Database(url, connections=connections, timeout=timeout)
         self._lease = float(lease)
-        self._leases_of_run = trio.lowlevel.RunVar[Leases | None]("leases", None)
+        self._leases_var = trio.lowlevel.RunVar[Leases | None]("leases", None)
 
     def __repr__(self) -> str:
         return f"PostgresStore({self._database.name!r})"
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
-        """Keep connections open between calls. Outside this, they last only while a session is owned."""
+        """Keep connections open between calls, for the duration of an `async with` block.
+
+        Outside the block, connections stay open only while a session is owned or being read.
+        """
         with self._database.in_use():
             yield self
 
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
+        """Take a session's lease, and renew it in the background until `release`.
+
+        A cancelled call tries to release the lease. Failing that, the lease expires.
+
+        Args:
+            session_id: The session to take.
+            create: Whether to accept a session that does not exist yet.
+
+        Returns:
+            The owner to pass to `append`, `guard` and `release`.
+
+        Raises:
+            SessionBusy: Another writer's lease has not expired.
+            SessionNotFound: The session does not exist, and `create` is false.
+            LogError: The log or the schema has an unknown version.
+        """
         claim = Owner(check_session_id(session_id), secrets.randbits(63), 0)
         with self._database.in_use():
             try:
-                taken = await self._as(claim, sql.TAKE, create=create, format=FORMAT_VERSION)
+                taken = await self._run_as(claim, sql.ACQUIRE, create=create, format=FORMAT_VERSION)
             except trio.Cancelled:
                 await self._clean_up(claim, sql.RELEASE)
                 raise
             if not taken:
-                await self._refuse(session_id, create=create)
+                await self._raise_unavailable(session_id, create=create)
             ((version, last_seq),) = taken
             try:
                 common.check_format_version(version, self._where(session_id))
@@ -75,10 +104,17 @@ class PostgresStore:
             return owner
 
     async def append(self, owner: Owner, commit: Commit) -> None:
+        """Append a commit durably. Repeating the last append does nothing.
+
+        A cancelled call writes the whole commit or none of it.
+
+        Raises:
+            StorageError: `owner` has lost the session, the commit is out of order, or the database failed.
+        """
         body = common.encode_commit(commit)
-        if await self._as(owner, sql.APPEND, seq=commit.seq, body=body, **_tip(commit)):
+        if await self._run_as(owner, sql.APPEND, seq=commit.seq, body=body, **_tip_columns(commit)):
             return
-        if not (rows := await self._as(owner, sql.COMPARE_LAST, body=body)):
+        if not (rows := await self._run_as(owner, sql.COMPARE_LAST, body=body)):
             raise common.not_owner_error(owner.session_id)
         ((last_seq, repeats),) = rows
         if not repeats:
@@ -90,12 +126,24 @@ class PostgresStore:
         raise common.not_owner_error(owner.session_id)
 
     async def release(self, owner: Owner) -> None:
+        """Give up the lease. Never fails, and tries for up to 5 seconds even if cancelled."""
         await self._clean_up(owner, sql.RELEASE)
 
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False
     ) -> AsyncGenerator[Commit, None]:
-        where, first_log, pause = self._where(check_session_id(session_id)), None, FIRST_POLL
+        """Yield a session's commits in order, without taking its lease.
+
+        Args:
+            session_id: The session to read.
+            after: Skip commits whose records are all numbered `after` or lower.
+            follow: At the end of the log, poll for new commits instead of returning.
+
+        Raises:
+            SessionNotFound: The session does not exist, or was deleted during the read.
+            LogError: The log is damaged, or has an unknown format.
+        """
+        where, first_log, delay = self._where(check_session_id(session_id)), None, MIN_POLL_INTERVAL
         after = min(max(after, 0), 2**62)
         with self._database.in_use():
             while True:
@@ -108,17 +156,24 @@ class PostgresStore:
                     commit = body and common.decode_commit(body, f"{where}, after record {after}")
                     if not (commit and commit.seq <= after + 1 <= commit.last_seq):
                         raise LogError(f"{where} is damaged: record {after + 1} is missing")
-                    after, pause = commit.last_seq, FIRST_POLL
+                    after, delay = commit.last_seq, MIN_POLL_INTERVAL
                     yield commit
                 if after >= last_seq:
                     if not follow:
                         return
-                    await trio.sleep(pause)
-                    pause = min(2 * pause, SLOWEST_POLL)
+                    await trio.sleep(delay)
+                    delay = min(2 * delay, MAX_POLL_INTERVAL)
 
     async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
+        """Store a whole log atomically. An error or a cancellation leaves no partial session.
+
+        Raises:
+            SessionExists: The id is taken.
+            SessionBusy: Another writer is creating the session.
+            StorageError: `commits` is empty or out of order.
+        """
         with self._database.in_use():
-            # A session that is open exists, which says more than that it is busy.
+            # Check before acquiring, so that an open session reports "exists", not "busy".
             if await self._exists(check_session_id(session_id)):
                 raise common.exists_error(session_id, self._database.name)
             owner = await self.acquire(session_id, create=True)
@@ -127,7 +182,7 @@ class PostgresStore:
                 raise common.exists_error(session_id, self._database.name)
             try:
                 last = await self._stage(owner, commits)
-                if not await self._as(owner, sql.PUBLISH, **_tip(last)):
+                if not await self._run_as(owner, sql.PUBLISH, **_tip_columns(last)):
                     raise common.not_owner_error(session_id)
             except BaseException:
                 await self._clean_up(owner, sql.ERASE)
@@ -135,23 +190,37 @@ class PostgresStore:
             await self.release(owner)
 
     async def sessions(self) -> Sequence[SessionInfo]:
+        """List the sessions, most recently written first."""
         return common.newest_first(SessionInfo(*row) for row in await self._run(sql.LIST))
 
     async def delete(self, session_id: str) -> None:
+        """Delete a session's log and blobs atomically.
+
+        Raises:
+            SessionBusy: The session is open.
+            SessionNotFound: The session does not exist.
+        """
         owner = await self.acquire(session_id, create=False)
         try:
-            # No row also answers a repeat, when the first try had worked.
-            if not await self._as(owner, sql.ERASE) and await self._exists(session_id):
+            # A retry also returns no row when the first attempt succeeded.
+            if not await self._run_as(owner, sql.ERASE) and await self._exists(session_id):
                 raise common.busy_error(session_id)
         finally:
             await self.release(owner)
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
+        """Store up to 256 MiB durably for a session, and return the SHA-256 in hex."""
         sha256 = common.blob_hash(common.check_blob_size(data))
         await self._run(sql.PUT_BLOB, id=check_session_id(session_id), sha256=sha256, data=data)
         return sha256
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
+        """Return the bytes that `put_blob` stored under `sha256`.
+
+        Raises:
+            StorageError: There is no such blob.
+            LogError: The blob is damaged.
+        """
         rows = await self._run(
             sql.GET_BLOB, id=check_session_id(session_id), sha256=common.check_blob_hash(sha256)
         )
@@ -159,20 +228,22 @@ class PostgresStore:
 
     @property
     def _leases(self) -> Leases:
-        if (leases := self._leases_of_run.get()) is None:
-            self._leases_of_run.set(leases := Leases(self._database, self._lease))
+        if (leases := self._leases_var.get()) is None:
+            self._leases_var.set(leases := Leases(self._database, self._lease))
         return leases
 
     def _where(self, session_id: str) -> str:
         return f"session {session_id} in {self._database.name}"
 
     async def _exists(self, session_id: str) -> bool:
-        return any(last_seq for last_seq, _ in await self._run(sql.LOOK, id=session_id))
+        return any(last_seq for last_seq, _ in await self._run(sql.GET_STATUS, id=session_id))
 
-    async def _refuse(self, session_id: str, *, create: bool) -> NoReturn:
-        if rows := await self._run(sql.LOOK, id=session_id):
+    async def _raise_unavailable(self, session_id: str, *, create: bool) -> NoReturn:
+        if rows := await self._run(sql.GET_STATUS, id=session_id):
             wait = max(1, rows[0][1])
-            raise SessionBusy(f"{common.busy_error(session_id)}; if that one has died, try again in {wait} s")
+            raise SessionBusy(
+                f"{common.busy_error(session_id)}; if that writer has died, try again in {wait} s"
+            )
         raise (
             common.busy_error(session_id)
             if create
@@ -180,36 +251,36 @@ class PostgresStore:
         )
 
     async def _stage(self, owner: Owner, commits: AsyncIterable[Commit]) -> Commit:
-        """Store commits where no reader looks yet, and return the last."""
+        """Insert commits that readers cannot see until `PUBLISH`, and return the last one."""
         batch: dict[int, bytes] = {}
         last, size = None, 0
         async for commit in commits:
             if commit.seq != (last_seq := last.last_seq if last else 0) + 1:
                 raise common.out_of_order_error(commit, last_seq)
             if size >= BATCH:
-                await self._as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
+                await self._run_as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
                 batch, size = {}, 0
             batch[commit.last_seq] = body = common.encode_commit(commit)
             last, size = commit, size + len(body)
         if last is None:
             raise common.no_commits_error(owner.session_id)
-        await self._as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
+        await self._run_as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
         return last
 
     async def _clean_up(self, owner: Owner, statement: str) -> None:
-        """End an ownership, without fail."""
+        """Stop renewing the lease and run `statement`, shielded from cancellation and ignoring errors."""
         with self._database.in_use():
             await self._leases.drop(owner)
             with trio.move_on_after(CLEANUP_TIMEOUT, shield=True), suppress(StorageError):
-                await self._as(owner, statement)
+                await self._run_as(owner, statement)
 
-    async def _as(self, owner: Owner, statement: str, **values: object) -> list[tuple[Any, ...]]:
+    async def _run_as(self, owner: Owner, statement: str, **values: object) -> list[tuple[Any, ...]]:
         return await self._run(statement, id=owner.session_id, token=owner.token, lease=self._lease, **values)
 
     async def _run(self, statement: str, **values: object) -> list[tuple[Any, ...]]:
         return await self._database.run(statement, values)
 
 
-def _tip(last: Commit) -> dict[str, object]:
+def _tip_columns(last: Commit) -> dict[str, object]:
     info = common.session_info("", last)
     return {"last_seq": info.last_seq, "updated": float(info.updated), "closed": info.closed}

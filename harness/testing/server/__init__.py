@@ -1,13 +1,14 @@
-"""A strict stand-in for the providers, which shares no code with the adapters that it judges.
+"""A strict fake of the providers' HTTP APIs. It shares no code with the adapters that it tests.
 
-`refusal` and `flatten` are pure functions of a protocol and a JSON body: the first says whether a provider
-would take the request, and one request extends another if its blocks start with the other's.
+`refusal` and `flatten` are pure functions of a protocol and a JSON body. `refusal` checks whether a provider
+would accept the request. `flatten` lists its blocks; one request extends another if its blocks start with the
+other's.
 """
 
-from harness.testing.server.answers import thinking
 from harness.testing.server.blocks import Block, Wire, flatten, signature
 from harness.testing.server.faults import Broken, HttpError, Raw, Slow
 from harness.testing.server.provider import ProviderServer, Received
+from harness.testing.server.replies import thinking
 from harness.testing.server.rules import Refusal, refusal
 
 __all__ = [

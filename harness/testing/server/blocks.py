@@ -1,8 +1,4 @@
-"""A request body as the sequence of blocks that a model reads: tools, instructions, then the history.
-
-Two blocks are equal if a provider's cache would take them as the same. Cache markers, the model's name and
-options such as the output limit are no part of that.
-"""
+"""Flattens a request body into the blocks that a model reads: tools, instructions, then the history."""
 
 import hashlib
 import json
@@ -24,25 +20,32 @@ _json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", "
 
 @frozen
 class Block:
+    """One unit of a prompt: a tool definition, text, image, tool call, result or piece of reasoning.
+
+    Two blocks are equal if a provider's cache would treat them as the same. Cache markers, the model's name
+    and options such as the output limit do not affect equality.
+    """
+
     role: str
-    """`system` for tools and instructions, `tool` for results, else the message's own."""
+    """`system` for tools and instructions, `tool` for results, and otherwise the message's role."""
     kind: Kind
     message: int
-    """Which message holds it, from 0. It is -1 outside the history."""
+    """The index of the block's message, or -1 for a block outside the history."""
     source: str = field(repr=False)
-    """Its JSON, less any cache marker."""
+    """The block's JSON, without any cache marker."""
     text: str = field(default="", eq=False)
-    """Words, a call's arguments, or a tool's schema."""
+    """The text, a call's arguments, or a tool's description and schema."""
     id: str = field(default="", eq=False)
-    """Of a call, or of the call that a result answers."""
+    """The id of a call, or of the call that a result belongs to."""
     name: str = field(default="", eq=False)
     images: int = field(default=0, eq=False)
     marker: str | None = field(default=None, eq=False)
-    """The lifetime that its cache marker asks for."""
+    """The lifetime in the block's cache marker, if it has one."""
     data: Json = field(factory=dict, eq=False, repr=False)
 
     @property
     def tokens(self) -> int:
+        """The number of tokens that the server bills for this block."""
         return count_tokens(self.name + self.text) + TOKENS_PER_BLOCK + self.images * TOKENS_PER_IMAGE
 
 
@@ -51,12 +54,20 @@ def count_tokens(text: str) -> int:
 
 
 def flatten(wire: Wire, body: Json) -> list[Block]:
-    """A body of the wrong shape raises; `refusal` says what is wrong with it."""
+    """Return the blocks of a request, in the order that a model reads them.
+
+    Args:
+        wire: The protocol: "responses", "messages" or "chat".
+        body: The parsed JSON body.
+
+    Raises:
+        KeyError, TypeError, ValueError, AttributeError: The body is malformed. `refusal` reports why.
+    """
     return list({"responses": _responses, "messages": _messages, "chat": _chat}[wire](body))
 
 
 def digests(blocks: Iterable[Block]) -> list[str]:
-    """A hash of each prefix of `blocks`, from the empty one to the whole."""
+    """Return a hash of each prefix of `blocks`, from the empty prefix to the full list."""
     running = hashlib.sha256()
     hashes = [running.hexdigest()]
     for block in blocks:
@@ -66,11 +77,16 @@ def digests(blocks: Iterable[Block]) -> list[str]:
 
 
 def signature(thought: str, prefix: Iterable[Block] = ()) -> str:
-    """What makes replayed reasoning acceptable. On Messages, `prefix` is the request that it answered."""
-    return seal(thought, digests(prefix)[-1])
+    """Return the signature that the server requires on replayed reasoning.
+
+    Args:
+        thought: The reasoning text.
+        prefix: For Messages, the blocks of the request that produced the reasoning.
+    """
+    return sign_digest(thought, digests(prefix)[-1])
 
 
-def seal(thought: str, digest: str) -> str:
+def sign_digest(thought: str, digest: str) -> str:
     return f"{hashlib.sha256(thought.encode(errors='surrogatepass')).hexdigest()[:16]}.{digest[:16]}"
 
 
@@ -144,7 +160,7 @@ def _messages(body: Json) -> Iterator[Block]:
     yield from (_part("system", -1, part, "text", "") for part in parts_of(body.get("system")))
     index, role = -1, None
     for message in body["messages"]:
-        index += message["role"] != role  # Neighbours of one role merge.
+        index += message["role"] != role  # Consecutive messages with the same role merge.
         role = message["role"]
         for part in parts_of(message["content"] or ""):
             match role, part["type"]:

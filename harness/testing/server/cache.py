@@ -1,4 +1,4 @@
-"""Bills a prompt by its longest live prefix.
+"""Simulates prompt caching: a prompt's longest unexpired prefix is billed as cached.
 
 Responses  an entry at each request's end, for 30 minutes; writes are reported
 Messages   entries only at markers, for their lifetimes; a marker looks back 20 positions
@@ -22,23 +22,23 @@ _MESSAGE_OPTIONS = ("tool_choice", "thinking", "output_config", "reasoning", "re
 
 
 @frozen
-class Prompt:
-    """Its tokens, in three parts that do not overlap."""
+class PromptUsage:
+    """A prompt's tokens, split into uncached, read from the cache and written to it."""
 
     input: int
     cached: int = 0
     written: int = 0
-    written_for_an_hour: int = 0
-    """A part of `written`."""
+    hour_writes: int = 0
+    """The part of `written` that is cached for an hour."""
 
 
 class Cache:
     def __init__(self, min_tokens: int) -> None:
         self._min_tokens = min_tokens
         self._entries: dict[str, tuple[float, int]] = {}
-        """When each was last used, and its lifetime."""
+        """Each entry's time of last use, and its lifetime."""
 
-    def bill(self, wire: Wire, body: Json, blocks: Sequence[Block], now: float) -> Prompt:
+    def bill(self, wire: Wire, body: Json, blocks: Sequence[Block], now: float) -> PromptUsage:
         self._entries = {key: entry for key, entry in self._entries.items() if sum(entry) > now}
         keys = _keys(wire, body, blocks)
         sizes = [0, *accumulate(block.tokens for block in blocks)]
@@ -51,7 +51,7 @@ class Cache:
             ttl = body.get("prompt_cache_options", {}).get("ttl", "30m")
             markers = {len(blocks): ttl} if wire == "responses" else dict.fromkeys(seen, "5m")
         else:
-            seen = {end for start in markers for end in _looked_at(blocks, start)}
+            seen = {end for start in markers for end in _lookback_positions(blocks, start)}
 
         hit = max((end for end in seen if keys[end] in self._entries), default=0)
         if hit:
@@ -60,14 +60,14 @@ class Cache:
         self._entries |= {keys[end]: (now, LIFETIMES[ttl]) for end, ttl in kept.items()}
         cached = sizes[hit]
         if automatic and wire == "chat":
-            return Prompt(sizes[-1] - cached, cached)
+            return PromptUsage(sizes[-1] - cached, cached)
         written = sizes[max([hit, *kept])] - cached
-        for_an_hour = sizes[max([hit, *(end for end in kept if kept[end] == "1h")])] - cached
-        return Prompt(sizes[-1] - cached - written, cached, written, for_an_hour)
+        hour_writes = sizes[max([hit, *(end for end in kept if kept[end] == "1h")])] - cached
+        return PromptUsage(sizes[-1] - cached - written, cached, written, hour_writes)
 
 
 def _keys(wire: Wire, body: Json, blocks: Sequence[Block]) -> list[str]:
-    """One for each prefix. Some options invalidate the history, but not the tools and instructions."""
+    """Return a cache key per prefix. Some options invalidate the history, but not tools or instructions."""
     scope = json.dumps([wire, *map(body.get, _SCOPE)])
     options = json.dumps([body.get(name) for name in _MESSAGE_OPTIONS[wire != "messages" :]])
     in_history = [False, *(block.role != "system" for block in blocks)]
@@ -76,8 +76,8 @@ def _keys(wire: Wire, body: Json, blocks: Sequence[Block]) -> list[str]:
     ]
 
 
-def _looked_at(blocks: Sequence[Block], end: int) -> Iterator[int]:
-    """A run of calls, or of results, is one position."""
+def _lookback_positions(blocks: Sequence[Block], end: int) -> Iterator[int]:
+    """Yield the prefixes that a marker at `end` can hit. Consecutive calls, or results, count as one."""
     positions = 0
     while end and positions < LOOK_BACK:
         yield end

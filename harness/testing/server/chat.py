@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from harness.records.content import Opaque, Text
-from harness.testing.server.answers import Answer, Rendering, deltas, words_of
 from harness.testing.server.blocks import Json
+from harness.testing.server.replies import PreparedReply, Rendering, deltas, part_text
 from harness.testing.server.responses import KEEP_ALIVE, envelope
 
 __all__ = ["KEEP_ALIVE", "OVERLOADED", "envelope", "render"]
@@ -12,28 +12,28 @@ __all__ = ["KEEP_ALIVE", "OVERLOADED", "envelope", "render"]
 OVERLOADED = {"error": {"code": 502, "message": "Overloaded"}}
 
 
-def render(answer: Answer) -> Rendering:
+def render(reply: PreparedReply) -> Rendering:
     usage = {
-        "prompt_tokens": answer.usage.prompt,
+        "prompt_tokens": reply.usage.prompt,
         "prompt_tokens_details": {
-            "cached_tokens": answer.usage.cached,
-            "cache_write_tokens": answer.usage.cache_write,
+            "cached_tokens": reply.usage.cached,
+            "cache_write_tokens": reply.usage.cache_write,
         },
-        "completion_tokens": answer.usage.output + answer.usage.reasoning,
-        "completion_tokens_details": {"reasoning_tokens": answer.usage.reasoning},
-        "total_tokens": answer.usage.total,
+        "completion_tokens": reply.usage.output + reply.usage.reasoning,
+        "completion_tokens_details": {"reasoning_tokens": reply.usage.reasoning},
+        "total_tokens": reply.usage.total,
     }
-    kinds = {"reasoning_content": Opaque, "refusal" if answer.stop == "refusal" else "content": Text}
+    kinds = {"reasoning_content": Opaque, "refusal" if reply.stop == "refusal" else "content": Text}
     texts = {
-        name: "".join(words_of(part) for part in answer.parts if isinstance(part, kind))
+        name: "".join(part_text(part) for part in reply.parts if isinstance(part, kind))
         for name, kind in kinds.items()
     }
     calls: list[Json] = [
         {"id": call.wire_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in answer.calls
+        for call in reply.calls
     ]
-    reason = "length" if answer.stop == "length" else "tool_calls" if calls else "stop"
-    head = {"id": f"chatcmpl-{answer.number}", "created": 0, "model": answer.model}
+    reason = "length" if reply.stop == "length" else "tool_calls" if calls else "stop"
+    head = {"id": f"chatcmpl-{reply.number}", "created": 0, "model": reply.model}
     message = {name: value for name, value in {**texts, "tool_calls": calls}.items() if value}
     choice = {
         "index": 0,

@@ -1,4 +1,4 @@
-"""What a script can hold besides replies: the ways in which a provider fails."""
+"""Provider faults that a `ProviderServer` script can contain in place of a reply."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -11,7 +11,14 @@ from harness.testing.scripted import Step
 
 @frozen
 class HttpError:
-    """An error status, with its reason in the protocol's own envelope."""
+    """A script step that responds with an HTTP error, in the protocol's error format.
+
+    Args:
+        status: The HTTP status.
+        message: The error message.
+        code: The provider's error code, such as `context_length_exceeded`.
+        headers: Extra response headers, such as `retry-after`.
+    """
 
     status: int
     message: str = "The script calls for this error."
@@ -21,13 +28,14 @@ class HttpError:
 
 @frozen
 class Broken:
-    """A reply whose stream lacks its ending. The request is billed.
+    """A script step that streams a reply without its final events. The request is still billed.
 
-    cut          the body ends cleanly
-    reset        the connection closes in mid-body
-    error        an event says that the provider is overloaded
-    silence      nothing more comes, until the client leaves
-    keep_alives  only keep-alives come, one `every` so many seconds
+    Args:
+        reply: The reply to start sending.
+        how: What happens instead of the final events. "cut" ends the body cleanly, "reset" closes the
+            connection mid-body, "error" sends an overloaded event, "silence" sends nothing until the client
+            disconnects, and "keep_alives" sends only keep-alives.
+        every: Seconds between keep-alives.
     """
 
     reply: Step
@@ -37,7 +45,12 @@ class Broken:
 
 @frozen
 class Slow:
-    """A reply that pauses for `seconds` before its ending."""
+    """A script step that pauses before a reply's final events.
+
+    Args:
+        reply: The reply to send.
+        seconds: The length of the pause.
+    """
 
     reply: Step
     seconds: float
@@ -45,7 +58,13 @@ class Slow:
 
 @frozen
 class Raw:
-    """A body as it stands, such as a recorded stream. A sequence is sent as so many chunks."""
+    """A script step that sends an exact response, such as a recorded stream. Nothing is billed.
+
+    Args:
+        body: The response body. A sequence is sent as one chunk per item.
+        status: The HTTP status.
+        headers: The response headers. Defaults to those of an event stream.
+    """
 
     body: bytes | Sequence[bytes]
     status: int = 200
@@ -53,7 +72,7 @@ class Raw:
 
 
 def error_for(failure: Failure) -> HttpError:
-    """The answer that a client should class as `failure`."""
+    """Return the HTTP error that a client should classify as `failure`."""
     status, code = {
         "retryable": (500 if failure.retry_after is None else 429, None),
         "final": (400, None),

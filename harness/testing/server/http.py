@@ -1,4 +1,4 @@
-"""The server's side of one HTTP/1.1 connection."""
+"""The server side of one HTTP/1.1 connection."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -9,8 +9,8 @@ import trio
 MAX_BODY_BYTES = 32 * 2**20
 
 
-class Peer:
-    """One request, and the means to answer it. An answer that is never ended closes the connection."""
+class HttpExchange:
+    """One request and its response. The connection is closed if the response is left unfinished."""
 
     def __init__(
         self, stream: trio.SocketStream, http: h11.Connection, head: h11.Request, body: bytes
@@ -19,7 +19,7 @@ class Peer:
         self.path = head.target.decode().partition("?")[0]
         self.headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         self.body = body
-        """Cut just past `MAX_BODY_BYTES`."""
+        """Truncated to one byte more than `MAX_BODY_BYTES`."""
         self._stream = stream
         self._http = http
         self._unsent = b""
@@ -34,21 +34,23 @@ class Peer:
         data, self._unsent = b"".join([self._unsent, *framed]), b""
         await self._stream.send_all(data)
 
-    async def stays(self, seconds: float) -> bool:
-        """Wait, and say whether the client is still there."""
+    async def stays_connected(self, seconds: float) -> bool:
+        """Wait up to `seconds`, and return whether the client is still connected."""
         with trio.move_on_after(seconds) as wait:
             await self._stream.receive_some()
         return wait.cancelled_caught
 
 
-async def converse(answer: Callable[[Peer], Awaitable[None]], stream: trio.SocketStream) -> None:
+async def serve_connection(
+    handler: Callable[[HttpExchange], Awaitable[None]], stream: trio.SocketStream
+) -> None:
     http = h11.Connection(h11.SERVER)
     with suppress(trio.BrokenResourceError, h11.RemoteProtocolError):
         while isinstance(head := await _next_event(stream, http), h11.Request):
             body = bytearray()
             while isinstance(event := await _next_event(stream, http), h11.Data):
                 body += event.data[: MAX_BODY_BYTES + 1 - len(body)]
-            await answer(Peer(stream, http, head, bytes(body)))
+            await handler(HttpExchange(stream, http, head, bytes(body)))
             if http.our_state is not h11.DONE:
                 return
             http.start_next_cycle()

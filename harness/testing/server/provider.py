@@ -1,4 +1,4 @@
-"""The server: it judges a request, bills it, and answers from a script."""
+"""The fake provider, which validates each request, bills it, and replies from a script."""
 
 import inspect
 import json
@@ -17,12 +17,12 @@ from harness.records.requests import Failure, Reply, Request
 from harness.records.usage import Usage
 from harness.testing.scripted import as_outcome
 from harness.testing.server import chat, messages, responses
-from harness.testing.server.answers import Answer, Rendering, to_json, to_sse
 from harness.testing.server.blocks import Block, Json, Wire, flatten
 from harness.testing.server.cache import Cache
+from harness.testing.server.decoding import purpose_of, request_of
 from harness.testing.server.faults import Broken, HttpError, Raw, Slow, error_for
-from harness.testing.server.http import MAX_BODY_BYTES, Peer, converse
-from harness.testing.server.neutral import purpose_of, request_of
+from harness.testing.server.http import MAX_BODY_BYTES, HttpExchange, serve_connection
+from harness.testing.server.replies import PreparedReply, Rendering, to_json, to_sse
 from harness.testing.server.rules import Refusal, refusal
 from harness.util.exceptions import ungrouped
 
@@ -37,32 +37,51 @@ _JSON = {"content-type": "application/json"}
 
 @define
 class Received:
-    """One request, and what became of it."""
+    """A request that a `ProviderServer` received, and its outcome."""
 
     wire: Wire
     headers: Mapping[str, str]
     body: Json = field(repr=False)
     at: float
-    """On the server's Trio clock."""
+    """The arrival time, on the server's Trio clock."""
     refusal: Refusal | None = None
+    """Why the request was rejected, if it was."""
     usage: Usage | None = None
-    """What was billed."""
+    """The tokens billed, if any."""
 
     @property
     def blocks(self) -> list[Block]:
+        """The body as a list of blocks. See `flatten`."""
         return flatten(self.wire, self.body)
 
     @property
     def request(self) -> Request:
+        """The body as a `Request`, without images or reasoning."""
         return request_of(self.body, self.blocks)
 
 
 class ProviderServer:
-    """Responses, Messages and Chat Completions on a loopback port. Give clients `url` as their base URL.
+    """A fake provider that serves Responses, Messages and Chat Completions on a loopback port.
 
-    `async with` serves on the caller's event loop and clock, and `with` in a thread. `script` is that of a
-    `ScriptedModel`, and may also hold `thinking` parts and the faults `HttpError`, `Broken`, `Slow` and
-    `Raw`. Refused requests and cache refreshes never reach the script.
+    The server rejects requests that a real provider would, and simulates prompt caching. Use `async with` to
+    serve on the caller's event loop and clock, or `with` to serve in a thread. Leaving the block stops the
+    server. An exception in the script also stops it, and is raised from the block.
+
+    Args:
+        script: As for `ScriptedModel`. Replies may also contain `thinking` parts, or be one of the faults
+            `HttpError`, `Broken`, `Slow` and `Raw`. Rejected requests and cache refreshes never reach the
+            script.
+        window: Reject prompts of more than this many tokens.
+        key: Require this API key.
+        min_cached: The shortest prefix to cache, in tokens.
+        keep: Keep only this many of the newest `requests`. Defaults to all.
+
+    Attributes:
+        url: The base URL for clients, set on entering the block.
+        requests: The requests received, as `Received` objects.
+        refusals: The reason for each rejected request.
+        usage: The total billed.
+        connections: The number of TCP connections accepted.
     """
 
     def __init__(
@@ -76,22 +95,20 @@ class ProviderServer:
     ) -> None:
         self.url = ""
         self.requests: deque[Received] = deque(maxlen=keep)
-        """The newest `keep`, or all."""
         self.refusals: list[Refusal] = []
         self.usage = Usage()
-        """All that was billed."""
         self.connections = 0
         self.window = window
         self._key = key
         self._script = script if callable(script) else iter([script] if isinstance(script, str) else script)
         self._cache = Cache(min_cached)
-        self._answers = 0
-        self._skipped = 0.0
+        self._reply_count = 0
+        self._cache_offset = 0.0
         self._error: Exception | None = None
 
     def age_cache(self, seconds: float) -> None:
-        """Make every cache entry that much older."""
-        self._skipped += seconds
+        """Make every prompt cache entry `seconds` older, to test expiry without waiting."""
+        self._cache_offset += seconds
 
     async def __aenter__(self) -> Self:
         self._on_loop = self._serving()
@@ -113,7 +130,9 @@ class ProviderServer:
     async def _serving(self) -> AsyncIterator[None]:
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                serve = partial(trio.serve_tcp, self._converse, 0, host="127.0.0.1", handler_nursery=nursery)
+                serve = partial(
+                    trio.serve_tcp, self._handle_connection, 0, host="127.0.0.1", handler_nursery=nursery
+                )
                 listeners: Any = await nursery.start(serve)
                 self.url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/v1"
                 yield
@@ -123,7 +142,6 @@ class ProviderServer:
 
     @contextmanager
     def _threaded(self) -> Iterator[None]:
-        """An exception in the script stops the server, and is raised on leaving."""
         stop: Future[Callable[[], None]] = Future()
 
         async def serve() -> None:
@@ -144,39 +162,41 @@ class ProviderServer:
                 finally:
                     served.result()
 
-    async def _converse(self, stream: trio.SocketStream) -> None:
+    async def _handle_connection(self, stream: trio.SocketStream) -> None:
         self.connections += 1
         try:
-            await converse(self._answer, stream)
+            await serve_connection(self._handle_request, stream)
         except Exception as error:
-            # If the block ends while Trio closes the stream, the cancellation takes this error's place.
+            # Keep the error: if the block ends while Trio closes the stream, Cancelled replaces it.
             self._error = error
             raise
 
-    async def _answer(self, peer: Peer) -> None:
-        if peer.method != "POST" or not (wire := _WIRES.get(peer.path)):
-            return await _fail(peer, "responses", HttpError(404, f"There is no {peer.method} {peer.path}."))
-        received = Received(wire, peer.headers, {}, trio.current_time())
+    async def _handle_request(self, exchange: HttpExchange) -> None:
+        if exchange.method != "POST" or not (wire := _WIRES.get(exchange.path)):
+            return await _send_error(
+                exchange, "responses", HttpError(404, f"There is no {exchange.method} {exchange.path}.")
+            )
+        received = Received(wire, exchange.headers, {}, trio.current_time())
         self.requests.append(received)
-        if problem := self._judge(received, peer.body):
+        if problem := self._validate(received, exchange.body):
             received.refusal = problem
             self.refusals.append(problem)
-            return await _fail(peer, wire, HttpError(problem.status, problem.message, problem.code))
+            return await _send_error(exchange, wire, HttpError(problem.status, problem.message, problem.code))
         blocks = received.blocks
         match step := await self._next_step(received.body, blocks):
             case HttpError():
-                return await _fail(peer, wire, step)
+                return await _send_error(exchange, wire, step)
             case Raw():
-                peer.start(step.status, step.headers)
+                exchange.start(step.status, step.headers)
                 chunks = [step.body] if isinstance(step.body, bytes) else step.body
-                return await peer.send(*chunks, end=True)
+                return await exchange.send(*chunks, end=True)
         fault = step if isinstance(step, Broken | Slow) else None
         if isinstance(outcome := as_outcome(fault.reply if fault else step), Failure):
-            return await _fail(peer, wire, error_for(outcome))
+            return await _send_error(exchange, wire, error_for(outcome))
         answer = self._bill(received, blocks, outcome)
-        return await _write(peer, received, _WRITERS[wire].render(answer), fault)
+        return await _send_reply(exchange, received, _WRITERS[wire].render(answer), fault)
 
-    def _judge(self, received: Received, data: bytes) -> Refusal | None:
+    def _validate(self, received: Received, data: bytes) -> Refusal | None:
         headers = received.headers
         if len(data) > MAX_BODY_BYTES:
             return Refusal("The request exceeds the maximum size.", "request_too_large", 413)
@@ -201,42 +221,44 @@ class ProviderServer:
         step = self._script(request_of(body, blocks))
         return await step if inspect.isawaitable(step) else step
 
-    def _bill(self, received: Received, blocks: list[Block], reply: Reply) -> Answer:
-        prompt = self._cache.bill(received.wire, received.body, blocks, received.at + self._skipped)
-        self._answers += 1
-        answer = Answer.of(reply, self._answers, received.body, blocks, prompt)
+    def _bill(self, received: Received, blocks: list[Block], reply: Reply) -> PreparedReply:
+        prompt = self._cache.bill(received.wire, received.body, blocks, received.at + self._cache_offset)
+        self._reply_count += 1
+        answer = PreparedReply.of(reply, self._reply_count, received.body, blocks, prompt)
         received.usage = answer.usage
         self.usage += answer.usage
         return answer
 
 
-async def _fail(peer: Peer, wire: Wire, error: HttpError) -> None:
-    peer.start(error.status, {**_JSON, **error.headers})
-    await peer.send(to_json(_WRITERS[wire].envelope(error)), end=True)
+async def _send_error(exchange: HttpExchange, wire: Wire, error: HttpError) -> None:
+    exchange.start(error.status, {**_JSON, **error.headers})
+    await exchange.send(to_json(_WRITERS[wire].envelope(error)), end=True)
 
 
-async def _write(peer: Peer, received: Received, reply: Rendering, fault: Broken | Slow | None) -> None:
+async def _send_reply(
+    exchange: HttpExchange, received: Received, reply: Rendering, fault: Broken | Slow | None
+) -> None:
     writer = _WRITERS[received.wire]
     if received.body.get("stream"):
-        peer.start(200, {"content-type": "text/event-stream"})
+        exchange.start(200, {"content-type": "text/event-stream"})
         head, tail = list(map(to_sse, reply.events)), list(map(to_sse, reply.ending))
         keep_alive = writer.KEEP_ALIVE
     else:
-        peer.start(200, _JSON)
+        exchange.start(200, _JSON)
         head, tail, keep_alive = [], [to_json(reply.whole)], b"\n"
     if fault is None:
-        return await peer.send(*head, *tail, end=True)
-    await peer.send(*head)
+        return await exchange.send(*head, *tail, end=True)
+    await exchange.send(*head)
     match fault:
-        case Slow() if await peer.stays(fault.seconds):
-            await peer.send(*tail, end=True)
+        case Slow() if await exchange.stays_connected(fault.seconds):
+            await exchange.send(*tail, end=True)
         case Broken(how="cut"):
-            await peer.send(end=True)
+            await exchange.send(end=True)
         case Broken(how="error"):
-            await peer.send((to_sse if head else to_json)(writer.OVERLOADED), end=True)
+            await exchange.send((to_sse if head else to_json)(writer.OVERLOADED), end=True)
         case Broken(how="silence"):
-            await peer.stays(math.inf)
+            await exchange.stays_connected(math.inf)
         case Broken(how="keep_alives"):
-            while await peer.stays(fault.every):
-                await peer.send(keep_alive)
+            while await exchange.stays_connected(fault.every):
+                await exchange.send(keep_alive)
     return None

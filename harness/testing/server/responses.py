@@ -1,11 +1,12 @@
 """Writes OpenAI Responses."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from harness.records.content import Opaque, Text, ToolCall
-from harness.testing.server.answers import Answer, Rendering, deltas, words_of
 from harness.testing.server.blocks import Json, signature
 from harness.testing.server.faults import HttpError
+from harness.testing.server.replies import PreparedReply, Rendering, deltas, part_text
 from harness.testing.server.rules import AFTER
 
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -17,23 +18,23 @@ def envelope(error: HttpError) -> Json:
     return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
 
 
-def render(answer: Answer) -> Rendering:
-    usage, items = answer.usage, list(_items(answer))
+def render(reply: PreparedReply) -> Rendering:
+    usage, items = reply.usage, list(_items(reply))
     started = {
-        "id": f"resp_{answer.number}",
+        "id": f"resp_{reply.number}",
         "object": "response",
         "created_at": 0,
-        "model": answer.model,
+        "model": reply.model,
         "status": "in_progress",
         "output": [],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],
     }
-    status = "incomplete" if answer.stop == "length" else "completed"
+    status = "incomplete" if reply.stop == "length" else "completed"
     whole = started | {
         "status": status,
-        "incomplete_details": {"reason": "max_output_tokens"} if answer.stop == "length" else None,
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.stop == "length" else None,
         "output": items,
         "usage": {
             "input_tokens": usage.prompt,
@@ -53,20 +54,20 @@ def render(answer: Answer) -> Rendering:
     return Rendering(whole, events[:-1], events[-1:])
 
 
-def _items(answer: Answer) -> Iterator[Json]:
+def _items(reply: PreparedReply) -> Iterator[Json]:
     after = ""
-    for index, part in enumerate(answer.parts):
-        id_, words = f"{answer.number}_{index}", words_of(part)
+    for index, part in enumerate(reply.parts):
+        id_, words = f"{reply.number}_{index}", part_text(part)
         match part:
             case Opaque():
                 after = f"{AFTER}rs_{id_}"
                 summary = [{"type": "summary_text", "text": words}] if words else []
-                sealed = signature(words)
+                signed = signature(words)
                 yield {
                     "type": "reasoning",
                     "id": f"rs_{id_}",
                     "summary": summary,
-                    "encrypted_content": sealed,
+                    "encrypted_content": signed,
                 }
             case ToolCall():
                 call = {"call_id": part.wire_id, "name": part.name, "arguments": words}
@@ -78,9 +79,11 @@ def _items(answer: Answer) -> Iterator[Json]:
                     "id": f"msg_{id_}{after}",
                     "status": "completed",
                     "role": "assistant",
-                    "phase": "commentary" if answer.calls else "final_answer",
-                    "content": [{"type": "refusal", "refusal": words} if answer.stop == "refusal" else text],
+                    "phase": "commentary" if reply.calls else "final_answer",
+                    "content": [{"type": "refusal", "refusal": words} if reply.stop == "refusal" else text],
                 }
+            case _:
+                assert_never(part)
 
 
 def _events(item: Json) -> Iterator[tuple[str, Json]]:

@@ -1,6 +1,6 @@
-"""What providers refuse. Where hosts of one protocol differ, the strictest one's rule stands.
+"""The checks by which providers reject a request. Where hosts differ, the strictest rule applies.
 
-A refusal carries the code and the telling words of the real one, since clients class errors by them.
+A refusal has the real error's code and key phrases, because clients classify errors by them.
 """
 
 import json
@@ -18,7 +18,7 @@ from harness.testing.server.blocks import (
     flatten,
     marker_of,
     parts_of,
-    seal,
+    sign_digest,
     signature,
 )
 
@@ -26,7 +26,7 @@ MAX_MARKERS = 4
 MAX_IMAGES = 100
 MAX_CACHE_KEY = 64
 AFTER = "_after_"
-"""Joins the id of a Responses item to that of the reasoning which it cannot be replayed without."""
+"""Joins a Responses item's id to the id of the reasoning that must be replayed with it."""
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _ID = {
@@ -40,22 +40,34 @@ _ROLES = {"user", "assistant", "tool", "system", "developer"}
 
 @frozen
 class Refusal:
+    """The error with which a provider would reject a request.
+
+    Attributes:
+        message: The error message.
+        code: The provider's error code, if it has one.
+        status: The HTTP status.
+    """
+
     message: str
     code: str | None = None
     status: int = 400
 
 
 def refusal(wire: Wire, body: Json, *, window: int | None = None, signatures: bool = True) -> Refusal | None:
-    """Why a provider would refuse `body`, or `None`.
+    """Return the first reason why a provider would reject a request, or `None` if it is valid.
 
-    With `signatures`, replayed reasoning must bear what `signature` gives for it.
+    Args:
+        wire: The protocol: "responses", "messages" or "chat".
+        body: The parsed JSON body.
+        window: The context window in tokens. By default, the size is not checked.
+        signatures: Whether replayed reasoning must carry the value that `signature` returns.
     """
     try:
         blocks = flatten(wire, body)
         problems = chain(
-            _any_wire(wire, body, blocks),
+            _common_rules(wire, body, blocks),
             _pairing(blocks),
-            _OWN_RULES[wire](body, blocks),
+            _PROTOCOL_RULES[wire](body, blocks),
             _signatures(wire, blocks) if signatures else (),
             _size(wire, blocks, window) if window else (),
         )
@@ -66,7 +78,7 @@ def refusal(wire: Wire, body: Json, *, window: int | None = None, signatures: bo
         return Refusal(f"The body has the wrong shape: {error}.", "invalid_type")
 
 
-def _any_wire(wire: Wire, body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:
+def _common_rules(wire: Wire, body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:
     if not isinstance(body["model"], str) or not body["model"]:
         yield Refusal("model must be a name.")
     if not blocks or blocks[-1].role not in ("user", "tool"):
@@ -102,7 +114,7 @@ def is_object(arguments: str) -> bool:
 
 
 def _pairing(blocks: Sequence[Block]) -> Iterator[Refusal]:
-    """Each call has one result, and a reply's results come straight after it."""
+    """Check that each call has one result, and that results directly follow their reply."""
     seen: set[str] = set()
     waiting: dict[str, None] = {}
     answering = False
@@ -179,7 +191,7 @@ def _chat(body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:
             yield Refusal(f"The tool call {block.id} must be followed by tool messages.")
 
 
-_OWN_RULES: dict[Wire, Callable[[Json, Sequence[Block]], Iterator[Refusal]]] = {
+_PROTOCOL_RULES: dict[Wire, Callable[[Json, Sequence[Block]], Iterator[Refusal]]] = {
     "responses": _responses,
     "messages": _messages,
     "chat": _chat,
@@ -187,20 +199,20 @@ _OWN_RULES: dict[Wire, Callable[[Json, Sequence[Block]], Iterator[Refusal]]] = {
 
 
 def _signatures(wire: Wire, blocks: Sequence[Block]) -> Iterator[Refusal]:
-    """Messages binds reasoning to all that came before its message. Responses only wants it whole."""
+    """Messages binds reasoning to everything before its message. Responses only needs it unchanged."""
     thoughts = [block for block in blocks if block.kind == "reasoning"]
     if wire == "responses":
         for block in thoughts:
             if block.data.get("encrypted_content", signature(block.text)) != signature(block.text):
-                words = f"The encrypted content for item {block.data['id']} could not be verified."
-                yield Refusal(words, "invalid_encrypted_content")
+                message = f"The encrypted content for item {block.data['id']} could not be verified."
+                yield Refusal(message, "invalid_encrypted_content")
     elif wire == "messages" and thoughts:
         before: dict[int, str] = {}
         for block, digest in zip(blocks, digests(blocks), strict=False):
             before.setdefault(block.message, digest)
         for block in thoughts:
             given = block.data["signature" if block.data["type"] == "thinking" else "data"]
-            wanted = seal(block.text, before[block.message])
+            wanted = sign_digest(block.text, before[block.message])
             if given != wanted:
                 moved = given.partition(".")[0] == wanted.partition(".")[0]
                 why = " The block is bound to a different conversation." if moved else ""
@@ -209,9 +221,9 @@ def _signatures(wire: Wire, blocks: Sequence[Block]) -> Iterator[Refusal]:
 
 def _size(wire: Wire, blocks: Sequence[Block], window: int) -> Iterator[Refusal]:
     if (tokens := sum(block.tokens for block in blocks)) > window:
-        words = {
+        message = {
             "responses": "Your input exceeds the context window of this model.",
             "messages": f"prompt is too long: {tokens} tokens > {window} maximum",
             "chat": f"This model's maximum context length is {window} tokens, but you sent {tokens}.",
         }
-        yield Refusal(words[wire], "context_length_exceeded")
+        yield Refusal(message[wire], "context_length_exceeded")

@@ -1,4 +1,4 @@
-"""A body read back into a `Request`, so that one script serves a `ScriptedModel` and this server."""
+"""Decodes a body back into a `Request`, so that one script works with `ScriptedModel` and the server."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -16,7 +16,7 @@ def purpose_of(body: Json, blocks: Sequence[Block]) -> Purpose:
 
 
 def request_of(body: Json, blocks: Sequence[Block]) -> Request:
-    """Images and reasoning are left out, and a call's `id` is unknown. The model has no provider's prefix."""
+    """Rebuild a request, without its images, reasoning, harness call ids or provider prefix."""
     options = body.get("reasoning") or body.get("output_config") or {}
     limits = (body.get(name) for name in ("max_output_tokens", "max_completion_tokens", "max_tokens"))
     return Request(

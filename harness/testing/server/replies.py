@@ -1,7 +1,8 @@
-"""A reply that is ready to be written in any protocol, and what the three writers share."""
+"""The protocol-independent form of a reply, and helpers for the three protocol writers."""
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import assert_never
 
 from attrs import evolve, frozen
 
@@ -9,17 +10,17 @@ from harness.records.content import Opaque, ReplyPart, Text, ToolCall
 from harness.records.requests import Reply, StopReason
 from harness.records.usage import Usage
 from harness.testing.server.blocks import TOKENS_PER_BLOCK, Block, Json, count_tokens
-from harness.testing.server.cache import Prompt
+from harness.testing.server.cache import PromptUsage
 
 DELTAS_PER_TEXT = 3
 
 
 def thinking(text: str) -> Opaque:
-    """Reasoning, as a part of a scripted reply."""
+    """Return a reasoning part with this text, for use in a `ProviderServer` script's reply."""
     return Opaque("script", {"text": text})
 
 
-def words_of(part: ReplyPart) -> str:
+def part_text(part: ReplyPart) -> str:
     match part:
         case Text():
             return part.text
@@ -27,10 +28,14 @@ def words_of(part: ReplyPart) -> str:
             return part.arguments
         case Opaque():
             return str(part.data.get("text", ""))
+        case _:
+            assert_never(part)
 
 
 @frozen
-class Answer:
+class PreparedReply:
+    """A scripted reply with its call ids and usage filled in, ready to render in any protocol."""
+
     number: int
     model: str
     prompt: Sequence[Block]
@@ -40,16 +45,18 @@ class Answer:
     hour_writes: int
 
     @classmethod
-    def of(cls, reply: Reply, number: int, body: Json, blocks: Sequence[Block], bill: Prompt) -> "Answer":
-        """Calls without an id get one. Usage is counted, unless the reply states its own."""
+    def of(
+        cls, reply: Reply, number: int, body: Json, blocks: Sequence[Block], bill: PromptUsage
+    ) -> "PreparedReply":
+        """Give ids to calls that have none, and count the usage unless `reply` specifies it."""
         parts = tuple(
             evolve(part, wire_id=part.wire_id or f"call_{number}_{n}") if isinstance(part, ToolCall) else part
             for n, part in enumerate(reply.content)
         )
-        sizes = [(isinstance(p, Opaque), count_tokens(words_of(p)) + TOKENS_PER_BLOCK) for p in parts]
+        sizes = [(isinstance(p, Opaque), count_tokens(part_text(p)) + TOKENS_PER_BLOCK) for p in parts]
         output, reasoning = (sum(n for thought, n in sizes if thought == which) for which in (False, True))
         usage = reply.usage or Usage(bill.input, bill.cached, bill.written, output, reasoning)
-        hour_writes = min(bill.written_for_an_hour, usage.cache_write)
+        hour_writes = min(bill.hour_writes, usage.cache_write)
         return cls(number, body["model"], blocks, parts, reply.stop, usage, hour_writes)
 
     @property
@@ -59,11 +66,13 @@ class Answer:
 
 @frozen
 class Rendering:
+    """A reply in one protocol, both streamed and not."""
+
     whole: Json
-    """The body, if no stream was asked for."""
+    """The body of a response that is not streamed."""
     events: Sequence[Json]
     ending: Sequence[Json | bytes]
-    """The events that make the reply complete."""
+    """The final events, which mark the reply as complete."""
 
 
 def deltas(text: str) -> Iterator[str]:
@@ -72,7 +81,7 @@ def deltas(text: str) -> Iterator[str]:
 
 
 def to_json(value: Json) -> bytes:
-    """Like the providers, this leaves U+2028 and U+0085 unescaped."""
+    """Encode compactly, leaving U+2028 and U+0085 unescaped as the providers do."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 
 
