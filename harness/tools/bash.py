@@ -9,8 +9,8 @@ from attrs import frozen
 
 from harness.errors import ToolError
 from harness.primitives import run_process, timeout_outcome, unknown_outcome
-from harness.protocols import Job, JsonObject, Outcome, Recovery, Text, Tool, ToolSpec, Work
-from harness.tools.simple import NeedsApproval, asks
+from harness.protocols import Job, JsonObject, Outcome, Text, Tool, ToolSpec, Work
+from harness.tools.simple import NeedsApproval, SimpleExecutor, asks
 
 MAX_TIMEOUT = 30 * 24 * 3600
 
@@ -35,37 +35,29 @@ _NON_INTERACTIVE_ENV = {
 }
 
 
-class ShellExecutor:
-    """Runs a command in Bash. The operation's state is `{"command": TEXT}`."""
-
-    type = "shell"
-    version = 1
-    recovery: Recovery = "reattach"
-
-    async def run(self, job: Job) -> Outcome:
-        argv = [_bash(), "--norc", "-c", _READ_AND_RUN, "bash"]
-        result = await run_process(
-            job, argv, stdin=str(job.state["command"]).encode(), env=_NON_INTERACTIVE_ENV
-        )
-        output = (Text(result.output),) if result.output else ()
-        match result.ending:
-            case "exited" if result.code == 0:
-                return Outcome("completed", output)
-            case "exited":
-                ending = f"exit code {result.code}" if result.code > 0 else f"killed by signal {-result.code}"
-                return Outcome.of("failed", f"{result.output}\n[{ending}]".removeprefix("\n"))
-            case "stopped":
-                return Outcome("canceled", output)
-            case "expired":
-                return timeout_outcome(job, output)
-            case "unstarted":
-                return Outcome.of("failed", f"Not run: {result.output}")
-            case "lost":
-                return unknown_outcome(
-                    "it left no exit status, or was started on another machine or boot", output
-                )
-            case _:
-                assert_never(result.ending)
+async def _run_command(job: Job) -> Outcome:
+    """Run a command in Bash. The operation's state is `{"command": TEXT}`."""
+    argv = [_bash(), "--norc", "-c", _READ_AND_RUN, "bash"]
+    result = await run_process(job, argv, stdin=str(job.state["command"]).encode(), env=_NON_INTERACTIVE_ENV)
+    output = (Text(result.output),) if result.output else ()
+    match result.ending:
+        case "exited" if result.code == 0:
+            return Outcome("completed", output)
+        case "exited":
+            ending = f"exit code {result.code}" if result.code > 0 else f"killed by signal {-result.code}"
+            return Outcome.of("failed", f"{result.output}\n[{ending}]".removeprefix("\n"))
+        case "stopped":
+            return Outcome("canceled", output)
+        case "expired":
+            return timeout_outcome(job, output)
+        case "unstarted":
+            return Outcome.of("failed", f"Not run: {result.output}")
+        case "lost":
+            return unknown_outcome(
+                "it left no exit status, or was started on another machine or boot", output
+            )
+        case _:
+            assert_never(result.ending)
 
 
 @frozen
@@ -74,7 +66,7 @@ class Bash:
 
     needs_approval: NeedsApproval
 
-    executor = ShellExecutor()
+    executor = SimpleExecutor("shell", "reattach", _run_command)
     spec = ToolSpec(
         "Bash", _DESCRIPTION, {"type": "object", "properties": _ARGUMENTS, "required": ["command"]}
     )

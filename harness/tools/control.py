@@ -6,8 +6,8 @@ from contextlib import suppress
 import trio
 
 from harness.errors import InputError, ToolError
-from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
-from harness.tools.simple import SimpleTool
+from harness.protocols import Job, JsonObject, Outcome, Tool, Work
+from harness.tools.simple import SimpleExecutor, SimpleTool
 
 _POLL_INTERVAL = 0.05
 _CANCEL_TIMEOUT = 3
@@ -17,12 +17,14 @@ _CANCEL_TIMEOUT = 3
 def peek() -> Tool:
     """Make the `Peek` tool, which lets the model read the latest output of one of its running calls."""
     description = "Read the latest output of a running call, by its id, such as c3."
-    return SimpleTool("Peek", description, {"call": str}, PeekExecutor(), _plan)
+    executor = SimpleExecutor("peek", "repeat", _run_peek)
+    return SimpleTool("Peek", description, {"call": str}, executor, _plan)
 
 
 def cancel() -> Tool:
     """Make the `Cancel` tool, which lets the model cancel one of its running calls."""
-    return SimpleTool("Cancel", "End a running call, by its id.", {"call": str}, CancelExecutor(), _plan)
+    executor = SimpleExecutor("cancel", "repeat", _run_cancel)
+    return SimpleTool("Cancel", "End a running call, by its id.", {"call": str}, executor, _plan)
 
 
 def _plan(arguments: JsonObject) -> Work:
@@ -31,40 +33,28 @@ def _plan(arguments: JsonObject) -> Work:
     return Work(arguments, light=True)
 
 
-class PeekExecutor:
-    """Returns another call's latest output."""
+async def _run_peek(job: Job) -> Outcome:
+    """Return another call's latest output."""
+    try:
+        return Outcome.of("completed", await job.session.link.peek(_other_call(job)) or "No output yet.")
+    except InputError as error:
+        raise ToolError(str(error)) from error
 
-    type = "peek"
-    version = 1
-    recovery: Recovery = "repeat"
 
-    async def run(self, job: Job) -> Outcome:
-        try:
-            return Outcome.of("completed", await job.session.link.peek(_other_call(job)) or "No output yet.")
-        except InputError as error:
+async def _run_cancel(job: Job) -> Outcome:
+    """Cancel another call and wait for it to end."""
+    call, link = _other_call(job), job.session.link
+    try:
+        await link.cancel(call, "at your request", job.operation.key)
+    except InputError as error:
+        if not job.operation.resumed:  # If resumed, the first run may already have ended the call.
             raise ToolError(str(error)) from error
-
-
-class CancelExecutor:
-    """Cancels another call and waits for it to end."""
-
-    type = "cancel"
-    version = 1
-    recovery: Recovery = "repeat"
-
-    async def run(self, job: Job) -> Outcome:
-        call, link = _other_call(job), job.session.link
-        try:
-            await link.cancel(call, "at your request", job.operation.key)
-        except InputError as error:
-            if not job.operation.resumed:  # If resumed, the first run may already have ended the call.
-                raise ToolError(str(error)) from error
-        # Finishing first would wake the model twice: for this result, and then for the other call's.
-        with trio.move_on_after(job.session.settings.kill_grace + _CANCEL_TIMEOUT), suppress(InputError):
-            while True:
-                await link.peek(call)
-                await trio.sleep(_POLL_INTERVAL)
-        return Outcome.of("completed", f"Done: see the result of call {call}.")
+    # Finishing first would wake the model twice: for this result, and then for the other call's.
+    with trio.move_on_after(job.session.settings.kill_grace + _CANCEL_TIMEOUT), suppress(InputError):
+        while True:
+            await link.peek(call)
+            await trio.sleep(_POLL_INTERVAL)
+    return Outcome.of("completed", f"Done: see the result of call {call}.")
 
 
 def _other_call(job: Job) -> str:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from harness.errors import ToolError
 from harness.primitives import compute, fit_image, read_file, read_file_sync, resolve_path, write_file
-from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
+from harness.protocols import Job, JsonObject, Outcome, Tool, Work
 from harness.tools.editing import match_style, replace_text
-from harness.tools.simple import NeedsApproval, SimpleTool, asks
+from harness.tools.simple import NeedsApproval, SimpleExecutor, SimpleTool, asks
 
 LANE = "files"
 """All files share one lane, because symlinks and letter case can give one file several names."""
@@ -30,7 +30,8 @@ def write(*, needs_approval: NeedsApproval = False) -> Tool:
         return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
 
     description = "Create or overwrite a text file, making its folders."
-    return SimpleTool("Write", description, {"path": str, "content": str}, WriteExecutor(), plan)
+    executor = SimpleExecutor("write", "reattach", _run_write)
+    return SimpleTool("Write", description, {"path": str, "content": str}, executor, plan)
 
 
 def edit(*, needs_approval: NeedsApproval = False) -> Tool:
@@ -55,9 +56,8 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
         "Replace the old text in a file with the new. It must match exactly, and once unless all is set. "
         "Writes and edits apply in call order; other calls do not wait for them."
     )
-    return SimpleTool(
-        "Edit", description, {"path": str, "old": str, "new": str, "all": bool}, EditExecutor(), plan
-    )
+    executor = SimpleExecutor("edit", "reattach", _run_edit)
+    return SimpleTool("Edit", description, {"path": str, "old": str, "new": str, "all": bool}, executor, plan)
 
 
 def view_image() -> Tool:
@@ -70,7 +70,8 @@ def view_image() -> Tool:
         _check_path(arguments)
         return Work(arguments)
 
-    return SimpleTool("ViewImage", "View an image.", {"path": str}, ViewImageExecutor(), plan)
+    executor = SimpleExecutor("view_image", "repeat", _run_view_image)
+    return SimpleTool("ViewImage", "View an image.", {"path": str}, executor, plan)
 
 
 def _check_path(arguments: JsonObject) -> None:
@@ -79,35 +80,21 @@ def _check_path(arguments: JsonObject) -> None:
         raise ToolError(f"path must name a file, in at most {MAX_PATH} characters and with no NUL.")
 
 
-class WriteExecutor:
-    """Writes a file, keeping the byte-order mark and line endings of the file that it replaces."""
-
-    type = "write"
-    version = 1
-    recovery: Recovery = "reattach"
-
-    async def run(self, job: Job) -> Outcome:
-        path, content = str(job.state["path"]), str(job.state["content"]).encode()
-        return await write_file(job, path, lambda: match_style(content, _sample(resolve_path(job, path))))
+async def _run_write(job: Job) -> Outcome:
+    """Write a file, keeping the byte-order mark and line endings of the file that it replaces."""
+    path, content = str(job.state["path"]), str(job.state["content"]).encode()
+    return await write_file(job, path, lambda: match_style(content, _sample(resolve_path(job, path))))
 
 
-class EditExecutor:
-    """Replaces text in a file."""
+async def _run_edit(job: Job) -> Outcome:
+    """Replace text in a file."""
+    path, old, new = (str(job.state[name]) for name in ("path", "old", "new"))
+    everywhere = bool(job.state.get("all"))
 
-    type = "edit"
-    version = 1
-    recovery: Recovery = "reattach"
+    def edited() -> bytes:
+        return replace_text(read_file_sync(resolve_path(job, path)), old.encode(), new.encode(), everywhere)
 
-    async def run(self, job: Job) -> Outcome:
-        path, old, new = (str(job.state[name]) for name in ("path", "old", "new"))
-        everywhere = bool(job.state.get("all"))
-        return await write_file(
-            job,
-            path,
-            lambda: replace_text(
-                read_file_sync(resolve_path(job, path)), old.encode(), new.encode(), everywhere
-            ),
-        )
+    return await write_file(job, path, edited)
 
 
 def _sample(path: Path) -> bytes:
@@ -118,16 +105,10 @@ def _sample(path: Path) -> bytes:
         return b""
 
 
-class ViewImageExecutor:
-    """Reads an image file and returns it as the result."""
-
-    type = "view_image"
-    version = 1
-    recovery: Recovery = "repeat"
-
-    async def run(self, job: Job) -> Outcome:
-        path = str(job.state["path"])
-        try:
-            return Outcome("completed", (await compute(fit_image, await read_file(job, path)),))
-        except ValueError as error:
-            raise ToolError(f"Cannot view {path}: {error}.") from error
+async def _run_view_image(job: Job) -> Outcome:
+    """Read an image file and return it as the result."""
+    path = str(job.state["path"])
+    try:
+        return Outcome("completed", (await compute(fit_image, await read_file(job, path)),))
+    except ValueError as error:
+        raise ToolError(f"Cannot view {path}: {error}.") from error

@@ -12,7 +12,7 @@ from attrs import field, frozen
 
 from harness.errors import ConfigError, ToolError
 from harness.protocols import Image, Job, JsonObject, Outcome, Part, Recovery, Text, ToolSpec, Work
-from harness.tools.simple import NeedsApproval, asks, defaults_in
+from harness.tools.simple import NeedsApproval, SimpleExecutor, asks, defaults_in
 from harness.util.checks import check_timeout, check_tool_name
 from harness.util.loops import AWAITER
 
@@ -68,23 +68,22 @@ class FunctionTool(Generic[P, R]):
         name = check_tool_name(name or getattr(origin, "__name__", type(origin).__name__))
         docstring = docstring_parser.parse(inspect.getdoc(origin) or "")
         self._parameters = _Parameters(name, function)
-        self._type_schema = TypeSchema(self._parameters.as_class(), f"the tool {name}")
+        self._input = TypeSchema(self._parameters.as_class(), f"the tool {name}")
         descriptions = {
             each.arg_name: each.description for each in docstring.params
         } | self._parameters.descriptions
-        for parameter, schema in self._type_schema.schema["properties"].items():
+        for parameter, schema in self._input.schema["properties"].items():
             if text := descriptions.get(parameter):
                 schema["description"] = text
-        self._defaults = defaults_in(self._type_schema.schema)
+        self._defaults = defaults_in(self._input.schema)
 
         update_wrapper(self, origin, updated=())
         self._function: Callable[..., R] = function
         self._needs_approval = needs_approval
         self._work = Work({}, bool(background), check_timeout(timeout))
-        self.spec = ToolSpec(
-            name, description or (docstring.description or "").strip(), self._type_schema.schema
-        )
-        self.executor = FunctionExecutor(f"function:{name}", "repeat" if idempotent else "report", self._bind)
+        self.spec = ToolSpec(name, description or (docstring.description or "").strip(), self._input.schema)
+        recovery: Recovery = "repeat" if idempotent else "report"
+        self.executor = SimpleExecutor(f"function:{name}", recovery, partial(_run_function, self._bind))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -104,7 +103,7 @@ class FunctionTool(Generic[P, R]):
 
     def _values(self, arguments: JsonObject) -> dict[str, Any]:
         try:
-            checked = self._type_schema.parse(arguments)
+            checked = self._input.parse(arguments)
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {error}") from error
         return attrs.asdict(checked, recurse=False)
@@ -197,28 +196,20 @@ class _Parameters:
         return attrs.define(type("Arguments", (), namespace), kw_only=True, slots=False, eq=False, repr=False)
 
 
-@frozen
-class FunctionExecutor:
-    """Calls the function, and converts its return value to a result."""
-
-    type: str
-    recovery: Recovery
-    bind: Callable[[JsonObject, ToolContext], partial[Any]]
-    version: int = 1
-
-    async def run(self, job: Job) -> Outcome:
-        context = ToolContext(job.operation.key, job.session.deps, job.session.session_id, _reporter(job))
-        call = self.bind(job.state, context)
-        try:
-            if inspect.iscoroutinefunction(call):
-                value = await AWAITER.get()(call)
-            elif inspect.isawaitable(returned := await _in_thread(call, job)):
-                value = await AWAITER.get()(lambda: returned)
-            else:
-                value = returned
-        except SystemExit as error:
-            raise ToolError(f"The function tried to exit the program, with {error.code!r}.") from error
-        return Outcome("completed", _content(value))
+async def _run_function(bind: Callable[[JsonObject, ToolContext], partial[Any]], job: Job) -> Outcome:
+    """Call the function, and convert its return value to a result."""
+    context = ToolContext(job.operation.key, job.session.deps, job.session.session_id, _reporter(job))
+    call = bind(job.state, context)
+    try:
+        if inspect.iscoroutinefunction(call):
+            value = await AWAITER.get()(call)
+        elif inspect.isawaitable(returned := await _in_thread(call, job)):
+            value = await AWAITER.get()(lambda: returned)
+        else:
+            value = returned
+    except SystemExit as error:
+        raise ToolError(f"The function tried to exit the program, with {error.code!r}.") from error
+    return Outcome("completed", _content(value))
 
 
 async def _in_thread(call: Callable[[], Any], job: Job) -> Any:

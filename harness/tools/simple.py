@@ -1,12 +1,12 @@
-"""Shared by the built-in tools: approval checks, and a tool whose arguments are strings and booleans."""
+"""Shared by the built-in tools: approval checks, and tools and executors made from functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias, cast
 
 from attrs import frozen
 
 from harness.errors import ToolError
-from harness.protocols import Executor, JsonObject, ToolSpec, Work
+from harness.protocols import Executor, Job, JsonObject, Outcome, Recovery, ToolSpec, Work
 
 NeedsApproval: TypeAlias = bool | Callable[[JsonObject], bool]
 """Whether a call must wait for approval: a constant, or a function of the call's arguments."""
@@ -28,6 +28,19 @@ def defaults_in(schema: JsonObject) -> JsonObject:
     return {
         name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
     }
+
+
+@frozen
+class SimpleExecutor:
+    """An executor that runs a job by calling `function`."""
+
+    type: str
+    recovery: Recovery
+    function: Callable[[Job], Awaitable[Outcome]]
+    version: int = 1
+
+    async def run(self, job: Job) -> Outcome:
+        return await self.function(job)
 
 
 @frozen

@@ -3,16 +3,16 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
 import trio
-from attrs import frozen
 
 from harness.errors import ToolError
-from harness.protocols import Job, JsonObject, Outcome, Recovery, Tool, Work
+from harness.protocols import Job, JsonObject, Outcome, Tool, Work
 from harness.records.text import count_tokens
-from harness.tools.simple import SimpleTool
+from harness.tools.simple import SimpleExecutor, SimpleTool
 from harness.tools.skill_files import read_markdown, read_skill
 
 SKILL_DIRECTORIES = (".harness/skills", ".agents/skills")
@@ -52,34 +52,26 @@ def skill_tool(catalogue: Catalogue) -> Tool:
 
     lines = "\n".join(f"- {name}: {description}" for name, (description, _) in catalogue.items())
     description = f"Load a skill's instructions before a task that it covers. The skills:\n{lines or 'none'}"
-    executor = SkillExecutor({name: path for name, (_, path) in catalogue.items()})
+    files = {name: path for name, (_, path) in catalogue.items()}
+    executor = SimpleExecutor("skill", "repeat", partial(_load_skill, files))
     return SimpleTool("SkillUse", description, {"name": str}, executor, plan)
 
 
-@frozen
-class SkillExecutor:
-    """Reads a skill's file and returns its instructions."""
-
-    files: Mapping[str, Path]
-
-    type = "skill"
-    version = 1
-    recovery: Recovery = "repeat"
-
-    async def run(self, job: Job) -> Outcome:
-        name, workspace = str(job.state["name"]), job.session.workspace
-        if (path := self.files.get(name)) is None:
-            raise ToolError(f"The skill {name} is no longer there.")
-        try:
-            skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
-        except ValueError as error:
-            raise ToolError(f"Cannot load the skill {name}: {error}.") from error
-        # A relative path is also valid on a worker.
-        directory = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
-        opening = f"Paths in this skill start at {directory}/"
-        if count_tokens(skill.body) > job.session.settings.max_result_tokens:
-            opening += f", where {path.name} holds what is left out below"
-        return Outcome.of("completed", f"{opening}\n\n{skill.body}")
+async def _load_skill(files: Mapping[str, Path], job: Job) -> Outcome:
+    """Read a skill's file and return its instructions."""
+    name, workspace = str(job.state["name"]), job.session.workspace
+    if (path := files.get(name)) is None:
+        raise ToolError(f"The skill {name} is no longer there.")
+    try:
+        skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
+    except ValueError as error:
+        raise ToolError(f"Cannot load the skill {name}: {error}.") from error
+    # A relative path is also valid on a worker.
+    directory = path.parent.relative_to(workspace) if path.is_relative_to(workspace) else path.parent
+    opening = f"Paths in this skill start at {directory}/"
+    if count_tokens(skill.body) > job.session.settings.max_result_tokens:
+        opening += f", where {path.name} holds what is left out below"
+    return Outcome.of("completed", f"{opening}\n\n{skill.body}")
 
 
 def find_skills(workspace: Path, warn: Warn) -> Catalogue:

@@ -5,13 +5,13 @@ import subprocess
 from harness.operations.local import LocalOperations
 from harness.records.settings import Settings
 from harness.testing.operations_rig import Rig
-from harness.tools.bash import ShellExecutor
+from harness.tools.bash import bash
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 
 
 def shell_rig(workspace, **settings):
-    return Rig(LocalOperations(), workspace, [ShellExecutor()], Settings(**{"kill_grace": 0.2} | settings))
+    return Rig(LocalOperations(), workspace, [bash().executor], Settings(**{"kill_grace": 0.2} | settings))
 
 
 async def run(workspace, command, timeout=60, **settings):

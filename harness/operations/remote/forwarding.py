@@ -1,4 +1,4 @@
-"""An executor and an `OperationDirs` that forward each step to the worker."""
+"""Forwards each step of a session's operations to the worker."""
 
 import os
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from attrs import define, evolve, field, frozen
+from attrs import define, evolve, field
 
 from harness.operations.remote import wire
 from harness.operations.remote.link import Link, WorkerUnreachable
 from harness.operations.remote.wire import Request
 from harness.primitives import unknown_outcome
-from harness.protocols import Job, Operation, Outcome, Recovery, SessionContext, Site
+from harness.protocols import Job, Operation, Outcome, SessionContext, Site
 from harness.records.content import text_of
 from harness.records.settings import Settings
 from harness.util.environment import INHERITED
@@ -21,19 +21,6 @@ from harness.util.exceptions import ungrouped
 
 _RESPONSE_TIMEOUT = 15
 """Seconds, on top of `reconnect_timeout` and `kill_grace`, for a worker to finish a cancel or a sweep."""
-
-
-@frozen
-class ForwardingExecutor:
-    """Stands in for an executor that runs on the worker."""
-
-    type: str
-    version: int
-    recovery: Recovery
-    remote: "RemoteSession"
-
-    async def run(self, job: Job) -> Outcome:
-        return await self.remote.run(job)
 
 
 @define(eq=False)

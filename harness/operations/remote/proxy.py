@@ -16,10 +16,11 @@ from attrs import evolve, frozen
 from harness.errors import ConfigError
 from harness.operations.local import LocalOperations, SessionOperations
 from harness.operations.remote import wire
-from harness.operations.remote.forwarding import ForwardingExecutor, RemoteSession
+from harness.operations.remote.forwarding import RemoteSession
 from harness.operations.remote.link import Address, Link
 from harness.protocols import Operation, OperationManager, Operations, Outcome, SessionContext, Site
 from harness.tools.registry import workspace_tools
+from harness.tools.simple import SimpleExecutor
 from harness.util.exceptions import ungrouped
 
 
@@ -97,7 +98,7 @@ class _WorkerManager:
         types = frozenset(tool.executor.type for tool in workspace_tools())
         remote = RemoteSession(self.link, self.background, session)
         forwarded = [
-            ForwardingExecutor(each.type, each.version, each.recovery, remote)
+            SimpleExecutor(each.type, each.recovery, remote.run, each.version)
             for each in session.executors
             if each.type in types
         ]

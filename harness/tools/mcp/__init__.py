@@ -4,8 +4,3 @@ The SDK is slow to import. Only `connection` and `executor` use it, and they are
 
 The attribute `harness.tools.mcp` is the function, not this package, so import submodules with `from`.
 """
-
-from harness.tools.mcp.config_file import mcp_servers
-from harness.tools.mcp.tools import mcp
-
-__all__ = ["mcp", "mcp_servers"]
