@@ -1,1 +1,1 @@
-"""What the harness costs and how fast it is. Run `python -m benchmarks --help` in a checkout."""
+"""Benchmarks of the harness's cost and speed. Run `python -m benchmarks --help` in a checkout."""

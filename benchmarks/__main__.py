@@ -17,7 +17,7 @@ BENCHMARKS = {
 
 
 class Benchmarks(click.Group):
-    """Imports only the benchmark that is asked for, so that none pays for another's libraries."""
+    """Imports only the requested benchmark, so that it does not load the others' libraries."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(BENCHMARKS)

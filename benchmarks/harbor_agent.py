@@ -70,7 +70,7 @@ class Harness(BaseInstalledAgent):
     @with_prompt_template
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         logs, session = quote(str(self.environment_logs_dir)), uuid.uuid4().hex
-        # In a file, the task meets neither a shell nor a `pkill -f` that the model aims at its words.
+        # Pass the task in a file, so that no shell parses it and the model's `pkill -f` cannot match it.
         await self._upload_config_text(
             environment,
             content=instruction,
@@ -86,7 +86,7 @@ class Harness(BaseInstalledAgent):
         try:
             await self.exec_as_agent(environment, command, env=self._variables())
         except asyncio.CancelledError:
-            # At its time limit Harbor only stops waiting. The session would go on, beside the verifier.
+            # At its time limit Harbor only stops waiting. The session would keep running during verification.
             await environment.exec(STOP.format(pid=f"{logs}/pid"))
             raise
         finally:

@@ -25,7 +25,7 @@ from harness.protocols import Request, ToolCall
 from harness.testing import ProviderServer, audit, call
 
 KILLS_PER_SESSION = 10
-PATIENCE = 120
+TIMEOUT = 120
 
 
 @define
@@ -37,7 +37,7 @@ class Trial:
     server: ProviderServer = field(init=False)
     marks: "count[int]" = field(factory=count)
     acknowledged: int = 0
-    """Messages. One that was not acknowledged is sent again, and no other."""
+    """The acknowledged messages. Only unacknowledged ones are sent again."""
     startup: float = 0
     enough: bool = False
     moments: Counter[str] = field(factory=Counter)
@@ -73,10 +73,10 @@ class Trial:
     async def live_and_die(self) -> None:
         began, process = trio.current_time(), await self.start()
         try:
-            if self.startup and self.chance.random() < 0.3:  # Around its recovery from the kill before.
+            if self.startup and self.chance.random() < 0.3:  # Hit the recovery from the previous kill.
                 await trio.sleep(self.startup * self.chance.uniform(0.8, 1.05))
             else:
-                with trio.fail_after(PATIENCE):
+                with trio.fail_after(TIMEOUT):
                     while not self.has_acknowledged() and process.returncode is None:
                         await trio.sleep(0.002)
                 self.startup = trio.current_time() - began
@@ -94,7 +94,7 @@ class Trial:
 
     async def finish(self) -> int | None:
         self.enough, process = True, await self.start()
-        with trio.move_on_after(PATIENCE):
+        with trio.move_on_after(TIMEOUT):
             await process.wait()
         code = process.returncode
         process.kill()
@@ -153,7 +153,7 @@ async def measure(folder: Path, kills: int, seed: int) -> tuple[Counter[str], Co
 
 @click.command()
 @click.option("--kills", type=click.IntRange(1), default=200, show_default=True)
-@click.option("--seed", default=1, show_default=True, help="Fixes the choices, but not the timing.")
+@click.option("--seed", default=1, show_default=True, help="Random seed. Timing still varies between runs.")
 def command(kills: int, seed: int) -> None:
     """Kill the command at random and resume it: nothing may run twice, be lost, or be left running."""
     with tempfile.TemporaryDirectory() as folder:

@@ -64,7 +64,7 @@ class Trial:
     seq: int = 0
 
     async def keep_harness(self) -> None:
-        """Start it again and again, each time with an empty home as on another machine, until it is done."""
+        """Restart the harness until it finishes, each time with an empty home, as on a new machine."""
         script = "import sys; from benchmarks.links import be_the_harness; be_the_harness(*sys.argv[1:])"
         argv = [sys.executable, "-c", script, f"ws://127.0.0.1:{self.relay.port}", self.folder]
         while True:
@@ -146,7 +146,9 @@ async def measure(folder: Path, faults: int, seed: int) -> tuple[dict[str, int],
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trial.keep_harness)
             for number, fault in enumerate(plan):
-                if number == 0 or chance.random() < 0.75:  # The rest hit the recovery from the one before.
+                if (
+                    number == 0 or chance.random() < 0.75
+                ):  # The other faults hit the recovery from the previous one.
                     await trial.progress()
                 await trio.sleep(chance.uniform(0, 0.2))
                 await trial.read_log()
@@ -172,7 +174,9 @@ async def measure(folder: Path, faults: int, seed: int) -> tuple[dict[str, int],
 
 @click.command()
 @click.option("--faults", type=click.IntRange(1), default=100, show_default=True)
-@click.option("--seed", default=1, show_default=True, help="Fixes the order of faults, but not their timing.")
+@click.option(
+    "--seed", default=1, show_default=True, help="Random seed for the order of faults. Timing still varies."
+)
 def command(faults: int, seed: int) -> None:
     """Break the link to a worker at random: no command may run twice, and no result be lost."""
     with tempfile.TemporaryDirectory() as folder:

@@ -107,7 +107,7 @@ async def measure(folder: Path, commands: int, size: int) -> bool:
 @click.option("--commands", type=click.IntRange(1), default=500, show_default=True)
 @click.option("--megabytes", type=click.IntRange(10), default=1000, show_default=True)
 def command(commands: int, megabytes: int) -> None:
-    """Issue many commands in one turn, and let one print a great deal: all report, and memory stays flat."""
+    """Run many commands in one turn, and one with huge output. All must report, and memory must stay flat."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, commands + 500)), hard))
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, HARNESS_HOME=f"{folder}/home"):

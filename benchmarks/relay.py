@@ -1,4 +1,4 @@
-"""A TCP relay on loopback, which stands for a network that fails."""
+"""A TCP relay on loopback that simulates a failing network."""
 
 from contextlib import suppress
 
@@ -22,7 +22,7 @@ class Relay:
         await trio.serve_listeners(self._relay, listeners)
 
     def cut(self) -> int:
-        """Drop every connection, carry bytes again, and say how many connections there were."""
+        """Drop every connection, resume relaying, and return the number of connections dropped."""
         for scope in self._connections:
             scope.cancel()
         self.mute.clear()

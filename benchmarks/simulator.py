@@ -12,7 +12,7 @@ from harness.testing.simulator import random_plan
 @click.command()
 @click.option("--plans", default=2000, show_default=True, type=click.IntRange(1))
 def command(plans: int) -> None:
-    """Plans a second, with all the checkers."""
+    """Measure simulated plans per second, with all the checkers."""
     simulator = Simulator()
     records = requests = processes = 0
     start, cpu = time.perf_counter(), time.process_time()

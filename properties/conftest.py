@@ -1,4 +1,4 @@
-"""Hypothesis's profiles: `seeded` repeats exactly, and `soak` keeps drawing anew for as long as asked."""
+"""Hypothesis profiles: `seeded` is deterministic, and `soak` draws new cases for `--soak` seconds."""
 
 import time
 
@@ -13,7 +13,7 @@ settings.register_profile("soak", settings.get_profile("seeded"), derandomize=Fa
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--soak", type=float, default=0, metavar="SECONDS", help="use the soak profile this long"
+        "--soak", type=float, default=0, metavar="SECONDS", help="run the soak profile for this many seconds"
     )
 
 

@@ -1,6 +1,6 @@
-"""What a session costs under each policy: a scripted model, real sessions, and Trio's mock clock.
+"""The cost of a session under each policy, using real sessions, a scripted model and Trio's mock clock.
 
-workload, generate, graphs, export   what is replayed
+workload, generate, graphs, export   the workloads to replay
 script, replay                       a workload under one loop, as the requests that it sends
 sheets, billing, hindsight           those requests as tokens and dollars
 compare, results                     the policies side by side

@@ -1,8 +1,8 @@
-"""Bills each request by its longest live cached prefix.
+"""Bills each request by its longest unexpired cached prefix.
 
-An entry is written at the end of the instructions and at the end of every request. It lives from the start of
-the last request that used it, so the prefix that a request shares with the one before is the longest that can
-be live.
+A cache entry is written at the end of the instructions and at the end of every request. Its lifetime counts
+from the start of the last request that used it, so no unexpired prefix is longer than the one that a request
+shares with the previous request.
 """
 
 import math
@@ -28,7 +28,7 @@ class Sent:
     purpose: Purpose
     prompt: int
     shared: int
-    """The longest cache entry that it has in common with the cacheable request before it."""
+    """The longest cache entry that this request shares with the previous cacheable request."""
     output: int = 0
     reasoning: int = 0
     cacheable: bool = True
@@ -39,7 +39,7 @@ class Trace:
     requests: Sequence[Sent]
     seconds: float
     if_left_open: Sequence[Sent] = ()
-    """What follows if nobody ever closes the session."""
+    """The further requests that are sent if the session is never closed."""
 
     def without(self, *purposes: Purpose) -> "Trace":
         return Trace([sent for sent in self.requests if sent.purpose not in purposes], self.seconds)
@@ -54,7 +54,7 @@ class Total:
     usage: Usage = Usage()
     seconds: float = 0.0
     spent_on: Counter[Purpose] = field(factory=Counter)
-    """Dollars."""
+    """Amounts in dollars."""
 
     @property
     def dollars(self) -> float:
@@ -71,7 +71,7 @@ class Total:
         return pooled
 
     def charge(self, sheet: Sheet, sent: Sent, cached: int, written: Mapping[str, int]) -> None:
-        """Add a request that finds `cached` tokens, and writes so many for each lifetime."""
+        """Add a request that reads `cached` tokens, and writes the given number for each lifetime."""
         writes = sum(written.values())
         self.requests += 1
         self.usage += Usage(
@@ -106,7 +106,7 @@ def bill(trace: Trace, sheet: Sheet, lifetime: str) -> Total:
 
 
 def _judge_refreshes(requests: Sequence[Sent], lifetime: float) -> Iterable[Sent]:
-    """A refresh is wasted if the entry dies before another kind of request reads it."""
+    """A refresh is wasted if the entry expires before another kind of request reads it."""
     judged, read_at = [], math.inf
     for sent in reversed(requests):
         if sent.purpose == "refresh" and read_at - sent.at > lifetime:

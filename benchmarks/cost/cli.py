@@ -33,7 +33,9 @@ HEADINGS = {
 
 
 @click.command()
-@click.option("--workloads", "source", metavar="DIR", type=Path, help="A folder of workloads, or one file.")
+@click.option(
+    "--workloads", "source", metavar="DIR", type=Path, help="A directory of workloads, or one file."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, as JSON.")
 @click.option(
     "--set",
@@ -43,9 +45,11 @@ HEADINGS = {
     callback=parse_settings,
     help="Change a setting of the default policy.",
 )
-@click.option("--seed", default=SEED, show_default=True, help="For the built-in workloads and graphs.")
-@click.option("--export", "session", metavar="ID", help="Print a stored session as a workload, and stop.")
-@click.option("--store", metavar="DIR|URL", help="Where that session is kept.")
+@click.option(
+    "--seed", default=SEED, show_default=True, help="Random seed for the built-in workloads and graphs."
+)
+@click.option("--export", "session", metavar="ID", help="Print a stored session as a workload, and exit.")
+@click.option("--store", metavar="DIR|URL", help="The store that has the session to export.")
 @click.option(
     "--page",
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),

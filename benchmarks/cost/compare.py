@@ -17,11 +17,11 @@ _WHOLE_RESULTS = evolve(ECONOMY, max_result_tokens=DEFAULT.max_result_tokens, ke
 
 @frozen
 class Bills:
-    """Under one price sheet."""
+    """Every policy's bill under one price sheet."""
 
     policies: Mapping[str, Total]
     mechanisms: Mapping[str, Mapping[str, float]]
-    """By policy, the dollars that each adds in turn to the blocking loop with the shorter lifetime."""
+    """Per policy, the dollars that each mechanism adds in turn to the blocking, short-lifetime baseline."""
     left_open: Mapping[str, float]
     """The dollars that a policy adds if the session is never closed."""
 
@@ -49,7 +49,7 @@ def _bills(
     }
 
     def ladder(name: str, first: Mapping[str, Trace], last: str) -> dict[str, float]:
-        """`first` are the policy with only some mechanisms, and `last` completes it but for the cache's."""
+        """`first` are partial forms of the policy; `last` completes all but its cache mechanisms."""
         unrefreshed = ours[name].without("refresh")
         rungs = {
             **{mechanism: bill(trace, sheet, sheet.shortest) for mechanism, trace in first.items()},

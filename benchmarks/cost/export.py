@@ -1,4 +1,4 @@
-"""Takes the shape of a stored session. No text leaves it."""
+"""Exports a stored session's sizes and durations as a workload. No text is exported."""
 
 from contextlib import aclosing
 
@@ -20,7 +20,7 @@ from harness.records.text import count_tokens
 class _Call:
     number: int
     since: float
-    """Its start. Where none is logged, as in a fork, its approval or else its reply."""
+    """The call's start time. If none is logged, as in a fork, the time of its approval or its reply."""
     started: bool = False
     ended: float | None = None
     tokens: int = 0
@@ -32,9 +32,9 @@ class _Turn:
     typed: int
     waited: float
     results: set[int]
-    """Those that it is the first to hold."""
+    """The results that first appear in this turn."""
     early: bool
-    """Some call had yet to end."""
+    """Whether a call was still running."""
     reply: ModelResponse = field(init=False)
     seconds: float = field(init=False)
     calls: list[_Call] = field(init=False)
@@ -87,7 +87,7 @@ class _Reader:
                 turn.calls.append(self.calls[part.id])
         self._turn, self._quiet_since = None, at
         if turn.early and not (turn.calls or turn.typed):
-            return  # It only went back to sleep, which is the policy's doing.
+            return  # The model only went back to sleep, so the policy caused this turn.
         if not self.turns:
             usage, setup = reply.bill.usage, self.state.setup
             reported = reply.context_tokens - usage.output - usage.reasoning - turn.typed

@@ -21,7 +21,7 @@ QUANTILES = {
 CALLS = {0: 351, 1: 2003, 2: 118, 3: 105, 4: 79, 5: 22, 6: 19, 7: 2, 8: 3}
 """How many recorded replies made each number of calls."""
 APPROVALS = 0.025
-"""The share of replies with calls after which the person was waited for."""
+"""The fraction of replies with calls that were followed by a wait for the user."""
 
 
 def _draw(rng: random.Random, name: str) -> float:

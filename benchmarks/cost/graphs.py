@@ -1,4 +1,4 @@
-"""Task graphs: work that can overlap, and work on which waking early only loses."""
+"""Task graphs: work that can overlap, and work where waking the model early only adds cost."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ class _Graph:
         self._calls = 0
 
     def step(self, needs: Sequence[int] | None, *seconds: float) -> list[int]:
-        """Add a reply whose calls take about so long, and return their numbers."""
+        """Add a reply whose calls take about the given times, and return the calls' numbers."""
         rng, output = self.rng, self.rng.randint(100, 300) + 40 * len(seconds)
         calls = tuple(
             Call(round(each * rng.uniform(0.8, 1.2), 3), rng.randint(100, 1500)) for each in seconds
@@ -46,7 +46,7 @@ def _edit_while_testing(graph: _Graph) -> None:
 
 
 def _fan_out(graph: _Graph) -> None:
-    """24 jobs of 1 to 5 minutes, the shorter with the longer follow-up."""
+    """24 jobs of 1 to 5 minutes. Shorter jobs have longer follow-ups."""
     lengths = [graph.rng.uniform(60, 300) for _ in range(24)]
     for job, seconds in zip(graph.step(None, *lengths), lengths, strict=True):
         graph.chain([job], 360 - seconds)
@@ -81,7 +81,7 @@ CONTEXTS = (20_000, 100_000)
 
 
 def graphs(seed: int = 0) -> dict[str, Workload]:
-    """Each shape, begun in a small and in a large context."""
+    """Return each graph, starting from a small context and from a large one."""
     shapes = OVERLAPPING | SERIAL
     return {
         f"{name}-{size // 1000}k": _build(shapes[name], size, seed) for name in shapes for size in CONTEXTS

@@ -1,4 +1,4 @@
-"""The least that some requests can cost if every pause is known beforehand.
+"""The minimum cost of a series of requests if every pause is known in advance.
 
 Each request chooses how much of its prompt to write for the long lifetime, how much for the short one, and
 how much not at all. Each pause chooses a prefix to keep alive, with the fewest refreshes. A token lives as
@@ -8,7 +8,7 @@ two sizes, and a shortest path over them finds the optimum.
 Three facts keep the search small, and a test compares it with one that tries every token position:
 - Cost is linear in tokens, so a choice ends only where tokens differ: at what is cached, at a prefix that
   outlives a compaction, at the price tier, or at the prompt's end.
-- Tokens written between the same two events share one fate, so only requests beside an event choose.
+- Tokens written between the same two events expire together, so only requests beside an event choose.
 - A cache that holds no more than another and cost no less cannot win.
 """
 
@@ -29,9 +29,9 @@ class _Plan(NamedTuple):
     refreshes: int
     read: int
     head: int
-    """The long-lived tokens that it leaves in the cache."""
+    """The number of long-lived tokens that the plan leaves in the cache."""
     whole: int
-    """All that it leaves there."""
+    """The total number of tokens that the plan leaves in the cache."""
 
 
 def best(trace: Trace, sheet: Sheet) -> Total:
@@ -95,7 +95,7 @@ def _choices(sheet: Sheet, plan: _Plan, sent: Sent, pause: float, marks: set[int
 
 
 def _carry_on(sheet: Sheet, plan: _Plan, sent: Sent) -> _Plan:
-    """Read all, and write the rest as the request before did."""
+    """Read everything cached, and write the rest with the previous request's lifetime."""
     head = sent.prompt if plan.head == plan.whole > 0 else plan.head
     return _extend(sheet, plan, sent, 0, plan.whole, head, sent.prompt)
 

@@ -1,4 +1,4 @@
-"""The results as SVG files, which are the same for the same results."""
+"""Plots the results as SVG files. The same results give the same bytes."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Runs one workload through a real session on Trio's mock clock, and notes every request."""
+"""Runs one workload through a real session on Trio's mock clock, and records every request."""
 
 import math
 from itertools import count
@@ -20,7 +20,7 @@ from harness.records.text import count_tokens
 
 REFRESH_SECONDS = 1.0
 LONG_ENOUGH = 30 * 24 * 3600
-"""For every refresh that a session would ever send."""
+"""Long enough for a session to send every refresh that it ever would."""
 
 
 class WholeBatch:
@@ -29,7 +29,7 @@ class WholeBatch:
 
 
 class SlidingSecond:
-    """Unreal Agent's: each result that leaves siblings running opens a window of 1 s."""
+    """Unreal Agent's wake policy: each result that leaves siblings running opens a 1 s window."""
 
     def __init__(self) -> None:
         self._seen = (0.0, 0)
@@ -43,7 +43,7 @@ class SlidingSecond:
 
 @frozen
 class Loop:
-    """All of a policy that decides which requests are sent."""
+    """The parts of a policy that decide which requests are sent."""
 
     settings: harness.Settings
     wake: type[WakePolicy] = GraceWindow
@@ -60,7 +60,7 @@ UNREAL_ON_OPENAI = evolve(UNREAL, settings=evolve(UNREAL.settings, compact_at=24
 
 
 def replay(workload: Workload, loop: Loop, sheet: Sheet | None = None, store: Store | None = None) -> Trace:
-    """The sheet matters only to a loop that refreshes."""
+    """Replay a workload. The price sheet matters only to a loop that refreshes the cache."""
     clock = trio.testing.MockClock(autojump_threshold=0)
     return trio.run(_replay, workload, loop, sheet, store or harness.MemoryStore(), clock=clock)
 
@@ -114,7 +114,7 @@ class _Sources:
 
 
 class _Provider:
-    """Measures each request as it arrives, so one that is interrupted is paid for too."""
+    """Measures each request on arrival, so that interrupted requests are billed too."""
 
     name = "scripted"
 
@@ -141,7 +141,7 @@ class _Provider:
         prompt, shared = self._measure(request.items)
         sent = Sent(trio.current_time(), move.purpose, prompt, shared, move.output, move.reasoning)
         if move.purpose == "summary" and not self._loop.caches_summaries:
-            # It holds only what is cut, under another system prompt.
+            # This request has only the removed history, under a different system prompt.
             cut = max(0, prompt - self._fixed - self._loop.settings.keep_tokens)
             sent = evolve(sent, prompt=cut, cacheable=False)
         self.requests.append(sent)
@@ -150,7 +150,7 @@ class _Provider:
         return Reply(move.content, usage=usage)
 
     def _measure(self, items: tuple[Item, ...]) -> tuple[int, int]:
-        """The prompt's tokens, and those of the longest entry that it starts with."""
+        """Return the tokens in the prompt, and in the longest cache entry that it starts with."""
         entries = self._entries
         if self._items and items[0] != self._items[0]:
             del entries[1:]

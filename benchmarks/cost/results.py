@@ -1,4 +1,4 @@
-"""All that one run found, as the JSON that it prints. Tables and plots are made from this."""
+"""The results of one run, as the JSON that it prints. Tables and plots are made from this."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -99,7 +99,7 @@ def _figures(total: Total) -> Json:
 
 
 def _graph(graph: Workload, default: Settings) -> Json:
-    """The others get the lifetime that suits this graph best, and the polling loop its faster way to poll."""
+    """Give the other loops their best cache lifetime, and the polling loop its faster way to poll."""
     sheet, policies = GRAPH_SHEET, {}
     rivals = {"blocking": [BLOCKING], "polling": [POLLING, POLLING_NEWEST], "unreal": [UNREAL]}
     for name, loops in rivals.items():

@@ -1,7 +1,7 @@
-"""The model and the tool that act a workload out.
+"""The scripted model and tool that replay a workload.
 
-The model knows only what its requests hold. Each reply takes every step whose results it has read, so all
-policies batch alike. Woken with no step to take, it polls or says a few words.
+The model knows only what is in its requests. Each reply takes every step whose results it has read, so all
+policies batch in the same way. When woken with no step to take, the model polls or gives a short reply.
 """
 
 import json
@@ -38,10 +38,10 @@ SUMMARY_TOKENS, SUMMARY_SECONDS = 3000, 45.0
 FIRST_WAIT, POLL_WAIT = 30.0, 290.0
 """The longest first wait that Codex allows, and the longest poll that keeps a 5-minute cache alive."""
 LEAST_PAUSE = 1.0
-"""A shorter wait after calls was the recorded harness's own delay, and no approval."""
+"""A shorter wait after calls is treated as the recorded harness's own delay, not as an approval."""
 
 Polls: TypeAlias = Literal["all", "newest"] | None
-"""Which running calls a model asks after: all of them, or those of its newest batch that has any."""
+"""Which running calls the model polls: all of them, or those of the newest batch that has any."""
 
 _RESULT = re.compile(r"#(\d+);")
 
@@ -72,9 +72,9 @@ class Script:
         self._steps = list(workload.numbered())
         self._polls = polls
         self._next = 0
-        """The first step that the model has not come to."""
+        """The first step that the model has not reached."""
         self._blocked: defaultdict[int, list[int]] = defaultdict(list)
-        """Steps that it has come to, by a call that they wait for."""
+        """Steps that have been reached, keyed by a call that they wait for."""
         self._unread: dict[int, int] = {}
         """Each running call, and how many results had been read when it began: the same for one batch."""
         self._read: set[int] = set()
@@ -85,7 +85,7 @@ class Script:
         return self._steps[self._next][0] if self._next < len(self._steps) else None
 
     def message(self) -> str:
-        """What the person says before the upcoming step."""
+        """Return the user's message before the next step."""
         self._told = True
         return filler(self._steps[self._next][0].user_tokens)
 
@@ -128,15 +128,15 @@ class Script:
         return ready
 
     def _may_go_on(self) -> bool:
-        """Otherwise it is the person's turn."""
+        """Return whether the model continues, rather than waiting for the user."""
         last, step = (self._steps[index][0] for index in (self._next - 1, self._next))
         return self._told or _waits_within(last, step)
 
 
 def _waits_within(step: Step, after: Step) -> bool:
-    """Whether what the person does before `after` happens during the calls of `step`.
+    """Return whether the user's action before `after` happens during the calls of `step`.
 
-    It cannot for a step with `needs`, which need not be the last to end.
+    This is never so for a step with `needs`, which may not be the last to finish.
     """
     return bool(step.calls) and (step.needs is None or not (after.user_wait_s or after.user_tokens))
 
@@ -148,7 +148,7 @@ def _calls(verb: str, numbers: Sequence[int]) -> tuple[ToolCall, ...]:
 class Run:
     """A tool and its executor: a call sleeps for its duration, and returns a result of its size.
 
-    A wait for the person that follows calls is a wait for their approval, and what they typed meanwhile comes
+    A wait for the user after calls counts as a wait for approval, and any text typed meanwhile arrives
     with the results.
     """
 
@@ -179,9 +179,9 @@ class Run:
         seconds, tokens, _ = self._calls[number]
         # Time must pass, or a call could end before its siblings were approved.
         end = self._ends.setdefault(number, trio.current_time() + max(seconds, 1e-4))
-        patience = FIRST_WAIT if "start" in job.state else POLL_WAIT
-        if self._polls and end > trio.current_time() + patience:
-            await trio.sleep(patience)
+        max_wait = FIRST_WAIT if "start" in job.state else POLL_WAIT
+        if self._polls and end > trio.current_time() + max_wait:
+            await trio.sleep(max_wait)
             return Outcome.of("completed", f"Still running as {number}.")
         await trio.sleep_until(end)
         return Outcome.of("completed", filler(tokens, f"#{number};"))

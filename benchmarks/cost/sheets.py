@@ -1,4 +1,4 @@
-"""Price sheets. They are pinned, so that the figures stay put; a test compares them with genai-prices."""
+"""Price sheets, pinned so that the figures are stable. A test compares them with genai-prices."""
 
 from collections.abc import Mapping
 
@@ -19,11 +19,11 @@ class Sheet:
     input: float
     read: float
     write: Mapping[str, float] = field(hash=False)
-    """For each of the two cache lifetimes, the shorter first."""
+    """The write prices of the two cache lifetimes, the shorter first."""
     output: float
     min_cached: int = 1024
     tier: int | None = None
-    """A larger prompt costs twice as much, and its reply 1.5 times."""
+    """Above this prompt size, input costs twice as much and output 1.5 times as much."""
 
     @property
     def name(self) -> str:
@@ -34,15 +34,15 @@ class Sheet:
         return next(iter(self.write))
 
     def lifetime(self, settings: harness.Settings) -> str:
-        """Where the provider does not offer the one asked for, the adapter asks for none."""
+        """Return the effective lifetime. If the provider lacks the requested one, its default applies."""
         return settings.cache_ttl if settings.cache_ttl in self.write else self.shortest
 
     def rates(self, prompt: int) -> tuple[float, float]:
-        """What turns a price and a count of tokens into dollars, for a prompt and for its reply."""
+        """Return the factors that turn price times tokens into dollars, for a prompt and for its reply."""
         return (2e-6, 1.5e-6) if self.tier and prompt > self.tier else (1e-6, 1e-6)
 
     async def describe(self, settings: harness.Settings) -> ModelInfo:
-        """What the real adapter tells a session of this model. It sends nothing."""
+        """Return the real adapter's description of this model. No request is sent."""
         prices = harness.Prices(
             input=self.input,
             output=self.output,

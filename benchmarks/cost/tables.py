@@ -16,7 +16,7 @@ EXTRAS = ("early wake", "heartbeat", "poll", "summary", "refresh", "wasted refre
 
 
 def tables(results: Json) -> dict[str, str]:
-    """By the name of their marker in the docs."""
+    """Return the tables, keyed by the name of their marker in the docs."""
     return {
         "targets": _targets(results),
         "pooled": "\n\n".join(_pooled(sheet, totals) for sheet, totals in results["totals"].items()),
@@ -29,7 +29,7 @@ def tables(results: Json) -> dict[str, str]:
 
 
 def rewrite(page: str, results: Json, label: str) -> str:
-    """Replace what stands between each `<!-- LABEL:NAME -->` and the next `<!-- end -->`."""
+    """Replace the text between each `<!-- LABEL:NAME -->` and the next `<!-- end -->`."""
     made = tables(results)
     pattern = rf"(<!-- {label}:({'|'.join(made)}) -->).*?(<!-- end -->)"
     return re.sub(pattern, lambda found: f"{found[1]}\n{made[found[2]]}\n{found[3]}", page, flags=re.DOTALL)

@@ -15,16 +15,16 @@ from harness.records.codec import strict_converter
 MAX_BYTES = 32 * 2**20
 MAX_STEPS = 20_000
 MAX_CALLS = 1_000
-"""In one step."""
+"""The most calls in one step."""
 MAX_TOTAL_CALLS = 100_000
 MAX_TOKENS = 900_000
 MAX_SECONDS = 90 * 24 * 3600
-"""For one wait, and for all calls together: heartbeats and polls make their length cost time to replay."""
+"""The limit for one wait, and for all calls together. Heartbeats and polls make long ones slow to replay."""
 MAX_TOTAL_TOKENS = 50_000_000
 
 
 class WorkloadError(Exception):
-    """The message names the workload and what is wrong with it."""
+    """A workload is invalid. The message names the workload and the problem."""
 
 
 def _up_to(most: int) -> Callable[[Any, "attrs.Attribute[Any]", float], None]:
@@ -46,7 +46,7 @@ class Call:
 
 @frozen(kw_only=True)
 class Step:
-    """One useful reply, and what the person did before it."""
+    """One useful reply, and the user's action before it."""
 
     user_wait_s: float = field(default=0.0, validator=_SECONDS)
     user_tokens: int = field(default=0, validator=_TOKENS)
@@ -73,7 +73,7 @@ class Step:
 @frozen
 class Workload:
     prompt_tokens: int = field(validator=_TOKENS)
-    """Of the instructions and tools."""
+    """The tokens in the instructions and tools."""
     steps: tuple[Step, ...]
 
     def __attrs_post_init__(self) -> None:
@@ -126,7 +126,7 @@ _converter.register_structure_hook_factory(
     lambda cls: getattr(cls, "__origin__", None) is tuple,
     lambda cls: _only(list, "a list", homogenous_tuple_structure_factory(cls, _converter)),
 )
-# A workload may say where it came from, but a misspelt field of a step would change the bill unseen.
+# A workload may say where it came from, but a misspelt field of a step would silently change the bill.
 for _cls in (Call, Step, Workload):
     _read = cattrs.gen.make_dict_structure_fn(
         _cls, _converter, _cattrs_forbid_extra_keys=_cls is not Workload
@@ -139,7 +139,7 @@ def dumps(workload: Workload) -> str:
 
 
 def load(path: Path) -> dict[str, Workload]:
-    """One file, or the .json files of a folder, by name."""
+    """Load one file, or a directory's .json files in name order."""
     try:
         files = [path] if not path.is_dir() else sorted(filter(_is_workload, path.iterdir()))
         if not files:

@@ -1,1 +1,1 @@
-"""What the harness itself costs in time, memory and disk, beside a bare loop and the peers."""
+"""The harness's own overhead in time, memory and disk, compared with a bare loop and with peers."""

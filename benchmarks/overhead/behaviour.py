@@ -1,4 +1,4 @@
-"""What a subject does after `kill -9`, and while a long command runs. Nothing here is timed."""
+"""Each subject's behaviour after `kill -9`, and while a long command runs. Nothing here is timed."""
 
 from itertools import count
 from pathlib import Path
@@ -11,7 +11,7 @@ from benchmarks.overhead.server import Said
 from benchmarks.overhead.subjects import Subject
 from benchmarks.overhead.timed import ECHO
 
-# A result's words are computed, so that a request which holds only the command does not show them.
+# The command computes its output, so that the output does not appear in the command's own text.
 QUICK = "echo ran >>quick; echo quick-$((6 * 7))"
 SLOW = (
     "echo ran >>slow; for _ in $(seq 1200); do [ -e killed ] && break; sleep 0.1; done;"
@@ -20,7 +20,7 @@ SLOW = (
 
 
 async def crash(bench: Bench) -> Rows:
-    """Kill it while the second of two calls runs, resume it, and see what then reaches the model."""
+    """Kill the subject during the second of two calls, resume it, and record what the model receives."""
 
     async def once(subject: Subject, folder: Path) -> Row:
         later: list[bytes] = []
@@ -63,7 +63,7 @@ def _fate(folder: Path, name: str, seen: str) -> str:
 
 
 async def wait(bench: Bench) -> Rows:
-    """The model starts one long command, and asks after it only if its tools make it."""
+    """Start one long command. The model polls it only if the subject's tools require that."""
     command = f"sleep {bench.sizes.command_seconds:g}; {ECHO}"
 
     async def requests(subject: Subject, folder: Path, patient: bool) -> Row:

@@ -23,12 +23,12 @@ from harness.records.content import Text
 
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = dict[str, Row]
-"""By subject."""
+"""Figures, keyed by subject."""
 
 ROOT = Path(__file__).resolve().parents[2]
 DONE = (Text("Done."),)
 TIME_LIMIT = 900
-"""Seconds, for one process."""
+"""The timeout for one process, in seconds."""
 
 
 class Failed(Exception):
@@ -49,7 +49,7 @@ class Sizes:
     resume_turns: int = 10_000
     command_seconds: float = 45
     store_seconds: float = 3
-    """What a subject gets to store a result, before it is killed."""
+    """The time that a subject has to store a result before it is killed."""
 
 
 SMALL = Sizes(8, 2, 4, 2, 5, 0, 0.1, 3, 12, 0.2, 0.5)
@@ -70,7 +70,7 @@ class Run:
         return Failed(f"{self.subject.name} {problem}\n{errors}".strip())
 
     def report(self) -> Row:
-        """What a program printed last."""
+        """Return the last report that the program printed."""
         report: Row = json.loads((self.folder / "stdout").read_bytes().splitlines()[-1])
         return report
 
@@ -85,7 +85,7 @@ class Bench:
     allowance: float = math.inf
     """Seconds for one subject's runs of one measure. Its first run is always made."""
     failures: dict[str, str] = field(factory=dict, init=False)
-    """By subject. Such a subject has no row, and the others keep theirs."""
+    """Errors, keyed by subject. A failed subject has no row; the others keep theirs."""
 
     def of_kind(self, *kinds: Kind) -> list[Subject]:
         return [subject for subject in self.subjects if subject.kind in kinds]
@@ -132,7 +132,7 @@ class Bench:
     async def finish(
         self, subject: Subject, job: Job, folder: Path, script: Script, requests: int | None, pace: float = 0
     ) -> Run:
-        """Run it to its end, which must take that many `requests`."""
+        """Run the subject to completion, and check that it made exactly `requests` requests."""
         async with self.start(subject, job, folder, self.server.line(script, pace)) as run:
             if code := await run.process.wait():
                 raise run.failed(f"exited with {code}")
@@ -148,7 +148,7 @@ class Bench:
         *,
         cut_short: bool = True,
     ) -> Rows:
-        """Each subject in turn, up to `runs` times over, so that the machine's moods fall on all alike."""
+        """Run the subjects in turn, up to `runs` times, so that machine noise affects all equally."""
         samples: dict[str, list[Row]] = {subject.name: [] for subject in subjects}
         spent = dict.fromkeys(samples, 0.0)
         for _ in range(runs):
@@ -166,7 +166,7 @@ class Bench:
     async def side_by_side(
         self, subjects: Sequence[Subject], *trials: Callable[[Subject, Path], Awaitable[Row]]
     ) -> Rows:
-        """Each trial of each subject, all at once: only for what does not depend on the machine's load."""
+        """Run all trials concurrently. Use only for measures that do not depend on machine load."""
         rows: Rows = {subject.name: {} for subject in subjects}
 
         async def fill(subject: Subject, trial: Callable[[Subject, Path], Awaitable[Row]]) -> None:
@@ -189,7 +189,7 @@ class Bench:
 
 
 def _medians(rows: Sequence[Row]) -> Row:
-    """Of each figure, and of each point of a series. `samples` keeps every run's figures."""
+    """Return the median of each figure and each point of a series. `samples` keeps every run's figures."""
     samples = [{name: value for name, value in row.items() if not isinstance(value, list)} for row in rows]
     medians: Row = {"runs": len(rows), "samples": samples}
     for name, first in rows[0].items():

@@ -32,23 +32,28 @@ from harness.util.exceptions import ungrouped
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every run's figures.")
 @click.option(
-    "--only", multiple=True, type=click.Choice(list(MEASURES), case_sensitive=False), help="Repeatable."
+    "--only",
+    multiple=True,
+    type=click.Choice(list(MEASURES), case_sensitive=False),
+    help="Take only this measure. May be repeated.",
 )
 @click.option(
-    "--runs", type=click.IntRange(1), default=5, show_default=True, help="Of each subject, interleaved."
+    "--runs", type=click.IntRange(1), default=5, show_default=True, help="Runs of each subject, interleaved."
 )
 @click.option(
     "--allowance",
     type=click.FloatRange(0),
     default=30,
     show_default=True,
-    help="Seconds for one subject's runs of any measure but turns. A slow one gets fewer; inf lifts this.",
+    help="Seconds per subject and measure, except turns. Slow subjects get fewer runs; inf means no limit.",
 )
-@click.option("--small", is_flag=True, help="Tiny sizes, to see that it works. No target is judged.")
+@click.option("--small", is_flag=True, help="Use tiny sizes as a smoke test. Targets are not checked.")
 @click.option(
     "--profile", "profile_all", is_flag=True, help="Profile every measure, not only those that miss."
 )
-@click.option("--from", "saved", type=click.File("rb"), help="Measure nothing: read what --json printed.")
+@click.option(
+    "--from", "saved", type=click.File("rb"), help="Read results saved from --json instead of measuring."
+)
 @click.option(
     "--page",
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
@@ -58,7 +63,7 @@ from harness.util.exceptions import ungrouped
     "--cache",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default=install.CACHE,
-    help="For the peers, the logs while they are written, and latest.json. By default in your cache.",
+    help="Directory for the peers, temporary logs and latest.json. Defaults to your cache directory.",
 )
 def command(
     peers: bool,
@@ -72,12 +77,12 @@ def command(
     page: Path | None,
     cache: Path,
 ) -> None:
-    """Time, memory and disk beside a bare loop and the peers.
+    """Measure time, memory and disk use against a bare loop and the peers.
 
-    It exits with 1 if a measure could not be taken, and not for a missed target.
+    Exits with status 1 if a measurement could not be taken. A missed target is not an error.
     """
     names = [name for name in MEASURES if name in only or not only]
-    if page:  # Find what is lacking now, and not after the run.
+    if page:  # Report missing dependencies now, not after the run.
         report.filled(page.read_text("utf-8"), dict.fromkeys(["targets", *names], ""))
         if not find_spec("matplotlib"):
             raise click.ClickException("--page needs matplotlib, for the plots")
@@ -103,7 +108,7 @@ def _get_ready(peers: bool, cache: Path) -> None:
         raise click.ClickException("this benchmark reads /proc, so it needs Linux")
     cache.mkdir(parents=True, exist_ok=True)
     if peers:
-        for peer in reversed(install.PINS):  # Those that need Node first, since that may be lacking.
+        for peer in reversed(install.PINS):  # Start with the peers that need Node, which may be missing.
             install.install(peer, cache)
         keep_to_loopback()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -1,4 +1,4 @@
-"""Installs each peer in a folder of its own, outside the checkout, and finds it there the next time."""
+"""Installs each peer in its own directory outside the checkout, and reuses it on later runs."""
 
 import hashlib
 import shutil
@@ -11,7 +11,7 @@ import platformdirs
 
 CACHE = platformdirs.user_cache_path("harness-benchmarks")
 NODE = (22, 19)
-"""What Pi needs."""
+"""The Node version that Pi needs."""
 
 OPENAI = "openai==3.76.1"
 PYTHON_PEERS = {
@@ -29,7 +29,7 @@ PINS = PYTHON_PEERS | NODE_PEERS
 
 
 def folder_of(peer: str, cache: Path) -> Path:
-    """Other pins, or another Python, get another folder."""
+    """Return a peer's directory, which depends on its pinned versions and the Python version."""
     made_of = repr((PINS[peer], peer in PYTHON_PEERS and sys.version))
     return cache / f"{peer.lower()}-{hashlib.sha256(made_of.encode()).hexdigest()[:8]}"
 

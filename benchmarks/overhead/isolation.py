@@ -1,4 +1,4 @@
-"""Peers are others' programs, so they run in a network namespace that has only loopback."""
+"""Peers are third-party programs, so they run in a network namespace that has only loopback."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ _ENTER = ("unshare", "--map-root-user", "--net", "sh", "-c", _SET_UP, "sh")
 
 
 def keep_to_loopback() -> None:
-    """Start this command again inside one, unless it is there. The server and every subject go with it."""
+    """Re-execute this command in such a namespace, if needed. The server and subjects inherit it."""
     if os.environ.get(_MARK) == os.readlink("/proc/self/ns/net"):
         return
     if not shutil.which("unshare"):

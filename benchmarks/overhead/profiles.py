@@ -1,4 +1,4 @@
-"""Where our own process spends its time. This is a run apart, since a profiler slows what it watches."""
+"""Profiles the harness's process. This is a separate run, because profiling slows the process."""
 
 import pstats
 import sys
@@ -16,7 +16,7 @@ SHOWN = 15
 
 
 async def profile(measure: Measure, bench: Bench) -> dict[str, Any]:
-    """Of the measure's last process: the library's, unless only the command takes part."""
+    """Profile the measure's last process: the library's, unless the measure runs only the command."""
     with bench.folder() as folder:
         subjects = [
             evolve(

@@ -9,7 +9,7 @@ import click
 from benchmarks.overhead.measures import MEASURES
 
 Results: TypeAlias = dict[str, Any]
-"""What `--json` prints."""
+"""The results, as `--json` prints them."""
 
 
 def cell(value: object) -> str:

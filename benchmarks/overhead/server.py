@@ -1,4 +1,4 @@
-"""The one server that every subject talks to. It parses no request, so it keeps ahead of the fastest."""
+"""The server that every subject calls. It parses no request, so that it outpaces the fastest subject."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -100,7 +100,7 @@ def _written(number: int, said: Said, tokens: int, path: str, stream: bool, pace
 
 
 def _by_token(event: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A text delta as many, of four characters each."""
+    """Split a text delta into deltas of four characters each."""
     match event:
         case {"type": "response.output_text.delta", "delta": str(text)}:
             yield from ({**event, "delta": text[at : at + 4]} for at in range(0, len(text), 4))

@@ -1,4 +1,4 @@
-"""Who is measured: how each is started, and how a model would run a command with its tools."""
+"""The programs under test: how to start each, and how a model runs a command with its tools."""
 
 import json
 import re
@@ -25,7 +25,7 @@ LIBRARIES = {"pydantic-ai": "pydantic_ai", "openai-agents": "openai_agents", "La
 
 @frozen
 class Subject:
-    """A program of ours, in some library. It runs in an empty folder, which holds its `home` and `state`."""
+    """One of our programs, built on some library. Runs in a new directory with its `home` and `state`."""
 
     name: str
     kind: Kind
@@ -33,7 +33,7 @@ class Subject:
     options: tuple[str, ...] = ()
 
     def prepare(self, job: Job, folder: Path, url: str) -> list[str | Path]:
-        """Write what it needs in `folder`, and return its command line."""
+        """Write the subject's files into `folder`, and return its command line."""
         return [*self.launcher, json.dumps(job), *self.options]
 
     def run(self, command: str, *, patient: bool = False) -> ToolCall:
@@ -41,7 +41,7 @@ class Subject:
         return call("shell", command=command)
 
     def poll(self, body: bytes, *, patient: bool) -> ToolCall | None:
-        """What a model must call to hear more of a command that is still running."""
+        """Return the call with which a model polls a running command."""
         return None
 
 

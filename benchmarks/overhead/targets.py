@@ -1,4 +1,4 @@
-"""The targets, judged from a run's figures. One whose figures were not taken is neither met nor missed."""
+"""Checks a run's figures against the targets. A target with no figures is neither met nor missed."""
 
 import math
 import operator
@@ -36,7 +36,7 @@ def _against(name: str, *others: str, best: Callable[[list[float]], float] = min
 
 
 def _growth(rows: Rows) -> float:
-    """Past what the shortest log takes. It is 1 if resuming is linear, and 2 if it is quadratic."""
+    """Return the growth exponent, net of the shortest log's time: 1 if linear, 2 if quadratic."""
     turns, seconds = rows[OURS]["turns"], rows[OURS]["seconds"]
     half, whole = ((seconds[at] - seconds[0]) / (turns[at] - turns[0]) for at in (-2, -1))
     return whole / half if min(half, whole) > 0 else math.nan

@@ -1,4 +1,4 @@
-"""The measures of time, memory and disk. No other measure runs beside one of them."""
+"""The measures of time, memory and disk. Each runs alone."""
 
 import shutil
 import statistics

@@ -61,7 +61,13 @@ def command() -> None:
 
 
 @command.command("speed")
-@click.option("--seconds", type=click.FloatRange(0.1), default=3, show_default=True, help="For each rate.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0.1),
+    default=3,
+    show_default=True,
+    help="Seconds to measure each rate for.",
+)
 def print_speed(seconds: float) -> None:
     """Print Markdown tables of turns a second, and of the time to fail over."""
     with _servers() as servers:
@@ -73,9 +79,18 @@ def print_speed(seconds: float) -> None:
 @command.command("faults")
 @click.option("--sessions", type=click.IntRange(2, 200), default=100, show_default=True)
 @click.option(
-    "--lease", type=click.FloatRange(1, 60), default=10, show_default=True, help="Also of heartbeats."
+    "--lease",
+    type=click.FloatRange(1, 60),
+    default=10,
+    show_default=True,
+    help="Seconds for the lease and for the heartbeat timeout.",
 )
-@click.option("--seed", default=1, show_default=True, help="Fixes the pauses between faults, but no race.")
+@click.option(
+    "--seed",
+    default=1,
+    show_default=True,
+    help="Random seed for the pauses between faults. Races still vary.",
+)
 def print_faults(sessions: int, lease: float, seed: int) -> None:
     """Kill and pause workers and crash the database. Exits 1 on a breach."""
 

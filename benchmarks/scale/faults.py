@@ -81,7 +81,7 @@ class Trial:
         return set((await self.owners()).values()).isdisjoint(machines)
 
     async def strike(self, fault: str) -> None:
-        """Aims at the busiest machine, and returns once its steady sessions go on elsewhere."""
+        """Inject a fault into the busiest machine, and return once its steady sessions resume elsewhere."""
         fleet = self.fleet
         load = Counter((await self.owners()).values())
         victims = sorted(fleet.machines, key=lambda name: -load[name])[: 2 if fault == "kill two" else 1]
@@ -101,7 +101,7 @@ class Trial:
         await moved()
 
     async def unfinished(self) -> int:
-        """Only the store is asked, because a client's `wait` would itself resume a session."""
+        """Query only the store, because a client's `wait` would itself resume a session."""
         return sum(info.closed != "done" for info in await aio.call(self.fleet.store.sessions))
 
     async def all_ended(self) -> bool:
@@ -117,7 +117,7 @@ async def run(
     )
     await fleet.start_sandbox()
     await asyncio.gather(*(fleet.start_machine() for _ in range(MACHINES)))
-    # The steady ones come last, since each adds to the load for good.
+    # The steady ones come last, since each adds to the load permanently.
     for turns, ids in ((2, trial.occasional), (10**6, trial.steady)):
         for first in range(0, len(ids), 10):
             await asyncio.gather(*(trial.send(id, turns, "m0") for id in ids[first : first + 10]))
@@ -133,7 +133,7 @@ async def run(
     with suppress(TimeoutError):
         await until(trial.all_ended, 0.25)
     breaches = {"sessions that did not end": await trial.unfinished()}
-    # A woken worker must come through too, and have had its chance to do harm before the verdict.
+    # A resumed worker must survive too, and have time to do any damage before the final check.
     await asyncio.gather(*map(fleet.retire, list(fleet.machines)))
     await trial.read_logs(list(trial.logs))
     breaches["sessions that fail harness check"] = await asyncio.to_thread(

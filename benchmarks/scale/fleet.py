@@ -1,4 +1,4 @@
-"""Worker processes that stand for machines. Each has its own home, so none sees another's commands."""
+"""Worker processes that simulate machines. Each has its own home, so none sees another's commands."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ from harness.records.events import Event
 
 T = TypeVar("T")
 
-PATIENCE = 240
+TIMEOUT = 240
 
 
 @define
@@ -32,7 +32,7 @@ class Fleet:
     url: str
     address: str
     lease: float
-    """Also the heartbeat's timeout."""
+    """The lease in seconds, which is also the heartbeat timeout."""
     temporal: temporalio.client.Client
     store: Store
     client: harness.temporal.Client
@@ -44,7 +44,7 @@ class Fleet:
     _token: str = field(factory=secrets.token_hex)
 
     async def start_sandbox(self) -> None:
-        """Machines that start from now on run their commands there."""
+        """Start a sandbox, in which machines started later run their commands."""
         argv = ["harness", "worker", "--port", "0", "-C", str(self.folder)]
         _, self.sandbox = await self._start("sandbox", *argv)
 
@@ -60,14 +60,14 @@ class Fleet:
         await process.wait()
 
     async def pause(self, name: str) -> None:
-        """Its connections stay open, as those of a machine that has lost its power seem to."""
+        """Pause a machine. Its connections stay open, as they appear to after a power loss."""
         self.machines[name].send_signal(signal.SIGSTOP)
 
     def wake(self, name: str) -> None:
         self.machines[name].send_signal(signal.SIGCONT)
 
     async def retire(self, name: str) -> None:
-        """Let it hand its sessions over."""
+        """Stop a machine gracefully, so that it hands over its sessions."""
         process = self.machines.pop(name)
         await process.communicate(b"")
         if process.returncode:
@@ -103,7 +103,7 @@ class Fleet:
 
 @asynccontextmanager
 async def fleet(folder: Path, url: str, address: str, *, lease: float) -> AsyncIterator[Fleet]:
-    """It starts empty, on a task queue of its own."""
+    """Yield an empty fleet with its own task queue."""
     temporal, queue = await temporalio.client.Client.connect(address), secrets.token_hex(4)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(entered(harness.PostgresStore(url).connect()))
@@ -123,8 +123,8 @@ async def read(store: Store, session: str, after: int = 0) -> list[Event]:
 
 
 async def until(look: Callable[[], Awaitable[T | None]], pause: float = 0.05) -> T:
-    """The first true thing that `look` finds. Raises `TimeoutError`."""
-    async with asyncio.timeout(PATIENCE):
+    """Poll `look`, and return its first truthy result. Raises `TimeoutError`."""
+    async with asyncio.timeout(TIMEOUT):
         while not (found := await look()):
             await asyncio.sleep(pause)
     return found

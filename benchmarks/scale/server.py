@@ -12,12 +12,12 @@ NOT_FOUND = "the program temporal is not on PATH: it comes with conda-forge's te
 
 @contextmanager
 def temporal_server(program: str, *settings: str) -> Iterator[str]:
-    """Yields its address. Each of `settings` is NAME=JSON, of the server's dynamic configuration."""
+    """Start the server and yield its address. `settings` are NAME=JSON dynamic configuration values."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address = f"127.0.0.1:{port}"
     serve = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
-    # By default it asks its makers for the latest version.
+    # By default the server checks online for a newer version.
     for setting in ("frontend.enableServerVersionCheck=false", *settings):
         serve += ["--dynamic-config-value", setting]
     ready = [program, "operator", "namespace", "describe", "--namespace", "default", "--address", address]

@@ -1,4 +1,4 @@
-"""Turns a second, and the time for which a session stands still when its machine goes."""
+"""Measures turns per second, and how long a session stalls when its machine fails."""
 
 import asyncio
 import secrets
@@ -16,7 +16,7 @@ from harness.agent import StoreSource
 Sessions = aio.Host | harness.temporal.Client
 
 TURNS = 20
-"""In each session."""
+"""Turns per session."""
 
 
 async def turns_a_second(host: Sessions, at_once: int, seconds: float) -> float:

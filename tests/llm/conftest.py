@@ -11,5 +11,5 @@ def wire(request):
 
 @pytest.fixture
 def clock():
-    """It jumps only after a real pause, in which the loopback delivers what was sent."""
+    """A mock clock that jumps only after a real pause, so that loopback data arrives first."""
     return MockClock(autojump_threshold=0.02)

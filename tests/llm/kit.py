@@ -1,4 +1,4 @@
-"""What the tests of the wire protocols share."""
+"""Helpers for the wire protocol tests."""
 
 from attrs import define, evolve, field
 
@@ -11,7 +11,7 @@ MODELS = {"responses": "openai/gpt-6.2-sol", "messages": "anthropic/claude-sonne
 PRICES = Prices(input=2, output=10, cached=0.1, cache_write=2.5)
 WEATHER = ToolSpec("weather", "Look it up.", {"type": "object", "properties": {"city": {"type": "string"}}})
 LONG = "Be brief. " * 500
-"""Enough to be cached."""
+"""Text that is long enough to be cached."""
 
 
 @define
@@ -46,7 +46,7 @@ def answered(asked, reply):
 
 
 def client(server, name, **options):
-    """With prices and a window of its own, it starts no thread, so it can run on the mock clock."""
+    """Return a model with explicit prices and window. It starts no thread, so the mock clock works."""
     options = {"prices": PRICES, "window": 200_000, **options}
     return model(MODELS.get(name, name), base_url=server.url, **options)
 

@@ -50,7 +50,7 @@ class Rig:
 
 @asynccontextmanager
 async def serving(wire, script, *, refused=(), **options):
-    """On leaving, the server must have refused only with messages that hold one of `refused`."""
+    """Run a server. On exit, check that each of its refusals mentions one of `refused`."""
     async with ProviderServer(script, **options) as server:
         yield Rig(server, wire)
     assert [each for each in server.refusals if not any(words in each.message for words in refused)] == []

@@ -1,4 +1,4 @@
-"""What is sent so that a prefix is cached, and what the strict server then bills."""
+"""The cache fields in requests, and how the strict server bills them."""
 
 import pytest
 from attrs import evolve

@@ -1,4 +1,4 @@
-"""The quirks of particular hosts, as streams written out by hand."""
+"""The quirks of particular hosts, as literal streams."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Replies, there and back again, on every protocol."""
+"""Replies are decoded and replayed correctly on every protocol."""
 
 import json
 

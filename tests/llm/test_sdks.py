@@ -1,4 +1,6 @@
-"""The official SDKs as judges: they must read the server, and our requests must fit their types."""
+"""Checks against the official SDKs: they must parse the server's replies, and our requests must fit their
+types.
+"""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -18,7 +18,7 @@ FAULTS = ["error", "full", "kill", "power"]
 
 
 def strike(disk, faults):
-    """Give the disk faults at calls that are counted from now."""
+    """Inject faults at the given I/O calls, counted from now."""
     start = disk.calls
     disk.hook = lambda call: faults.get(call.number - start)
 

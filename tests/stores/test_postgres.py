@@ -149,7 +149,7 @@ def test_one_store_serves_one_trio_run_after_another(store):
 
 
 def told(error):
-    """All that a traceback would print, but for source lines."""
+    """Return everything that a traceback would print, except source lines."""
     links = traceback.format_exception(error)
     return "".join(line for line in links if not line.startswith("  File"))
 

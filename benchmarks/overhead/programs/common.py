@@ -1,4 +1,4 @@
-"""What every program shares: its job, its tools and its report. It needs only the standard library."""
+"""The job, tools and report that every program shares. Uses only the standard library."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ MARK = "result-42"
 """In every result and nowhere else, so the server can count the results that a request holds."""
 PAGE = (MARK + " All work and no play." * 50)[:1024]
 NO_LIMIT = 10**6
-"""Of turns, and of seconds: a busy event loop can miss the 5 that OpenAI's client gives a connection."""
+"""A limit on turns and on seconds. A busy event loop can miss the 5 s connect timeout of OpenAI's client."""
 
 
 class Job(NamedTuple):
@@ -55,7 +55,7 @@ def shell(command: str) -> str:
 
 @contextmanager
 def measured() -> Iterator[None]:
-    """Prints what the block took. CPU is that of all threads, in the kernel too."""
+    """Print the block's resource use. CPU time covers all threads, and includes kernel time."""
     cpu, wall = time.process_time(), time.perf_counter()
     yield
     seconds, process_cpu = time.perf_counter() - wall, time.process_time()

@@ -62,7 +62,7 @@ async def work(job: Job, histories: list[Any], encode_once: bool) -> None:
     async def keep(number: int) -> None:
         histories.append(await converse(job, number, encode_once))
 
-    if job.resume:  # The least that resuming can do is to parse the harness's log.
+    if job.resume:  # The lower bound for resuming is parsing the harness's log.
         for log in Path("state").glob("*.jsonl"):
             histories += map(json.loads, log.read_bytes().splitlines())
     async with trio.open_nursery() as nursery:

@@ -23,7 +23,7 @@ async def converse(graph, job: Job, number: int) -> None:
 async def main(job: Job) -> None:
     model = ChatOpenAI(
         model=MODEL, use_responses_api=False, timeout=NO_LIMIT
-    )  # Chat Completions costs it less.
+    )  # LangGraph has less overhead on Chat Completions.
     async with AsyncSqliteSaver.from_conn_string("state/checkpoints.db") as saver:
         graph = create_react_agent(model, [shell if job.shell else fetch], checkpointer=saver)
         with measured():
