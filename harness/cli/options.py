@@ -49,72 +49,33 @@ def agent_options(command: F) -> F:
     """Add the options that `launch.prepare` takes as keywords. An omitted option is `None`."""
     file = click.Path(exists=True, dir_okay=False, resolve_path=True)
     directory = click.Path(exists=True, file_okay=False, resolve_path=True)
+    presets = click.Choice(list(PRESETS), case_sensitive=False)
     options = [
-        click.option(
-            "-m",
-            "--model",
-            metavar="PROVIDER/NAME",
-            help="The model. Defaults to $HARNESS_MODEL, then to a provider whose API key is set.",
-        ),
-        click.option(
-            "--base-url", metavar="URL", help="Send requests to this server. No API key is required."
-        ),
-        click.option(
-            "--body", metavar="JSON", callback=_parse_body, help="Fields to merge into each request."
-        ),
-        click.option(
-            "-C", "--workspace", type=directory, metavar="DIR", help="The directory in which commands run."
-        ),
-        click.option(
-            "--instructions",
-            metavar="TEXT",
-            help="Instructions for the model, placed before the workspace's AGENTS.md.",
-        ),
-        click.option(
-            "--tools",
-            metavar="NAMES",
-            callback=_parse_names,
-            help="The tools to enable, such as 'Bash,Edit', or 'none'.",
-        ),
-        click.option(
-            "--mcp", type=file, metavar="FILE", help="Add the tools of the servers in this mcpServers file."
-        ),
-        click.option(
-            "--ask",
-            metavar="NAMES",
-            callback=_parse_names,
-            help="The tools that need approval, or 'all' or 'none'.",
-        ),
-        click.option(
-            "--output-schema",
-            type=file,
-            metavar="FILE",
-            callback=_parse_schema,
-            help="A JSON Schema that the answer must match.",
-        ),
-        click.option("--worker", metavar="URL", help="Run commands and file tools on this worker."),
+        _option("-m --model", "PROVIDER/NAME", "Defaults to $HARNESS_MODEL, or a model whose key is set."),
+        _option("--base-url", "URL", "Send requests to this server. No API key is required."),
+        _option("--body", "JSON", "Fields to merge into each request.", callback=_parse_body),
+        _option("-C --workspace", "DIR", "The directory in which commands run.", type=directory),
+        _option("--instructions", "TEXT", "Instructions for the model, placed before AGENTS.md."),
+        _option("--tools", "NAMES", "Tools to enable, such as Bash,Edit, or 'none'.", callback=_parse_names),
+        _option("--mcp", "FILE", "Add the tools of the servers in this mcpServers file.", type=file),
+        _option("--ask", "NAMES", "Tools that need approval, or 'all' or 'none'.", callback=_parse_names),
+        _option("--output-schema", "FILE", "The answer's JSON Schema.", type=file, callback=_parse_schema),
+        _option("--worker", "URL", "Run commands and file tools on this worker."),
         *(
-            click.option(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+            _option(f"--{name.replace('_', '-')}", metavar, text, type=kind)
             for name, (kind, metavar, text) in SETTING_FLAGS.items()
         ),
-        click.option(
-            "--preset",
-            type=click.Choice(list(PRESETS), case_sensitive=False),
-            help="Start from this preset of settings.",
-        ),
-        click.option(
-            "--set",
-            "settings",
-            metavar="NAME=VALUE",
-            multiple=True,
-            callback=parse_settings,
-            help="Set any setting. May be repeated.",
-        ),
+        _option("--preset", None, "Start from this preset of settings.", type=presets),
+        _option("--set settings", "NAME=VALUE", "Set any setting.", multiple=True, callback=parse_settings),
         store_option,
     ]
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def _option(names: str, metavar: str | None, text: str, **details: Any) -> Callable[[Any], Any]:
+    return click.option(*names.split(), metavar=metavar, help=text, **details)
 
 
 def _parse_names(_context: object, _parameter: object, text: str | None) -> list[str] | None:

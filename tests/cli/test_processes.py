@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -43,6 +44,13 @@ def test_a_signal_stops_the_session_hard_and_the_result_is_printed(tmp_path, num
         out, _ = process.communicate(timeout=60)
     assert (process.returncode, lines(out)[-1]["status"]) == (128 + number, "stopped")
     assert not lives(pid)
+
+
+def test_the_tests_can_send_sigint_when_pytest_starts_with_it_ignored(pytestconfig):
+    arguments = [sys.executable, "-m", "pytest", "-q", "tests/session/test_leaving.py", "-k", "ctrl_c"]
+    ignoring = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *arguments]
+    ended = subprocess.run(ignoring, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 0, ended.stdout
 
 
 @pytest.mark.parametrize("verb", ["stop", "rm"])
