@@ -13,8 +13,8 @@ from harbor.agents.options import Cli, InstalledAgentOptions
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 from harbor.models.trajectories import Trajectory
-
 from harness.cli.drive import EXIT_CODES
+
 from harness.llm.providers import PROVIDERS
 
 CHECKOUT = Path(__file__).resolve().parents[1]

@@ -116,7 +116,7 @@ class Trial:
         return [
             args
             for pid, state, args in rows
-            if pid in pids and state[0] != "Z" and re.search("bash|sleep 600|process_supervisor", args)
+            if pid in pids and state[0] != "Z" and re.search("bash|sleep 600|process/supervisor", args)
         ]
 
     async def breaches(self, code: int | None) -> dict[str, int]:

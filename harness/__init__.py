@@ -20,6 +20,7 @@ from harness.errors import (
 )
 from harness.llm.catalogue import Prices, model
 from harness.logs import fork, read_events
+from harness.logs.events import EventStream
 from harness.primitives.images import image
 from harness.records.events import Event
 from harness.records.settings import Settings
@@ -50,6 +51,7 @@ __all__ = [
     "Agent",
     "ConfigError",
     "Event",
+    "EventStream",
     "FileStore",
     "HarnessError",
     "Host",

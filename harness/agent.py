@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeAlias
 
-from attrs import evolve
-
-from harness.actors.inbox import SeenIds
-from harness.core.fold import apply_commit
+from harness.actors.runtime import OpenOptions
+from harness.config import AgentConfig, check_tools
 from harness.core.policies import GraceWindow, WholeContext
 from harness.core.results import Result
-from harness.core.state import State
-from harness.errors import ConfigError, InputError
+from harness.errors import ConfigError
 from harness.llm import catalogue
+from harness.logs.locking import lock_log
+from harness.methods import Content, check_input_id, check_model, message_parts
 from harness.operations.local import LocalOperations
 from harness.output import Output
 from harness.protocols import (
@@ -30,25 +29,47 @@ from harness.protocols import (
     Tool,
     WakePolicy,
 )
+from harness.records.log import check_session_id
 from harness.records.settings import Settings
-from harness.session import Content, Session, check_input_id, check_model, message_parts
+from harness.session import Session, open_session, send_or_resume
 from harness.stores import open_store
 from harness.tools.function import tool
 from harness.tools.simple import NeedsApproval
 from harness.tools.subagent import Subagent
 from harness.util.checks import check_part
+from harness.util.connections import Shared
 from harness.util.loops import require_trio, run_blocking
 from harness.util.sources import SystemSources
-from harness.wiring import Parts, check_tools, open_session
 
 ToolSource: TypeAlias = Tool | Callable[..., Any] | Connectable[Sequence[Tool]]
 StoreSource: TypeAlias = Store | Connectable[Store] | str | os.PathLike[str] | None
 
 
 class Agent:
-    """It holds no session's state, so one agent serves any number of sessions at once.
+    """A model, instructions and tools, from which sessions are opened.
 
-    `async with agent:` keeps up what they share: database pools, MCP servers and worker links.
+    An agent holds no session's state, so one agent can serve any number of sessions at once, in any number
+    of Trio runs. `async with agent:` keeps the connections that they share open: database pools, MCP servers
+    and worker links. Without it, each session makes its own.
+
+    Args:
+        model: "provider/name", the result of `harness.model`, or any `Model`. By default `$HARNESS_MODEL`,
+            or else a model of the first provider whose key is set.
+        instructions: The system prompt. With tools, a short preamble goes before it.
+        tools: Functions, tools, and sources of tools such as MCP servers.
+        output: A type or a JSON Schema that the final answer must fit.
+        workspace: The directory that commands run in, and that relative paths start at.
+        env: Environment variables for commands, besides `PATH`, `HOME`, `LANG` and `TMPDIR`.
+        store: A store, a directory or a PostgreSQL URL. By default `sessions` in `$HARNESS_HOME`.
+        settings: Budgets, timeouts and other settings.
+        operations: Decides where operations run, such as a `Worker`. By default, on this machine.
+        inbox: A function from the input ids already logged to an `Inbox`, which may refuse inputs.
+        wake_policy: Decides when the model hears of results.
+        context_builder: Decides which items a request holds.
+        sources: The clock, ids and randomness. Replace it to make runs deterministic.
+
+    Raises:
+        ConfigError: An argument is invalid, or the model's key is missing.
     """
 
     def __init__(
@@ -74,17 +95,19 @@ class Agent:
             raise ConfigError(f"settings must be a harness.Settings, not {type(settings).__name__}")
         if inbox is not None and not callable(inbox):
             raise ConfigError(f"inbox must be a function that makes one, not a {type(inbox).__name__}")
-        self._parts = Parts(
-            model=_model(model),
+        chosen = _model(model)
+        self.config = AgentConfig(
+            model=chosen.name,
+            resolve_model=partial(_resolve_model, chosen),
             instructions=instructions,
             tools=_tools(tools),
             output=None if output is None else Output.of(output),
             workspace=workspace_from(workspace),
             env=_environment(env or {}),
-            store=store_from(store),
+            store=Shared(store_from(store)),
             settings=settings or Settings(),
-            operations=check_part("operations", operations or LocalOperations(), "open", "connect"),
-            inbox=inbox or SeenIds,
+            operations=Shared(check_part("operations", operations or LocalOperations(), "open", "connect")),
+            inbox=inbox,
             wake_policy=check_part("wake_policy", wake_policy or GraceWindow(), "wake_at"),
             context_builder=check_part("context_builder", context_builder or WholeContext(), "build"),
             sources=check_part("sources", sources or SystemSources(), "new_id"),
@@ -96,24 +119,51 @@ class Agent:
         if self._held:
             raise ConfigError("this agent is already entered: one `async with agent` serves all its sessions")
         async with AsyncExitStack() as stack:
-            self._parts.shared = await self._parts.connect(stack)
+            await self.config.connect_tools(stack, hold=True)
+            await self.config.store.hold(stack)
+            await self.config.operations.hold(stack)
             self._held = stack.pop_all()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool | None:
-        held, self._held, self._parts.shared = self._held, None, None
+        held, self._held = self._held, None
         return await held.__aexit__(kind, error, traceback) if held else None
 
-    def open(
-        self, session: str | None = None, *, deps: object = None, create: bool = True
-    ) -> AbstractAsyncContextManager[Session]:
-        """Create a session, or resume it.
+    @asynccontextmanager
+    async def open(
+        self, session: str | None = None, *, deps: object = None, create: bool = True, resume: bool = True
+    ) -> AsyncIterator[Session]:
+        """Open a session for an `async with` block.
 
-        Leaving the block waits for rest. An exception or a cancellation stops the session hard.
+        Leaving the block waits until the session rests, and closes it. A cancellation, or an exception of
+        your own, stops it hard: the request and every call are cancelled. A `HarnessError` detaches it
+        instead, so that a refused input costs no running work. Each leaves the session resumable.
+
+        Args:
+            session: The session's id. By default a new, random one.
+            deps: Any object, for tools to read as `ToolContext.deps`. It is never logged.
+            create: Create the session if it does not exist.
+            resume: Continue a session that was stopped, has failed or has reached a limit. If false, a
+                new or resting session is left as it is until it accepts an input.
+
+        Raises:
+            SessionBusy: Another owner has the session open.
+            SessionNotFound: There is no such session, and `create` is false.
+            ModelError: On leaving, if the model failed and `Session.wait` has not raised that.
+            StorageError: The store failed.
         """
-        return open_session(self._parts, session, deps=deps, create=create)
+        require_trio()
+        config = self.config
+        session_id = config.sources.new_id() if session is None else check_session_id(session)
+        async with AsyncExitStack() as stack:
+            store = await config.store.enter(stack)
+            async with (
+                lock_log(store, session_id, create=create) as log,
+                open_session(config, log, OpenOptions(deps=deps, resume=resume)) as opened,
+            ):
+                yield opened
 
     async def run(
         self,
@@ -123,18 +173,34 @@ class Agent:
         input_id: str | None = None,
         deps: object = None,
     ) -> Result:
-        """Send `prompt` and wait for rest. Without one, or with a known `input_id`, finish what is left."""
+        """Send a message, wait until the session rests, and close it.
+
+        Cancelling this call stops the session hard, and leaves it resumable.
+
+        Args:
+            prompt: Text, an image, or a list of those. Without it, finish the work that `session` has left.
+            session: The id of the session to create or continue. By default a new, random one.
+            input_id: Makes the call safe to repeat. If the session has this id already, nothing is sent:
+                the work that is left is finished, and the result is that message's.
+            deps: Any object, for tools to read as `ToolContext.deps`. It is never logged.
+
+        Raises:
+            InputError: The message is blank or does not fit the model's window. Nothing was logged.
+            ModelError: The model failed before it answered.
+            SessionBusy: Another owner has the session open.
+            SessionNotFound: There is no prompt, and no such session.
+            StorageError: The store failed.
+        """
         if prompt is not None:
             message_parts(prompt)
         elif session is None:
             raise ConfigError("run needs a prompt, or a session to resume")
-        if input_id is not None:
-            check_input_id(input_id)
-        async with self.open(session, deps=deps, create=prompt is not None) as opened:
-            async with harmless_refusal(opened):
-                new = prompt is None or await opened.send(prompt, input_id=input_id)
-            result = await opened.wait()
-            return result if new or input_id is None else await answer_to(opened, input_id, result)
+        check_input_id(input_id)
+        async with self.open(session, deps=deps, create=prompt is not None, resume=prompt is None) as opened:
+            if prompt is None:
+                return await opened.wait()
+            await send_or_resume(opened, prompt, input_id)
+            return await opened.wait(input_id=input_id)
 
     def run_sync(
         self,
@@ -144,7 +210,7 @@ class Agent:
         input_id: str | None = None,
         deps: object = None,
     ) -> Result:
-        """`run`, for a script or a notebook. Ctrl-C stops the session hard."""
+        """`run`, for a script or a notebook. It blocks, and Ctrl-C stops the session hard."""
         return run_blocking(partial(self.run, prompt, session=session, input_id=input_id, deps=deps))
 
     def as_tool(
@@ -156,36 +222,16 @@ class Agent:
         background: bool = False,
         timeout: float | None = None,
     ) -> Tool:
-        """This agent as another's tool. Each call is a session of its own, in the caller's store."""
-        return Subagent(self._parts, name, description, needs_approval, background, timeout)
+        """Make this agent a tool of another. Each call is a session of its own, in the caller's store.
 
-
-@asynccontextmanager
-async def harmless_refusal(session: Session) -> AsyncIterator[None]:
-    """An input that is refused must not cost the session its running commands and pending approvals."""
-    try:
-        yield
-    except (InputError, ConfigError):
-        await session.detach()
-        raise
-
-
-async def answer_to(session: Session, input_id: str, latest: Result) -> Result:
-    if session._post.state.last_message == input_id:
-        return latest
-    earlier = await earlier_answer(session._post.store, input_id, latest)
-    return session._answered(earlier) if earlier else latest
-
-
-async def earlier_answer(store: Store, input_id: str, latest: Result) -> Result | None:
-    """Later messages may have been answered since: this one's answer stood at the first rest after it."""
-    state = State()
-    async with aclosing(store.read(latest.session_id)) as commits:
-        async for commit in commits:
-            apply_commit(state, commit)
-            if input_id in state.input_ids and not (state.turn or state.news or state.calls):
-                return evolve(latest, status="done", text=state.text, reason="", approvals=(), running=())
-    return None
+        Args:
+            name: The tool's name. It takes one argument, `task`, and returns this agent's answer.
+            description: Tells the calling model what the tool is for.
+            needs_approval: Whether a call waits for approval, or a function of its arguments that says so.
+            background: Tell the calling model at once that the call runs, so that it can carry on.
+            timeout: Seconds until a call is cancelled. By default `Settings.operation_timeout`.
+        """
+        return Subagent(self.config, name, description, needs_approval, background, timeout)
 
 
 def store_from(store: StoreSource) -> Store | Connectable[Store]:
@@ -200,13 +246,21 @@ def _model(model: str | Model | None) -> Model:
     return catalogue.model(model) if isinstance(model, str) else check_model(model)
 
 
-def _tools(given: Iterable[ToolSource]) -> list[Tool | Connectable[Sequence[Tool]]]:
+def _resolve_model(own: Model, name: str) -> Model:
+    if name == own.name:
+        return own
+    return own.sibling(name) if isinstance(own, catalogue.HttpModel) else catalogue.model(name)
+
+
+def _tools(given: Iterable[ToolSource]) -> list[Tool | Shared[Sequence[Tool]]]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise ConfigError(f"tools must be a list, not {given!r:.80}")
-    tools: list[Tool | Connectable[Sequence[Tool]]] = []
+    tools: list[Tool | Shared[Sequence[Tool]]] = []
     for each in given:
-        if isinstance(each, Tool | Connectable):
+        if isinstance(each, Tool):
             tools.append(each)
+        elif isinstance(each, Connectable):
+            tools.append(Shared(each))
         elif isinstance(each, Agent):
             raise ConfigError("an agent becomes a tool through agent.as_tool(name, description)")
         elif not callable(each):
@@ -225,9 +279,9 @@ def workspace_from(workspace: str | os.PathLike[str]) -> Path:
     try:
         path = os.path.abspath(os.path.expanduser(workspace))
     except FileNotFoundError:
-        raise ConfigError("the current folder has been deleted, so it cannot be the workspace") from None
+        raise ConfigError("the current directory has been deleted, so it cannot be the workspace") from None
     if not os.path.isdir(path):
-        raise ConfigError(f"the workspace {path} is not a folder")
+        raise ConfigError(f"the workspace {path} is not a directory")
     return Path(path)
 
 

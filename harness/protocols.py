@@ -286,7 +286,7 @@ class SessionContext:
     """`None` on a worker."""
     depth: int = 0
     """How many sessions lie above this one, if it is a subagent's."""
-    patience: Callable[[], float] = lambda: 0
+    detach_time_left: Callable[[], float] = lambda: 0
     """Seconds that an executor may still take to leave in good order, once Trio has cancelled its task."""
 
 

@@ -8,20 +8,21 @@ from unittest.mock import patch
 import trio
 from attrs import evolve, frozen
 
-from harness import logs
 from harness.actors import inbox
 from harness.actors.coordinator import Coordinator
-from harness.actors.events import Feed
-from harness.actors.operation import Runner
-from harness.actors.post import Post
+from harness.actors.operation import OperationActor
+from harness.actors.runtime import SessionRuntime
 from harness.core import calls, compaction, context, fold
 from harness.core.context import Context
+from harness.core.lifecycle import Lifecycle
 from harness.core.machine import Machine
 from harness.core.state import News
-from harness.core.step import Ask, Release, Run, StepBuilder
+from harness.core.step import ReleaseOperation, SendRequest, StartOperation, StepBuilder
 from harness.core.turns import Turns
+from harness.logs import forking
+from harness.logs.events import EventBroadcaster
 from harness.records.content import Text
-from harness.records.inputs import Configure, Crash
+from harness.records.inputs import Configure, Crash, Input
 from harness.records.log import Commit, images_in
 from harness.records.operations import Operation, Transition
 from harness.records.requests import ResultItem
@@ -63,12 +64,12 @@ def trust_unsynced_records(original, writer):
         original(writer)
 
 
-@bug("append_only", logs, "_inheritance")
-async def note_a_fork_in_its_parent(original, store, forking, child, sources):
-    async for commit in original(store, forking, child, sources):
+@bug("append_only", forking, "_inheritance")
+async def note_a_fork_in_its_parent(original, store, builder, child, sources):
+    async for commit in original(store, builder, child, sources):
         yield commit
     for writer, _ in store._store._writers.values():
-        if writer.path.stem == forking.parent:
+        if writer.path.stem == builder.parent:
             writer.append(Commit(writer.tip.last_seq + 1, commit.at, commit.records[-1:]))
 
 
@@ -78,9 +79,9 @@ async def acknowledge_before_sync(original, coordinator, step):
     await original(coordinator, step)
 
 
-@bug("durable_ack", Post, "submit")
-async def acknowledge_a_duplicate_at_once(original, post, item):
-    return item.id not in post.state.input_ids and await original(post, item)
+@bug("durable_ack", SessionRuntime, "submit")
+async def acknowledge_a_duplicate_at_once(original, runtime, submission):
+    return submission.input_id not in runtime.state.input_ids and await original(runtime, submission)
 
 
 @bug("durable_ack", Writer, "publish")
@@ -94,11 +95,11 @@ def forget_seen_ids_on_resume(original, seen, logged):
     original(seen, ())
 
 
-@bug("input_once", Post, "submit")
-async def let_text_overtake_an_image(original, post, item):
-    if images_in(item):
+@bug("input_once", SessionRuntime, "submit")
+async def let_text_overtake_an_image(original, runtime, submission):
+    if images_in(Input("", submission.payload)):
         await trio.sleep(1)
-    return await original(post, item)
+    return await original(runtime, submission)
 
 
 @bug("input_once", Context, "stage")
@@ -132,11 +133,11 @@ def deliver_a_late_result_empty(original, call, tool, status, content):
 
 
 @bug("result_once", calls, "recover")
-def give_up_on_a_command_that_has_a_result(original, ledger):
-    for call, operation in calls.operations(ledger.state):
+def give_up_on_a_command_that_has_a_result(original, step):
+    for call, operation in calls.operations(step.state):
         if call.started and operation.type == "command":
-            calls.finish(ledger, call, calls.Outcome.of("failed", calls.prompts.OUTCOME_UNKNOWN))
-    return original(ledger)
+            calls.finish(step, call, calls.Outcome.of("failed", calls.prompts.OUTCOME_UNKNOWN))
+    return original(step)
 
 
 async def _act_early(kind, original, coordinator, step):
@@ -148,17 +149,17 @@ async def _act_early(kind, original, coordinator, step):
 
 @bug("commit_before_effect", Coordinator, "_commit")
 async def start_before_commit(*arguments):
-    await _act_early(Run, *arguments)
+    await _act_early(StartOperation, *arguments)
 
 
 @bug("commit_before_effect", Coordinator, "_commit")
 async def ask_before_commit(*arguments):
-    await _act_early(Ask, *arguments)
+    await _act_early(SendRequest, *arguments)
 
 
 @bug("commit_before_effect", Coordinator, "_commit")
 async def erase_evidence_before_commit(*arguments):
-    await _act_early(Release, *arguments)
+    await _act_early(ReleaseOperation, *arguments)
 
 
 @bug("commit_before_effect", Coordinator, "_commit")
@@ -178,40 +179,40 @@ def take_a_crash_for_an_approval(original, state, item):
 
 
 @bug("effect_once", calls, "finish")
-def repeat_what_is_not_safe_to_repeat(original, ledger, call, outcome):
+def repeat_what_is_not_safe_to_repeat(original, step, call, outcome):
     if outcome.content == (Text(calls.prompts.OUTCOME_UNKNOWN),):
-        ledger.do(Run(call.operation))
+        step.do(StartOperation(call.operation))
     else:
-        original(ledger, call, outcome)
+        original(step, call, outcome)
 
 
-@bug("effect_once", Runner, "_run")
+@bug("effect_once", OperationActor, "_run")
 async def repeat_with_a_new_key(original, runner, operation):
     again = operation.resumed and operation.recovery == "repeat"
     await original(runner, evolve(operation, key=operation.key + "+" * again))
 
 
 @bug("legal_transitions", StepBuilder, "log")
-def skip_the_canceling_record(original, ledger, record):
+def skip_the_canceling_record(original, step, record):
     if isinstance(record, Transition) and record.status == "canceling":
-        call = ledger.state.calls[record.id]
+        call = step.state.calls[record.id]
         call.operation = evolve(call.operation, status="canceling")
     else:
-        original(ledger, record)
+        original(step, record)
 
 
-@bug("replay_equal", Turns, "_ask")
+@bug("replay_equal", Turns, "_send")
 def tell_the_model_the_time(original, turns, request):
-    original(turns, evolve(request, instructions=f"{request.instructions} It is {turns.ledger.now}."))
+    original(turns, evolve(request, instructions=f"{request.instructions} It is {turns.step.now}."))
 
 
 @bug("replay_equal", Machine, "open")
-def change_the_state_without_a_record(original, machine, *args):
-    original(machine, *args)
-    machine.state.quiet_since = machine._ledger.now
+def change_the_state_without_a_record(original, machine, *args, **kwargs):
+    original(machine, *args, **kwargs)
+    machine.state.turn.quiet_since = machine._step.now
 
 
-@bug("replay_equal", logs, "images_in")
+@bug("replay_equal", forking, "images_in")
 def fork_without_the_images(original, record):
     return []
 
@@ -231,9 +232,9 @@ def keep_signed_reasoning_in_a_new_prefix(original, item):
 
 
 @bug("valid_request", calls, "answer_unfinished")
-def leave_a_running_call_unanswered(original, ledger):
-    slots = ledger.state.context.slots
-    ledger.state.context.slots = {call: slot for call, slot in slots.items() if slot.content}
+def leave_a_running_call_unanswered(original, step):
+    slots = step.state.context.slots
+    step.state.context.slots = {call: slot for call, slot in slots.items() if slot.content}
 
 
 @bug("valid_request", calls, "name_calls")
@@ -243,16 +244,16 @@ def trust_the_ids_of_the_model(original, state, content):
 
 
 @bug("valid_request", compaction, "plan_summary")
-def cut_between_a_call_and_its_result(original, ledger):
+def cut_between_a_call_and_its_result(original, step):
     with patch.object(Context, "can_cut", lambda context, index: True):
-        return original(ledger)
+        return original(step)
 
 
 @bug("no_idle_turn", fold, "_input")
 def wake_on_a_change_of_settings(original, state, item):
     original(state, item)
     if isinstance(item.payload, Configure):
-        state.news.append(News(state.at, urgent=True))
+        state.news.append(News(state.at, "notice"))
 
 
 @bug("single_writer", SimulatedDisk, "open")
@@ -262,22 +263,28 @@ def take_no_lock(original, disk, path, *, create):
     return handle
 
 
-@bug("progress", Runner, "take")
+@bug("progress", OperationActor, "take")
 def forget_to_reattach(original, runner, action):
-    if not (isinstance(action, Run) and action.operation.resumed):
+    if not (isinstance(action, StartOperation) and action.operation.resumed):
         original(runner, action)
 
 
 @bug("progress", fold, "_answer")
 def count_news_that_came_in_mid_request_as_delivered(original, state, response):
-    state.carried = len(state.news)
+    state.turn.carried = len(state.news)
     original(state, response)
 
 
 @bug("cancels_bind", calls, "cancel")
-def stop_only_what_has_started(original, ledger, call, reason):
+def stop_only_what_has_started(original, step, call, reason):
     if call.started:
-        original(ledger, call, reason)
+        original(step, call, reason)
+
+
+@bug("stops_hold", Lifecycle, "close")
+def lift_a_stop_on_closing(original, lifecycle, reason):
+    original(lifecycle, reason)
+    lifecycle.phase = "active"
 
 
 @bug("answers_are_typed", Turns, "_check_answer")
@@ -285,20 +292,21 @@ def accept_any_answer(original, turns):
     pass
 
 
-@bug("subagents_are_counted", Machine, "spent")
+@bug("subagents_are_counted", Machine, "usage_reported")
 def count_a_subagent_anew_after_a_crash(original, machine, call_id, total):
     if call_id in machine._resumed and (call := machine.state.calls.get(call_id)):
         total += call.spent
     original(machine, call_id, total)
 
 
-@bug("subagents_are_counted", subagent.Subagent, "_visit")
+@bug("subagents_are_counted", subagent.Subagent, "_run_child")
 async def abandon_a_canceled_subagent(original, tool, job):
     if job.canceled.is_set():
         raise subagent.SessionNotFound
     return await original(tool, job)
 
 
-@bug("readers_miss_nothing", Feed, "progress")
-def drop_progress(original, feed, call, text):
-    pass
+@bug("readers_miss_nothing", EventBroadcaster, "tell")
+def drop_progress(original, events, kind, *arguments):
+    if kind != "progress":
+        original(events, kind, *arguments)

@@ -3,8 +3,18 @@
 import json
 from collections.abc import Iterator
 
-from harness.records.inputs import Approval, Cancel, HardStop, Input
-from harness.records.log import Closed, Created, Halt, ModelResponse, Notice, Setup, Spend, ToolCallStatus
+from harness.records.inputs import Approval, Cancel, HardStop, Input, Message, Resume
+from harness.records.log import (
+    Closed,
+    Created,
+    Halt,
+    ModelResponse,
+    Notice,
+    Setup,
+    Spend,
+    ToolCallStatus,
+    Turn,
+)
 from harness.records.operations import Transition
 from harness.testing import Evidence, Simulator
 from harness.testing.checkers.observations import Followed, Left, Rested
@@ -32,6 +42,19 @@ def cancels_bind(evidence: Evidence) -> Iterator[str]:
                     doomed |= live
         for call in sorted(doomed & live):
             yield f"record {commit.seq}: call {call} goes on after it was canceled"
+
+
+def stops_hold(evidence: Evidence) -> Iterator[str]:
+    """After a hard stop, nothing is asked or started until a message or a resume is logged."""
+    stopped = False
+    for seq, record in evidence.records[evidence.inherited :]:
+        match record:
+            case Input(payload=HardStop()):
+                stopped = True
+            case Input(payload=Message() | Resume()):
+                stopped = False
+            case Turn() | Transition(status="awaiting") if stopped:
+                yield f"record {seq}: the session works on after a stop"
 
 
 def answers_are_typed(evidence: Evidence) -> Iterator[str]:
@@ -62,8 +85,10 @@ def subagents_are_counted(evidence: Evidence) -> Iterator[str]:
     if logged != (spent := sum(map(_tokens, children))):
         yield f"its subagents spent {spent} tokens, and it counts {logged}"
     for left in evidence.seen(Left)[-1:]:
-        if left.state.seq == len(evidence.records) and left.state.bill.usage.total != _tokens(evidence):
-            yield f"its usage is {left.state.bill.usage.total} tokens, and its log holds {_tokens(evidence)}"
+        if left.state.seq == len(evidence.records) and left.state.budget.bill.usage.total != _tokens(
+            evidence
+        ):
+            yield f"its usage is {left.state.budget.bill.usage}, and its log holds {_tokens(evidence)} tokens"
 
 
 def readers_miss_nothing(evidence: Evidence) -> Iterator[str]:
@@ -90,5 +115,5 @@ def _tokens(evidence: Evidence) -> int:
     return sum(record.bill.usage.total for record in _own(evidence, ModelResponse | Spend))
 
 
-FEATURES = (cancels_bind, answers_are_typed, subagents_are_counted, readers_miss_nothing)
+FEATURES = (cancels_bind, stops_hold, answers_are_typed, subagents_are_counted, readers_miss_nothing)
 SIMULATOR = Simulator(checkers=FEATURES)

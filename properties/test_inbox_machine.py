@@ -10,17 +10,19 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from harness.actors.inbox import InboxActor, SeenIds
-from harness.actors.messages import Admitted, Receipt
-from harness.actors.models import Models
+from harness.actors.messages import InputSubmitted
+from harness.actors.registry import ModelRegistry
 from harness.core.fold import apply
 from harness.core.state import State
 from harness.errors import InputError
-from harness.protocols import Input, Text
+from harness.logs.locking import LockedLog
+from harness.protocols import Input, Owner, Text
 from harness.records.inputs import Cancel, Compact, Message
 from harness.records.log import ModelResponse, Turn
 from harness.records.settings import Settings
 from harness.stores.memory import MemoryStore
 from harness.testing import ScriptedModel
+from harness.util.future import Future
 from properties.bugs import BUGS
 
 WINDOW, ROOM = 4000, 3000
@@ -30,7 +32,7 @@ PAYLOADS = {
     math.inf: Cancel("no such call"),
 }
 """By the room that each takes."""
-letters = st.tuples(st.sampled_from("abcdefgh"), st.sampled_from(list(PAYLOADS)))
+submissions = st.tuples(st.sampled_from("abcdefgh"), st.sampled_from(list(PAYLOADS)))
 
 
 class InboxMachine(RuleBasedStateMachine):
@@ -42,38 +44,36 @@ class InboxMachine(RuleBasedStateMachine):
     @rule()
     def crash(self):
         self.under_way = []
-        coordinator, self.mail = trio.open_memory_channel(math.inf)
+        coordinator, self.accepted = trio.open_memory_channel(math.inf)
         self.actor = InboxActor(
-            session_id="s",
-            state=self.state,
+            log=LockedLog(MemoryStore(), Owner("s", 1, 0), self.state),
             policy=SeenIds(self.state.input_ids),
-            models=Models(lambda name: ScriptedModel([]), Settings(context_window=WINDOW)),
-            store=MemoryStore(),
-            letters=None,
+            models=ModelRegistry(lambda name: ScriptedModel([]), Settings(context_window=WINDOW)),
+            messages=None,
             coordinator=coordinator,
         )
 
-    @rule(batch=st.lists(letters, min_size=1, max_size=3))
+    @rule(batch=st.lists(submissions, min_size=1, max_size=3))
     def send(self, batch):
-        sender, self.actor.letters = trio.open_memory_channel(math.inf)
-        receipts = [Receipt() for _ in batch]
+        sender, self.actor.messages = trio.open_memory_channel(math.inf)
+        futures = [Future() for _ in batch]
         with sender:
-            for (name, tokens), receipt in zip(batch, receipts, strict=True):
-                sender.send_nowait(Admitted(Input(name, PAYLOADS[tokens]), receipt))
+            for (name, tokens), future in zip(batch, futures, strict=True):
+                sender.send_nowait(InputSubmitted(Input(name, PAYLOADS[tokens]), future))
         trio.run(self.actor.run)
-        for (name, tokens), receipt in zip(batch, receipts, strict=True):
+        for (name, tokens), future in zip(batch, futures, strict=True):
             new = name not in self.logged and name not in dict(self.under_way)
             if new and self.undelivered + sum(size for _, size in self.under_way) + tokens > ROOM:
-                assert isinstance(receipt.error, InputError)
+                assert isinstance(future._outcome, InputError)
             else:
-                assert (receipt.new, receipt.settled.is_set()) == (new, False)
+                assert not future.resolved
                 self.under_way.append((name, tokens) if new else (None, 0))
 
     @precondition(lambda self: self.under_way)
     @rule()
     def commit_one(self):
         name, tokens = self.under_way.pop(0)
-        item = self.mail.receive_nowait().item
+        item = self.accepted.receive_nowait().item
         assert item == (name and Input(name, PAYLOADS[tokens]))
         if item:
             apply(self.state, item, 0)
@@ -89,7 +89,7 @@ class InboxMachine(RuleBasedStateMachine):
 
     @invariant()
     def nothing_else_is_passed_on(self):
-        assert self.mail.statistics().current_buffer_used == len(self.under_way)
+        assert self.accepted.statistics().current_buffer_used == len(self.under_way)
 
 
 @pytest.mark.search

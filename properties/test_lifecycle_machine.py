@@ -12,11 +12,17 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from harness.core.fold import apply_commit
 from harness.core.machine import Machine
-from harness.core.policies import GraceWindow, WholeContext
 from harness.core.state import State
-from harness.core.step import Ask, Release, Rules, Run, Signal, Translator
-from harness.core.turns import Answer
-from harness.protocols import Bill, Input, ModelInfo, Outcome, Reply, Text, ToolCall, Work
+from harness.core.step import (
+    CancelOperation,
+    MachineConfig,
+    ReleaseOperation,
+    SendRequest,
+    StartOperation,
+    Translator,
+)
+from harness.core.turns import RequestFinished
+from harness.protocols import Bill, Input, Outcome, Reply, Text, ToolCall, Work
 from harness.records.inputs import Approval, Cancel, Message
 from harness.records.log import Setup, ToolCallStatus
 from harness.records.operations import Operation, Transition
@@ -49,27 +55,26 @@ class LifecycleMachine(RuleBasedStateMachine):
         state = State()
         for commit in self.log:
             apply_commit(state, commit)
-        rules = Rules(
+        config = MachineConfig(
             session_id="s",
             settings=Settings(max_operations=AT_ONCE),
             tools={
                 name: Translator(lambda given: Work(given, **given), name, 1, name) for name in RECOVERIES
             },
-            wake_policy=GraceWindow(),
-            builder=WholeContext(),
-            model_info=lambda name: ModelInfo(),
-            site=lambda kind: None,
-            new_id=lambda: next(self.ids),
         )
-        self.core, self.ticket = Machine(state, rules, now=0), None
+        self.core, self.request_id = Machine(state, config, now=0), None
         self.core.open(Setup("model", ""), "nonce", torn_bytes=0)
 
     def step(self, *expected):
         """The core must take the `expected` actions, start what the model starts, and do nothing else."""
-        step = self.core.step()
+        step = self.core.step({})
         self.log += [step.commit] if step.commit else []
-        self.ticket = next((each.ticket for each in step.actions if isinstance(each, Ask)), self.ticket)
-        taken = [(type(each), each.operation.id) for each in step.actions if not isinstance(each, Ask)]
+        self.request_id = next(
+            (each.request_id for each in step.actions if isinstance(each, SendRequest)), self.request_id
+        )
+        taken = [
+            (type(each), each.operation.id) for each in step.actions if not isinstance(each, SendRequest)
+        ]
         assert taken == [*expected, *self.start_queued()]
 
     def start_queued(self):
@@ -77,7 +82,7 @@ class LifecycleMachine(RuleBasedStateMachine):
             held = row.unapproved or (row.lane and any(each.lane for each in unfinished[:index]))
             if row.status == "ready" and not held and len(self.having(*RUNNING)) < AT_ONCE:
                 row.status = "awaiting"
-                yield Run, row.id
+                yield StartOperation, row.id
 
     def having(self, *statuses):
         return [row for row in self.rows if row.status in statuses]
@@ -95,21 +100,23 @@ class LifecycleMachine(RuleBasedStateMachine):
                 row := Row(f"c{len(self.rows) + 1}", recovery, unapproved, "lane" if lane else None)
             )
             content.append(ToolCall(recovery, json.dumps({"needs_approval": unapproved, "lane": row.lane})))
-        self.core.answered(Answer(self.ticket, Reply(tuple(content)), Bill()))
+        self.core.request_finished(RequestFinished(self.request_id, Reply(tuple(content)), Bill()))
         self.step()
 
     @precondition(lambda self: self.having(*RUNNING))
     @rule(pick=picks, ending=st.sampled_from(["completed", "failed", "canceled"]))
     def end(self, pick, ending):
         row = one(self.having(*RUNNING), pick)
-        self.core.ended(row.id, Outcome(ending))
+        self.core.operation_finished(row.id, Outcome(ending))
         row.status = "failed" if (row.status, ending) == ("awaiting", "canceled") else ending
-        self.step((Release, row.id))
+        self.step((ReleaseOperation, row.id))
 
     @precondition(lambda self: self.having("completed", "failed", "canceled"))
     @rule(pick=picks)
     def end_again(self, pick):
-        self.core.ended(one(self.having("completed", "failed", "canceled"), pick).id, Outcome("completed"))
+        self.core.operation_finished(
+            one(self.having("completed", "failed", "canceled"), pick).id, Outcome("completed")
+        )
         self.step()
 
     @precondition(lambda self: self.rows)
@@ -117,7 +124,7 @@ class LifecycleMachine(RuleBasedStateMachine):
     def cancel(self, pick):
         row = one(self.rows, pick)
         self.send(Cancel(row.id))
-        signals = [(Signal, row.id)] if row.status == "awaiting" else []
+        signals = [(CancelOperation, row.id)] if row.status == "awaiting" else []
         row.status = {"ready": "canceled", "awaiting": "canceling"}.get(row.status, row.status)
         self.step(*signals)
 
@@ -137,9 +144,11 @@ class LifecycleMachine(RuleBasedStateMachine):
         for row in self.having(*RUNNING):
             if row.recovery == "report":
                 row.status = "failed"
-                expected.append((Release, row.id))
+                expected.append((ReleaseOperation, row.id))
             else:
-                expected += [(Signal, row.id)] * (row.status == "canceling") + [(Run, row.id)]
+                expected += [(CancelOperation, row.id)] * (row.status == "canceling") + [
+                    (StartOperation, row.id)
+                ]
         self.step(*expected)
 
     @invariant()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from harness.records.inputs import Input, Payload
 from harness.records.log import Commit, Record
-from harness.stores import framing
+from harness.stores import decode_commit, framing
 
 pytestmark = pytest.mark.search
 
@@ -62,4 +62,4 @@ def test_a_record_survives_the_log(kind, data):
     link, line = framing.extend(framing.Link(0), commit)
     assert line.count(b"\n") == line.count(framing.MARK) == 1
     assert framing.verify(line) == link
-    assert framing.load_commit(line, "here") == commit
+    assert decode_commit(line, "here") == commit

@@ -1,4 +1,4 @@
-"""A log of each format must open, whole, for good. Never change these files: add the next version's."""
+"""A log of each format must open, whole, for good. Never change these files: add one for a new record."""
 
 import json
 import shutil
@@ -39,10 +39,17 @@ async def test_it_passes_the_audit_and_resumes_with_what_the_model_saw(store, na
     assert (store.path / f"{name}.jsonl").read_bytes().startswith((GOLDEN / f"{name}.jsonl").read_bytes())
 
 
-async def test_the_newest_holds_every_kind_of_record_and_is_what_this_release_writes(store, tmp_path):
-    name = f"v{FORMAT_VERSION}"
-    records = [event.record async for event in harness.read_events(store, name)]
+LOGS = sorted(path.stem for path in GOLDEN.glob("*.jsonl"))
+
+
+async def test_together_they_hold_every_kind_of_record(store):
+    records = [event.record for name in LOGS async for event in harness.read_events(store, name)]
     assert {type(record) for record in records} == set(get_args(Record))
     assert {type(record.payload) for record in records if isinstance(record, Input)} == set(get_args(Payload))
+
+
+@pytest.mark.parametrize("name", LOGS)
+async def test_each_passes_the_audit_and_is_what_this_release_writes(store, tmp_path, name):
+    assert (await audit(store, name)).breaches == ()
     await harness.copy_session(store, harness.FileStore(tmp_path / "copy"), name)
     assert (tmp_path / "copy" / f"{name}.jsonl").read_bytes() == (GOLDEN / f"{name}.jsonl").read_bytes()

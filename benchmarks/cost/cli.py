@@ -18,8 +18,8 @@ from benchmarks.cost.results import Json, measure
 from harness import HarnessError, Settings
 from harness.cli.options import parse_settings
 from harness.stores import open_store
+from harness.util.connections import Shared
 from harness.util.exceptions import ungrouped
-from harness.wiring import connected
 
 HEADINGS = {
     "pooled": "All workloads pooled. Share is of the first row's cost.",
@@ -87,7 +87,7 @@ def command(
 async def _export(location: str | None, session: str) -> workload.Workload:
     with ungrouped():
         async with AsyncExitStack() as stack:
-            return await export(await connected(stack, open_store(location)), session)
+            return await export(await Shared(open_store(location)), session).enter(stack)
 
 
 def _measure(

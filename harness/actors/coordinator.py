@@ -1,112 +1,105 @@
 """The one actor that owns a session's state and writes its log.
 
-Each round takes all the mail that has come, stores what the core makes of it as one commit, and only then
-acts and acknowledges. The store is the only thing that it waits for besides mail.
+Each round takes every message that has arrived, stores the core's decisions as one commit, and only then
+acts and acknowledges. Apart from messages, the Coordinator waits only for the store.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import assert_never
 
 import trio
 from attrs import define, field
 
-from harness.actors.events import Feed
-from harness.actors.messages import QUEUE, Admitted, Board, Ended, Leave, Mail, Peeked, Receipt, Spent
-from harness.actors.model import Requester
-from harness.actors.operation import Runner
-from harness.core.machine import Machine, Step
-from harness.core.results import result_of
-from harness.core.step import Ask, Interrupt
-from harness.core.turns import Answer
-from harness.protocols import Owner, Sources, Store
+from harness.actors import messages
+from harness.actors.messages import QUEUE, CoordinatorMessage
+from harness.actors.model import ModelActor
+from harness.actors.operation import OperationActor
+from harness.core.machine import Machine
+from harness.core.results import Result
+from harness.core.step import ModelAction, Step
+from harness.core.turns import RequestFinished
+from harness.logs.events import EventBroadcaster
+from harness.logs.locking import LockedLog
+from harness.protocols import Sources
 from harness.records.log import CloseReason
+from harness.util.future import Future
+from harness.util.sources import log_time
 
 TICK = 0.001
-"""The log's times are rounded to this."""
-
-
-def clock(sources: Sources) -> float:
-    return round(sources.now(), 3)
+"""The shortest wait, since the log's times are rounded to it."""
 
 
 @define(kw_only=True)
 class Coordinator:
     machine: Machine
-    store: Store
-    owner: Owner
+    log: LockedLog
     sources: Sources
-    mail: trio.MemoryReceiveChannel[Mail]
-    requester: Requester
-    runner: Runner
-    feed: Feed
-    board: Board
-    _receipts: list[Receipt] = field(factory=list, init=False)
+    messages: trio.MemoryReceiveChannel[CoordinatorMessage]
+    model: ModelActor
+    operations: OperationActor
+    events: EventBroadcaster
+    show: Callable[[Result], None]
+    _unacknowledged: list[tuple[Future[bool], bool]] = field(factory=list, init=False)
 
-    async def run(self, opened: Callable[[], None]) -> CloseReason:
-        step = await self._round()
-        opened()
-        while not step.closed:
+    async def run(self) -> CloseReason:
+        while True:
+            step = self.machine.step(self.operations.sites(self.machine.queued_types()))
+            await self._commit(step)
+            self._act(step)
+            self._acknowledge(step)
+            if step.closed:
+                return step.closed
             await self._receive(until=step.wake_at)
-            step = await self._round()
-        return step.closed
-
-    async def _round(self) -> Step:
-        step = self.machine.step()
-        await self._commit(step)
-        self._act(step)
-        self._acknowledge(step)
-        return step
 
     async def _commit(self, step: Step) -> None:
         if step.commit:
-            await self.store.append(self.owner, step.commit)
-            self.feed.publish(step.commit)
+            await self.log.append(step.commit)
+            self.events.publish(step.commit)
 
     def _act(self, step: Step) -> None:
         for action in step.actions:
-            if isinstance(action, Ask | Interrupt):
-                self.requester.take(action)
+            if isinstance(action, ModelAction):
+                self.model.take(action)
             else:
-                self.runner.take(action)
+                self.operations.take(action)
 
     def _acknowledge(self, step: Step) -> None:
         # The result comes first, so that `wait` after `send` cannot see the rest from before it.
-        standing = step.closed or step.rest or "working"
-        state = self.machine.state
-        self.board.post(result_of(self.owner.session_id, state, standing), state.bill)
-        for receipt in self._receipts:
-            receipt.settled.set()
-        self._receipts.clear()
+        self.show(self.machine.result(step))
+        for committed, new in self._unacknowledged:
+            committed.resolve(new)
+        self._unacknowledged.clear()
 
     async def _receive(self, until: float) -> None:
         """Grace windows, heartbeats, refreshes and time budgets are all this one deadline."""
         batch = []
         with trio.move_on_after(max(until - self.sources.now(), TICK)):
-            batch.append(await self.mail.receive())
+            batch.append(await self.messages.receive())
         with suppress(trio.WouldBlock):
             while len(batch) < QUEUE:
-                batch.append(self.mail.receive_nowait())
-        self.machine.set_time(clock(self.sources))
-        for mail in batch:
-            self._read(mail)
+                batch.append(self.messages.receive_nowait())
+        self.machine.set_time(log_time(self.sources.now()))
+        for message in batch:
+            self._handle(message)
 
-    def _read(self, mail: Mail) -> None:
+    def _handle(self, message: CoordinatorMessage) -> None:
         machine = self.machine
-        match mail:
-            case Answer():
-                machine.answered(mail)
-            case Ended():
-                machine.ended(mail.call, mail.outcome)
-            case Admitted():
-                if mail.item:
-                    machine.accept(mail.item)
-                self._receipts.append(mail.receipt)
-            case Spent():
-                machine.spent(mail.call, mail.total)
-                self._receipts.append(mail.receipt)
-            case Peeked():
-                machine.peeked(mail.outputs)
-            case Leave(detach_within=None):
-                machine.close_at_rest()
-            case Leave(detach_within=timeout) if timeout is not None:
-                machine.detach(timeout)
+        match message:
+            case RequestFinished():
+                machine.request_finished(message)
+            case messages.OperationFinished():
+                machine.operation_finished(message.call, message.outcome)
+            case messages.InputAccepted():
+                if message.item:
+                    machine.accept(message.item)
+                self._unacknowledged.append((message.committed, message.item is not None))
+            case messages.UsageReported():
+                machine.usage_reported(message.call, message.total)
+                self._unacknowledged.append((message.committed, True))
+            case messages.OutputSampled():
+                machine.output_sampled(message.outputs)
+            case messages.CloseRequested():
+                machine.close(message.detach_timeout)
+            case _:
+                assert_never(message)

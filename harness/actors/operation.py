@@ -1,47 +1,54 @@
 """Gives each operation a task, and carries its outcome to the Coordinator."""
 
+from collections.abc import Iterable
+from typing import assert_never
+
 import trio
 from attrs import define, evolve
 
-from harness.actors.blobs import stored
-from harness.actors.messages import Ended, Mail, Peeked
-from harness.core.step import Peek, Release, Run, Signal
-from harness.protocols import Operation, Operations, Store
+from harness.actors.messages import CoordinatorMessage, OperationFinished, OutputSampled
+from harness.core.step import CancelOperation, OperationAction, ReleaseOperation, SampleOutput, StartOperation
+from harness.logs.locking import LockedLog, store_images
+from harness.protocols import Operation, Operations, Site
 
-PEEK_TIMEOUT = 10
+SAMPLE_TIMEOUT = 10
 
 
 @define(kw_only=True)
-class Runner:
-    session_id: str
+class OperationActor:
+    log: LockedLog
     operations: Operations
-    store: Store
-    coordinator: trio.MemorySendChannel[Mail]
-    waits: trio.Nursery
+    coordinator: trio.MemorySendChannel[CoordinatorMessage]
+    tasks: trio.Nursery
     """Cancelled when the session closes."""
     releases: trio.Nursery
-    """Waited for."""
+    """Awaited when the session closes."""
 
-    def take(self, action: Run | Signal | Release | Peek) -> None:
+    def sites(self, types: Iterable[str]) -> dict[str, Site | None]:
+        return {kind: self.operations.site(kind) for kind in types}
+
+    def take(self, action: OperationAction) -> None:
         match action:
-            case Run():
-                self.waits.start_soon(self._run, action.operation)
-            case Signal():
-                self.waits.start_soon(self.operations.cancel, action.operation)
-            case Release():
+            case StartOperation():
+                self.tasks.start_soon(self._run, action.operation)
+            case CancelOperation():
+                self.tasks.start_soon(self.operations.cancel, action.operation)
+            case ReleaseOperation():
                 self.releases.start_soon(self.operations.release, action.operation)
-            case Peek():
-                self.waits.start_soon(self._peek, action.operations)
+            case SampleOutput():
+                self.tasks.start_soon(self._sample, action.operations)
+            case _:
+                assert_never(action)
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self, operation: Operation) -> None:
         outcome = await self.operations.run(operation)
-        content = await stored(self.store, self.session_id, outcome.content)
-        await self.coordinator.send(Ended(operation.id, evolve(outcome, content=content)))
+        content = await store_images(self.log.store, self.log.id, outcome.content)
+        await self.coordinator.send(OperationFinished(operation.id, evolve(outcome, content=content)))
 
-    async def _peek(self, operations: tuple[Operation, ...]) -> None:
+    async def _sample(self, operations: tuple[Operation, ...]) -> None:
         outputs = {operation.id: "" for operation in operations}
-        with trio.move_on_after(PEEK_TIMEOUT):
+        with trio.move_on_after(SAMPLE_TIMEOUT):
             for operation in operations:
                 outputs[operation.id] = await self.operations.peek(operation)
-        await self.coordinator.send(Peeked(outputs))
+        await self.coordinator.send(OutputSampled(outputs))

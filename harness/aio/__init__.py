@@ -5,7 +5,7 @@ They run on Trio in one background thread. Async tools, `agent_for` and `deps_fo
 
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial, wraps
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -15,6 +15,7 @@ from harness.agent import Agent, StoreSource
 from harness.aio.bridge import Stream, call, entered
 from harness.core.results import Result
 from harness.host.host import MAX_OPEN, AgentFor
+from harness.methods import DETACH_TIMEOUT, Content, HostMethods, SessionMethods
 from harness.protocols import Store
 from harness.records.events import Event
 
@@ -37,7 +38,7 @@ def _method(
     return bridged
 
 
-class Session:
+class Session(SessionMethods):
     """`harness.Session`, for asyncio. Get one from `open`."""
 
     def __init__(self, inner: session.Session) -> None:
@@ -45,28 +46,26 @@ class Session:
 
     @property
     def id(self) -> str:
+        """The session's id."""
         return self._inner.id
 
     @property
     def snapshot(self) -> Result:
+        """The result as it stands now, without waiting."""
         return self._inner.snapshot
 
-    send = _method(session.Session.send)
+    submit = _method(session.Session.submit)
     wait = _method(session.Session.wait)
-    configure = _method(session.Session.configure)
-    cancel = _method(session.Session.cancel)
-    approve = _method(session.Session.approve)
-    deny = _method(session.Session.deny)
-    compact = _method(session.Session.compact)
     stop = _method(session.Session.stop)
     detach = _method(session.Session.detach)
 
     def events(self, after: int = 0) -> Stream[Event]:
+        """`harness.Session.events`, for asyncio."""
         return Stream(partial(self._inner.events, after))
 
 
-class Host:
-    """`harness.Host`, for asyncio."""
+class Host(HostMethods):
+    """`harness.Host`, for asyncio. It takes the same arguments."""
 
     def __init__(
         self,
@@ -76,7 +75,7 @@ class Host:
         deps_for: Callable[[str], object] = lambda session_id: None,
         resume: bool = True,
         max_open: int = MAX_OPEN,
-        detach_timeout: float = 30,
+        detach_timeout: float = DETACH_TIMEOUT,
     ) -> None:
         self._inner = host.Host(
             store,
@@ -98,53 +97,41 @@ class Host:
     ) -> bool | None:
         return await self._block.__aexit__(kind, error, traceback)
 
-    send = _method(host.Host.send)
+    submit = _method(host.Host.submit)
     wait = _method(host.Host.wait)
-    approve = _method(host.Host.approve)
-    deny = _method(host.Host.deny)
-    cancel = _method(host.Host.cancel)
-    stop = _method(host.Host.stop)
-    resume = _method(host.Host.resume)
     detach = _method(host.Host.detach)
 
     def events(self, session_id: str, after: int = 0) -> Stream[Event]:
+        """`harness.Host.events`, for asyncio."""
         return Stream(partial(self._inner.events, session_id, after))
 
 
 async def run(
     agent: Agent,
-    prompt: session.Content | None = None,
+    prompt: Content | None = None,
     *,
     session: str | None = None,
     input_id: str | None = None,
     deps: object = None,
 ) -> Result:
-    """`agent.run(...)`."""
+    """`Agent.run`, for asyncio. Cancelling it stops the session hard, and waits for its tools to end."""
     return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps)
 
 
 @asynccontextmanager
 async def open(
-    agent: Agent, session: str | None = None, *, deps: object = None, create: bool = True
+    agent: Agent, session: str | None = None, *, deps: object = None, create: bool = True, resume: bool = True
 ) -> AsyncIterator[Session]:
-    """`agent.open(...)`."""
-    async with entered(agent.open(session, deps=deps, create=create)) as inner:
+    """`Agent.open`, for asyncio. An exception or a cancellation in the block stops the session hard."""
+    async with entered(agent.open(session, deps=deps, create=create, resume=resume)) as inner:
         yield Session(inner)
 
 
 def connect(agent: Agent) -> AbstractAsyncContextManager[Agent]:
-    """`async with agent`."""
+    """`async with agent`, for asyncio: keep open the connections that the agent's sessions share."""
     return entered(agent)
 
 
 def read_events(store: Store, session: str, *, after: int = 0, follow: bool = False) -> Stream[Event]:
-    """`harness.read_events(...)`."""
-
-    async def unread() -> AsyncIterator[Event]:
-        nonlocal after
-        async with aclosing(logs.read_events(store, session, after=after, follow=follow)) as events:
-            async for event in events:
-                after = event.seq or after
-                yield event
-
-    return Stream(unread)
+    """`harness.read_events`, for asyncio."""
+    return Stream(partial(logs.read_events, store, session, after=after, follow=follow))

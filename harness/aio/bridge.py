@@ -4,7 +4,6 @@ A side that is cancelled cancels the other, and waits until that has ended: no w
 """
 
 import asyncio
-import inspect
 import os
 import threading
 from collections import deque
@@ -28,7 +27,7 @@ _starting = threading.Lock()
 
 @cache
 def _thread(process: int) -> trio.lowlevel.TrioToken:
-    """It sleeps between calls and ends with the process. A forked process gets its own."""
+    """The thread sleeps between calls, and ends with the process. A forked process gets its own."""
     token: Future[trio.lowlevel.TrioToken] = Future()
 
     async def main() -> None:
@@ -39,7 +38,7 @@ def _thread(process: int) -> trio.lowlevel.TrioToken:
     return token.result()
 
 
-class _Errand(Generic[T]):
+class _TrioTask(Generic[T]):
     """A Trio task that an asyncio task has started."""
 
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
@@ -78,15 +77,18 @@ class _Errand(Generic[T]):
         try:
             with self._scope:
                 self._outcome.set_result(await work())
-        except BaseException as error:  # Whatever left a system task would end the thread.
+        except BaseException as error:  # Anything that left a system task would end the thread.
             self._outcome.set_exception(error)
         with suppress(RuntimeError):  # The loop has closed.
             self.loop.call_soon_threadsafe(self.ended.set_result, None)
 
 
 async def call(function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Await any of the harness's Trio functions, such as `harness.fork` or a store's methods."""
-    return await _Errand(partial(function, *args, **kwargs)).result()
+    """Await any of the harness's Trio functions, such as `harness.fork` or a store's methods.
+
+    Cancelling this call cancels the function, and waits until it has ended.
+    """
+    return await _TrioTask(partial(function, *args, **kwargs)).result()
 
 
 @asynccontextmanager
@@ -100,26 +102,22 @@ async def entered(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
             opened.get_loop().call_soon_threadsafe(opened.set_result, value)
             await left.wait()
 
-    errand = _Errand(hold)
+    task = _TrioTask(hold)
     try:
-        either: list[asyncio.Future[Any]] = [opened, errand.ended]
+        either: list[asyncio.Future[Any]] = [opened, task.ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not opened.done():
-            await errand.result()
+            await task.result()
         yield opened.result()
     except BaseException:
-        await errand.cancel()
+        await task.cancel()
         raise
-    errand.token.run_sync_soon(left.set)
-    await errand.result()
+    task.token.run_sync_soon(left.set)
+    await task.result()
 
 
 class Stream(Generic[T]):
-    """A Trio iterator, for asyncio. Cancelling a step loses nothing.
-
-    An item that arrives with the cancellation is kept. A generator does not survive one, so `start` is then
-    called again, and must go on from where it was.
-    """
+    """A stream of events, for asyncio. Cancelling a step loses nothing: an item that races it is kept."""
 
     def __init__(self, start: Callable[[], AsyncIterator[T]]) -> None:
         self._start = start
@@ -135,17 +133,13 @@ class Stream(Generic[T]):
         return self._ready.popleft()
 
     async def aclose(self) -> None:
+        """Stop reading, and release the stream's resources."""
         if close := getattr(self._items, "aclose", None):
             await call(close)
 
     async def _fetch(self) -> None:
         self._items = self._items or self._start()
-        try:
-            self._ready.append(await anext(self._items))
-        except trio.Cancelled:
-            if inspect.isasyncgen(self._items):
-                self._items = None
-            raise
+        self._ready.append(await anext(self._items))
 
 
 async def _on_loop(

@@ -6,23 +6,24 @@ from typing import Any
 import click
 import trio
 
-from harness.actors.assembly import replay
-from harness.actors.offline import leave_approval
-from harness.cli.drive import drive
-from harness.cli.launch import prepare
+from harness.cli.launch import launch
 from harness.cli.options import agent_options, json_option
+from harness.cli.runner import run_to_rest
 from harness.core.state import State
 from harness.errors import InputError
+from harness.logs.locking import append_offline
+from harness.logs.queries import replay
+from harness.methods import check_reason
 from harness.records.inputs import Approval
-from harness.session import Session, check_reason
+from harness.session import Session
 
 
 @click.command()
 @click.argument("session", metavar="ID")
 @click.argument("calls", metavar="[CALL]...", nargs=-1)
-@click.option("--all", "every", is_flag=True, help="Every call that waits.")
-@click.option("--deny", is_flag=True, help="Refuse instead.")
-@click.option("--reason", metavar="TEXT", help="Why it is denied. The model reads this.")
+@click.option("--all", "every", is_flag=True, help="Decide every call that waits for approval.")
+@click.option("--deny", is_flag=True, help="Deny the calls instead of approving them.")
+@click.option("--reason", metavar="TEXT", help="The reason for a denial, which the model reads.")
 @json_option
 @agent_options
 def approve(
@@ -34,7 +35,7 @@ def approve(
     as_json: bool,
     **options: Any,
 ) -> int:
-    """Approve or deny calls that wait, and go on with the session.
+    """Approve or deny calls that wait for approval, and continue the session.
 
     CALL may be left out if only one waits. For a session that a program made, the decision is only logged,
     and takes effect when that program next opens it.
@@ -47,7 +48,7 @@ def approve(
     if state.setup.launch is None:
         for call in chosen:
             trio.run(
-                leave_approval,
+                append_offline,
                 options["store"],
                 session,
                 Approval(call, not deny, check_reason(reason or "")),
@@ -59,7 +60,9 @@ def approve(
         for call in chosen:
             await (opened.deny(call, reason or "") if deny else opened.approve(call))
 
-    return drive(session, partial(prepare, session, options, create=False), decide, as_json)
+    return run_to_rest(
+        session, partial(launch, session, options, create=False, resume=False), decide, as_json
+    )
 
 
 def _chosen(state: State, session: str, calls: tuple[str, ...], every: bool) -> list[str]:

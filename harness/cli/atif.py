@@ -40,7 +40,7 @@ def trajectory(session_id: str, commits: Iterable[Commit]) -> Json:
         for record in commit.records:
             steps.add(record, commit.at)
     state = steps.state
-    totals = {f"total_{name}": value for name, value in _metrics(state.bill).items()}
+    totals = {f"total_{name}": value for name, value in _metrics(state.budget.bill).items()}
     return {
         "schema_version": "ATIF-v1.8",
         "session_id": session_id,
@@ -51,7 +51,7 @@ def trajectory(session_id: str, commits: Iterable[Commit]) -> Json:
             "tool_definitions": [{"type": "function", "function": asdict(t)} for t in state.setup.tools],
         },
         "steps": steps.steps,
-        "final_metrics": totals | {"total_steps": len(steps.steps), "extra": _details(state.bill)},
+        "final_metrics": totals | {"total_steps": len(steps.steps), "extra": _details(state.budget.bill)},
         "extra": {"closed": state.closed},
     }
 
@@ -65,7 +65,7 @@ class _Steps:
 
     def add(self, record: Record, at: float) -> None:
         state = self.state
-        turn, instructions = state.turn, state.setup.instructions
+        turn, instructions = state.turn.current, state.setup.instructions
         apply(state, record, at)
         match record:
             case Setup() if record.instructions != instructions or not self.steps:
@@ -85,7 +85,9 @@ class _Steps:
                 result = {"source_call_id": record.call, "content": _words(record.content), "extra": extra}
                 self._results[record.call].append(result)
             case Compaction():
-                self._step("system", record.opening + state.summary + record.closing, event=record.tag)
+                self._step(
+                    "system", record.opening + state.compaction.summary + record.closing, event=record.tag
+                )
             case Fork():
                 for step in self.steps:
                     step["is_copied_context"] = True

@@ -1,4 +1,4 @@
-"""Makes the command's agent from its options. What is not given comes from the session's log."""
+"""Makes the command's agent from its options. Options that are not given come from the session's log."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -9,55 +9,44 @@ from typing import Any
 from attrs import evolve, frozen
 
 import harness
-from harness.actors.assembly import replay
+from harness.actors.runtime import OpenOptions
 from harness.agent import Agent, workspace_from
 from harness.cli.options import SETTING_FLAGS, command_environment
 from harness.cli.terminal import complain
+from harness.config import AgentConfig
 from harness.core import prompts
 from harness.core.state import State
-from harness.errors import ConfigError, SessionNotFound
+from harness.errors import ConfigError
 from harness.llm.catalogue import default_model, model
+from harness.logs.locking import lock_log
 from harness.protocols import Executor, JsonObject, Tool, ToolSpec, Work
+from harness.records.log import check_session_id
 from harness.records.settings import Settings
-from harness.session import Session
-from harness.tools.defaults import BUILT_IN, built_in_tools
+from harness.session import Session, open_session
+from harness.tools.registry import BUILT_IN, built_in_tools
 from harness.tools.skills import read_agents_md, skill_tool
-from harness.wiring import open_session
+from harness.util.connections import Shared
+from harness.util.sources import SystemSources
 
 REMEMBERED = ("base_url", "body", "instructions", "mcp", "ask", "output_schema", "worker", "preset")
 """With `settings`, these are `Setup.launch`. The model, workspace and tools are in the setup itself."""
 
 
-@frozen
-class Launch:
-    agent: Agent
-    session_id: str
-    known: State | None
-    """The log as it was before opening, if there is one."""
-    after: int
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[Session]:
-        parts = self.agent._parts
-        async with open_session(parts, self.session_id, known=self.known) as session:
-            if self.known and self.known.model != parts.model.name:
-                # The setup names it already, but a `settings` input had chosen another.
-                await session.configure(model=parts.model.name)
+@asynccontextmanager
+async def launch(
+    session_id: str | None, options: dict[str, Any], *, create: bool, resume: bool
+) -> AsyncIterator[Session]:
+    """Open a session with `options`, which are those of `agent_options`."""
+    session_id = SystemSources().new_id() if session_id is None else check_session_id(session_id)
+    async with AsyncExitStack() as stack:
+        store = await Shared(options["store"]).enter(stack)
+        async with (
+            lock_log(store, session_id, create=create) as log,
+            open_session(
+                config_for(options, log.state), log, OpenOptions(resume=resume, reset_model=True)
+            ) as session,
+        ):
             yield session
-
-
-async def prepare(session_id: str | None, options: dict[str, Any], *, create: bool) -> Launch:
-    """`options` are those of `agent_options`."""
-    known = None
-    if session_id is not None:
-        try:
-            known = await replay(options["store"], session_id)
-        except SessionNotFound:
-            if not create:
-                raise
-    given = {name: value for name, value in options.items() if value is not None}
-    agent = _agent(given, known or State())
-    return Launch(agent, session_id or agent._parts.sources.new_id(), known, known.seq if known else 0)
 
 
 def foreign_tools(state: State) -> list[str]:
@@ -66,7 +55,8 @@ def foreign_tools(state: State) -> list[str]:
     return names if state.setup.launch is None else []
 
 
-def _agent(given: dict[str, Any], state: State) -> Agent:
+def config_for(options: dict[str, Any], state: State) -> AgentConfig:
+    given = {name: value for name, value in options.items() if value is not None}
     setup = state.setup
     if lacking := [name for name in foreign_tools(state) if not ("mcp" in given and "__" in name)]:
         raise ConfigError(
@@ -77,7 +67,7 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
     logged = _logged(state, name)
     chosen = logged | {key: given[key] for key in REMEMBERED if key in given}
     if chosen.get("base_url", "") is None:
-        # Going on without it would send the conversation to the provider's own server.
+        # Continuing without it would send the conversation to the provider's own server.
         raise ConfigError(
             "this session's base URL may hold a secret, and was not kept: give --base-url again"
         )
@@ -95,7 +85,7 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
     agent = Agent(
         model(name, base_url=chosen.get("base_url"), body=chosen.get("body")),
         instructions="\n\n".join(section for section in sections if section),
-        tools=[_Toolbox(tools, chosen.get("mcp"), chosen.get("ask", []))],
+        tools=[_CommandTools(tools, chosen.get("mcp"), chosen.get("ask", []))],
         output=chosen.get("output_schema"),
         workspace=workspace,
         env={} if "worker" in chosen else command_environment(),
@@ -105,9 +95,7 @@ def _agent(given: dict[str, Any], state: State) -> Agent:
     )
     if {"@", "?"} & set(chosen.get("base_url", "")):
         chosen["base_url"] = None
-    agent._parts.launch = chosen
-    agent._parts.system_prompt = setup.instructions if same_prompt else None
-    return agent
+    return evolve(agent.config, launch=chosen, system_prompt=setup.instructions if same_prompt else None)
 
 
 def _logged(state: State, model_name: str) -> dict[str, Any]:
@@ -137,11 +125,11 @@ def _tools(workspace: Path, names: list[str] | None, state: State, *, moved: boo
     if "SkillUse" not in logged or moved:
         return tools
     # The list of skills is part of the prefix, so it stays as it was logged.
-    return [_Altered(tool, logged["SkillUse"]) if tool.spec.name == "SkillUse" else tool for tool in tools]
+    return [_Overridden(tool, logged["SkillUse"]) if tool.spec.name == "SkillUse" else tool for tool in tools]
 
 
 @frozen
-class _Altered:
+class _Overridden:
     tool: Tool
     spec: ToolSpec
     needs_approval: bool = False
@@ -155,7 +143,7 @@ class _Altered:
 
 
 @frozen
-class _Toolbox:
+class _CommandTools:
     built_in: Sequence[Tool]
     mcp: str | None
     ask: Sequence[str]
@@ -170,4 +158,4 @@ class _Toolbox:
             if unknown := asked - {"all", *(tool.spec.name.lower() for tool in tools)}:
                 known = ", ".join(tool.spec.name for tool in tools) or "none"
                 raise ConfigError(f"--ask names {min(unknown)!r}, but the tools are: {known}")
-            yield [_Altered(t, t.spec, True) if asked & {"all", t.spec.name.lower()} else t for t in tools]
+            yield [_Overridden(t, t.spec, True) if asked & {"all", t.spec.name.lower()} else t for t in tools]

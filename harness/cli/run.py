@@ -1,22 +1,30 @@
 """`harness run` and `harness resume`."""
 
 import sys
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import click
 
-from harness.cli.drive import drive
-from harness.cli.launch import Launch, prepare
+from harness.cli.launch import launch
 from harness.cli.options import agent_options, json_option
+from harness.cli.runner import run_to_rest
 from harness.errors import InputError
+from harness.methods import check_input_id, message_parts
 from harness.primitives.images import image
 from harness.protocols import Image
-from harness.session import Session, check_input_id, message_parts
+from harness.session import Session, send_or_resume
 
 MAX_PROMPT_BYTES = 16 * 2**20
 
-_input_id = click.option("--input-id", metavar="ID", help="Sending the same id again adds nothing.")
-_images = click.option("--image", "images", metavar="FILE", multiple=True, help="Send a picture too.")
+_input_id = click.option(
+    "--input-id",
+    metavar="ID",
+    help="Makes the command safe to repeat: an id that the session already has is not sent again.",
+)
+_images = click.option(
+    "--image", "images", metavar="FILE", multiple=True, help="Attach an image to the prompt. Can be repeated."
+)
 
 
 @click.command()
@@ -27,7 +35,7 @@ _images = click.option("--image", "images", metavar="FILE", multiple=True, help=
 @json_option
 @agent_options
 def run(prompt: str, session: str | None, **options: Any) -> int:
-    """Send PROMPT, or else standard input, and work until the session rests.
+    """Send PROMPT, or else standard input, to an agent, and print its answer.
 
     Exit codes: 0 done, 1 failed, 2 usage, 3 limit reached, 4 approval needed, 130 and 143 on a signal.
     """
@@ -42,7 +50,7 @@ def run(prompt: str, session: str | None, **options: Any) -> int:
 @json_option
 @agent_options
 def resume(session: str, prompt: str | None, **options: Any) -> int:
-    """Finish what a session left undone, and PROMPT if there is one.
+    """Finish a session's unfinished work, and send PROMPT if it is given.
 
     Options that are not given come from the session's log.
     """
@@ -63,19 +71,21 @@ def _run(
     piped = _read_input() if prompt == "-" else None
     content: list[str | Image] = []
 
-    async def checked() -> Launch:
+    def checked() -> AbstractAsyncContextManager[Session]:
         text = prompt if piped is None else _decoded(piped)
         if text is not None or images:
             content.extend([text or "", *map(image, images)])
             message_parts(content)
-        if input_id is not None:
-            check_input_id(input_id)
-        return await prepare(session_id, options, create=create)
+        check_input_id(input_id)
+        return launch(session_id, options, create=create, resume=not content)
 
     async def send(session: Session) -> str | None:
-        return input_id if content and not await session.send(content, input_id=input_id) else None
+        if not content:
+            return None
+        await send_or_resume(session, content, input_id)
+        return input_id
 
-    return drive(session_id, checked, send, as_json)
+    return run_to_rest(session_id, checked, send, as_json)
 
 
 def _read_input() -> bytes:

@@ -1,7 +1,7 @@
 """`harness ls` and `harness fork`."""
 
 import time
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 
 import click
@@ -11,14 +11,15 @@ from harness import logs
 from harness.cli.options import json_option, store_option
 from harness.cli.terminal import json_line, one_line, show
 from harness.errors import HarnessError
-from harness.protocols import Input, Store
+from harness.logs.queries import first_message
+from harness.protocols import Store
 
 
 @click.command()
 @json_option
 @store_option
 def ls(as_json: bool, store: Store) -> None:
-    """List sessions, the newest first. One that is `open` is being written, or has crashed."""
+    """List sessions, newest first. The status `open` means that a session is running or has crashed."""
     trio.run(_list, store, as_json)
 
 
@@ -37,10 +38,7 @@ async def _list(store: Store, as_json: bool) -> None:
 
 async def _first_message(store: Store, session_id: str) -> str:
     with suppress(HarnessError):  # One damaged log must not hide the others; `show` names the damage.
-        async with aclosing(logs.read_events(store, session_id)) as events:
-            async for event in events:
-                if isinstance(event.record, Input) and event.record.kind == "external":
-                    return event.text
+        return await first_message(store, session_id)
     return ""
 
 

@@ -18,19 +18,20 @@ SMALLEST_RESULT = 50
 SMALLEST_CONTEXT = 1_000
 """If even this overflows, the history is not to blame and is left alone."""
 SHRINKS = (1, 0.9, 0.5, 0.15, 0.03)
-"""The size of each try at a summary. The real window is mostly near, but may be a local model's."""
+"""The size of each attempt at a summary. Shrink a little at first, as the estimate is usually close; then
+sharply, as a local model's window may be far smaller."""
 
 
 def free_tokens(state: State, window: int) -> int:
-    """How much more can be undelivered. Such tokens cannot be compacted, so they must fit as they are."""
+    """The room left for news. Undelivered tokens cannot be compacted, so they must fit as they are."""
     context = state.context
     return window - min(window // 4, MAX_HEADROOM) - context.fixed_tokens - context.undelivered_tokens
 
 
-def fit_result(ledger: StepBuilder, content: tuple[Part, ...]) -> tuple[Part, ...]:
+def fit_result(step: StepBuilder, content: tuple[Part, ...]) -> tuple[Part, ...]:
     """Clip a result so that those of all other unfinished calls will fit beside it."""
-    state, settings = ledger.state, ledger.rules.settings
-    room = free_tokens(state, ledger.window) - min(ledger.window // 8, settings.keep_tokens)
+    state, settings = step.state, step.config.settings
+    room = free_tokens(state, step.window) - min(step.window // 8, settings.keep_tokens)
     calls = len(state.calls)
     share = max(SMALLEST_RESULT, room // calls, (room - 4 * SMALLEST_RESULT * calls) // 2)
     texts = [part for part in content if isinstance(part, Text)]
@@ -41,9 +42,9 @@ def fit_result(ledger: StepBuilder, content: tuple[Part, ...]) -> tuple[Part, ..
     return (joined, *(part for part in content if isinstance(part, Image)))
 
 
-def evict_images(ledger: StepBuilder) -> None:
+def evict_images(step: StepBuilder) -> None:
     """Past a limit, drop to half of it, so that the cache is lost once for many images."""
-    context, most = ledger.state.context, ledger.rules.settings.max_images
+    context, most = step.state.context, step.config.settings.max_images
     sizes = list(accumulate(image.size for image in reversed(context.images)))
     if len(sizes) <= most and (not sizes or sizes[-1] <= MAX_IMAGE_BYTES):
         return
@@ -54,21 +55,21 @@ def evict_images(ledger: StepBuilder) -> None:
     def fitting(share: int) -> int:
         return min(most // share, sum(size <= MAX_IMAGE_BYTES // share for size in sizes))
 
-    ledger.log(Repair("images", keep=max(fitting(2), min(fitting(1), len(sizes) - seen))))
+    step.log(Repair("images", keep=max(fitting(2), min(fitting(1), len(sizes) - seen))))
 
 
-def plan_summary(ledger: StepBuilder) -> Summarise | None:
+def plan_summary(step: StepBuilder) -> Summarise | None:
     """The summary request to make before the next turn, if one is called for and there is anything to cut."""
-    state, settings, window = ledger.state, ledger.rules.settings, ledger.window
-    context, tried = state.context, state.tried
+    state, settings, window = step.state, step.config.settings, step.window
+    context, tried = state.context, state.compaction.tried
     usable = window - min(window // 4, MAX_HEADROOM)
     threshold = min(settings.compact_at or window // 2, usable)
-    if state.tokens_at_overflow:
-        threshold = min(threshold, max(state.tokens_at_overflow // 2, 2 * SMALLEST_CONTEXT))
+    if state.compaction.tokens_at_overflow:
+        threshold = min(threshold, max(state.compaction.tokens_at_overflow // 2, 2 * SMALLEST_CONTEXT))
 
     # A summary that gained little is not asked for again until the context has grown.
-    grown = context.tokens >= min(max(threshold, state.tokens_at_summary + threshold // 4), usable)
-    forced = state.compact_requested or (tried.overflowed and not tried.compacted and tried.summaries < 2)
+    grown = context.tokens >= min(max(threshold, state.compaction.tokens_at_summary + threshold // 4), usable)
+    forced = state.compaction.requested or (tried.overflowed and not tried.compacted and tried.summaries < 2)
     if tried.summaries_overflowed >= len(SHRINKS) or not (forced or (grown and not tried.summaries)):
         return None
 
@@ -92,17 +93,17 @@ def plan_summary(ledger: StepBuilder) -> Summarise | None:
     return Summarise(next(starts, cut), cut, prompts.SUMMARISE, cut)
 
 
-def compact(ledger: StepBuilder, plan: Summarise) -> None:
+def compact(step: StepBuilder, plan: Summarise) -> None:
     """Replace what `plan` cuts with the summary just logged. Unfinished calls are carried over."""
-    state = ledger.state
+    state = step.state
     items = state.context.items
     kept = {part.id for item in items[plan.cut :] for part in item.content if isinstance(part, ToolCall)}
     carried = [call for call in state.calls.values() if call.id not in kept]
-    each = max(10, min(SMALLEST_RESULT, ledger.window // 16 // (len(carried) + 1)))
+    each = max(10, min(SMALLEST_RESULT, step.window // 16 // (len(carried) + 1)))
     named = [(call.id, call.name, clip(call.arguments, each)) for call in carried]
     unread = plan.start - 1
     left_out = sum(content_tokens(item.content) for item in items[: plan.cut])
-    ledger.log(
+    step.log(
         Compaction(
             plan.cut, prompts.SUMMARY_OPENING, prompts.summary_closing(named, unread), left_out, unread
         )
@@ -110,7 +111,7 @@ def compact(ledger: StepBuilder, plan: Summarise) -> None:
 
 
 def plan_truncation(state: State) -> Repair | None:
-    """After an overflow that no summary mends: halve the largest parts, or the images."""
+    """After an overflow that no summary fixes: halve the largest parts, or the images."""
     context = state.context
     if context.delivered_tokens + context.undelivered_tokens <= SMALLEST_CONTEXT:
         return None

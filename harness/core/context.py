@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, assert_never
 
 from attrs import define, evolve, field
 
@@ -32,7 +32,7 @@ class Context:
     images: list[Image] = field(factory=list)
 
     fixed_tokens: int = 0
-    """Of the instructions and tool schemas."""
+    """The tokens of the instructions and tool schemas."""
     delivered_tokens: int = 0
     undelivered_tokens: int = 0
     unseen_tokens: int = 0
@@ -101,6 +101,8 @@ class Context:
                 self.rewrite(
                     lambda part: dropped if isinstance(part, Image) and next(left) > repair.keep else part
                 )
+            case _:
+                assert_never(repair.kind)
 
     def rewrite(self, change: Callable[[Any], Any] = lambda part: part) -> None:
         """Start a new prefix. `change` sees every part in order."""

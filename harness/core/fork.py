@@ -13,8 +13,8 @@ from harness.records.operations import Operation, Transition
 
 
 @define
-class Forking:
-    """Fed a log in order, it keeps all up to the chosen reply, then only results, up to the next turn."""
+class ForkBuilder:
+    """Fed a log in order. Keeps the records up to the chosen reply, then only results until the next turn."""
 
     parent: str
     turn: int
@@ -36,7 +36,9 @@ class Forking:
                 continue
             if self.answered < self.turn:
                 if isinstance(record, ModelResponse) and record.answered:
-                    self.answered += self._state.turn is not None and not self._state.turn.summarise
+                    self.answered += (
+                        self._state.turn.current is not None and not self._state.turn.current.summarise
+                    )
                 yield record
             elif isinstance(record, Turn):
                 self.finished = True

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any, assert_never, cast
 
 from attrs import evolve
 
@@ -26,8 +26,10 @@ def part_tokens(part: Part | ReplyPart) -> int:
         case Image():
             return part.width * part.height // PIXELS_PER_TOKEN + 1
         case Opaque():
-            # Its size says little about its tokens, which the reported usage holds.
+            # The size of a block says little about its tokens. The reported usage covers them.
             return 0
+        case _:
+            assert_never(part)
 
 
 def content_tokens(content: Iterable[Part | ReplyPart]) -> int:

@@ -1,22 +1,39 @@
 """A session's decisions, with no I/O.
 
 The Coordinator sets the time, reports what has happened, and calls `step`. It then stores the step's commit,
-and only after that takes the step's actions. So all that happened together is one commit and one sync, and
-nothing has an effect before its record is durable.
+and only after that takes the step's actions. So everything that happened together is one commit and one sync,
+and nothing has an effect before its record is durable.
+
+A new or closed session is dormant until it accepts an input or is resumed. A dormant session writes nothing
+and starts nothing, so a refused or repeated input leaves no trace.
 """
 
 import hashlib
+import math
 from collections.abc import Mapping
+from typing import assert_never
 
-from attrs import evolve, frozen
+from attrs import evolve
 
-from harness.core import calls, compaction, prompts
+from harness.core import budget, calls, compaction, prompts
+from harness.core.results import Result, result_of
 from harness.core.state import State
-from harness.core.step import Action, Ask, Peek, Release, Rules, Run, Signal, StepBuilder
+from harness.core.step import (
+    Action,
+    CancelOperation,
+    MachineConfig,
+    ReleaseOperation,
+    SampleOutput,
+    SendRequest,
+    StartOperation,
+    Step,
+    StepBuilder,
+)
 from harness.core.turns import Turns
-from harness.records.inputs import Approval, Cancel, Crash, HardStop, Heartbeat, Input, Message, StopWhenIdle
-from harness.records.log import Closed, CloseReason, Commit, Created, Halt, Rest, Setup, Spend
-from harness.records.operations import Outcome
+from harness.records import inputs
+from harness.records.inputs import Input
+from harness.records.log import Closed, CloseReason, Created, Halt, Rest, Setup, Spend
+from harness.records.operations import Outcome, Site
 from harness.records.text import clip
 from harness.records.usage import Bill
 
@@ -24,213 +41,219 @@ SETTLE = 0.1
 """A resumed session waits this long before it wakes the model, so that results which are already there, and
 the message that it was opened for, share one turn."""
 HEARTBEAT_TOKENS = 200
-MAX_UNMETERED = 3
 
 
-@frozen
-class Step:
-    commit: Commit | None
-    actions: tuple[Action, ...]
-    wake_at: float
-    """Step again at this time, if nothing happens before."""
-    rest: Rest | None
-    closed: CloseReason | None
+def internal_input(state: State, payload: inputs.Payload) -> Input:
+    """An input that the session sends to itself. Its place in the log makes its id unique."""
+    return Input(f"{state.nonce}-{state.seq + 1}", payload)
+
+
+def crash_record(state: State, torn_bytes: int) -> Input | None:
+    """The record that a new owner logs first, if the last one did not close the session."""
+    return internal_input(state, inputs.Crash(torn_bytes)) if torn_bytes or not state.closed else None
 
 
 class Machine:
-    def __init__(self, state: State, rules: Rules, now: float) -> None:
+    def __init__(self, state: State, config: MachineConfig, now: float) -> None:
         self.state = state
-        self._ledger = StepBuilder(state, rules, now)
-        self._turns = Turns(self._ledger, opened_at=now)
+        self._step = StepBuilder(state, config, now)
+        self._turns = Turns(self._step, opened_at=now)
         self._opened_at = now
         self._settled_at = now + SETTLE if state.seq else now
+        self._dormant: Result | None = None
+        """While dormant, the result that the stored log gives."""
         self._resumed: set[str] = set()
-        self._peeking = False
+        self._sampling = False
         self._closing = False
         self._detach_by: float | None = None
-        self.answered = self._turns.answered
+        self.request_finished = self._turns.request_finished
 
-    def open(self, setup: Setup | None, nonce: str, torn_bytes: int, parent: str = "") -> None:
-        """Log what creating or resuming calls for. Without `setup`, the logged one stands."""
-        ledger, state = self._ledger, self.state
+    def open(
+        self,
+        setup: Setup | None,
+        nonce: str,
+        *,
+        torn_bytes: int = 0,
+        parent: str = "",
+        resume: bool = True,
+        reset_model: bool = False,
+    ) -> None:
+        """Log the records that creating or reopening calls for. Without `setup`, the logged one stands."""
+        step, state, was_closed = self._step, self.state, self.state.closed
+        session_id = step.config.session_id
+        if not (resume or torn_bytes) and (not state.seq or was_closed not in (None, "detached")):
+            self._dormant = result_of(session_id, state, was_closed or "done")
         if not state.seq:
-            cache_key = hashlib.sha256(ledger.rules.session_id.encode()).hexdigest()[:32]
-            ledger.log(Created(cache_key, nonce, parent))
-        elif not state.closed or torn_bytes:
-            ledger.log(Input(ledger.rules.new_id(), Crash(torn_bytes)))
+            step.log(Created(hashlib.sha256(session_id.encode()).hexdigest()[:32], nonce, parent))
+        elif crash := crash_record(state, torn_bytes):
+            step.log(crash)
         if setup and setup != state.setup:
-            ledger.log(setup)
-        self._resumed.update(calls.recover(ledger))
+            step.log(setup)
+        # Found by its name alone, a private model could be a server that was never meant to see the session.
+        if setup and state.model != setup.model and (reset_model or state.private_model):
+            step.log(internal_input(state, inputs.Configure(setup.model)))
+        if resume and was_closed and state.lifecycle.allows("resume"):
+            step.log(internal_input(state, inputs.Resume()))
+        self._resumed.update(calls.recover(step))
 
-    def leave_word(self, item: Input, torn_bytes: int) -> Commit:
-        """In place of `open` and `step`: log one input for the next owner to act on, and start nothing."""
-        ledger, seq = self._ledger, self.state.seq + 1
-        if not self.state.closed or torn_bytes:
-            ledger.log(Input(ledger.rules.new_id(), Crash(torn_bytes)))
-        self.accept(item)
-        ledger.log(Closed("detached"))
-        return Commit(seq, ledger.now, tuple(ledger.records))
-
-    # What has happened
+    # Events
 
     def set_time(self, now: float) -> None:
-        self._ledger.now = now
+        self._step.now = now
 
     def accept(self, item: Input) -> None:
-        ledger, state = self._ledger, self.state
-        ledger.log(item)
-        match item.payload:
-            case Message(interrupt=interrupt):
-                self._settled_at = ledger.now
-                if interrupt and state.turn and not state.turn.summarise:
+        step, state, payload = self._step, self.state, item.payload
+        self._dormant = None
+        step.log(item)
+        match payload:
+            case inputs.Message():
+                self._settled_at = step.now
+                if payload.interrupt and state.turn.current and not state.turn.current.summarise:
                     self._turns.interrupt()
-            case HardStop(reason=reason):
+            case inputs.HardStop():
                 self._closing = True
                 self._turns.interrupt()
                 for call in list(state.calls.values()):
-                    calls.cancel(ledger, call, reason or "the session was stopped")
-            case StopWhenIdle():
+                    calls.cancel(step, call, payload.reason or "the session was stopped")
+            case inputs.StopWhenIdle():
                 self._closing = True
-            case Cancel(call=call_id, reason=reason) if call_id in state.calls:
-                calls.cancel(ledger, state.calls[call_id], reason or "on request")
-            case Approval(call=call_id, approved=False, reason=reason):
-                if call_id in state.calls and state.calls[call_id].needs_approval:
-                    calls.cancel(ledger, state.calls[call_id], f"the user denied it. {reason}".strip())
+            case inputs.Cancel():
+                if target := state.calls.get(payload.call):
+                    calls.cancel(step, target, payload.reason or "on request")
+            case inputs.Approval():
+                if (target := state.calls.get(payload.call)) and target.needs_approval:
+                    calls.cancel(step, target, prompts.denied(payload.reason))
+            case (
+                inputs.Configure() | inputs.Compact() | inputs.Resume() | inputs.Heartbeat() | inputs.Crash()
+            ):
+                pass  # The fold has done all there is to do.
+            case _:
+                assert_never(payload)
 
-    def ended(self, call_id: str, outcome: Outcome) -> None:
+    def operation_finished(self, call_id: str, outcome: Outcome) -> None:
         if call := self.state.calls.get(call_id):
-            calls.finish(self._ledger, call, outcome)
+            calls.finish(self._step, call, outcome)
 
-    def spent(self, call_id: str, total: Bill) -> None:
+    def usage_reported(self, call_id: str, total: Bill) -> None:
         call = self.state.calls.get(call_id)
         if call and total != call.spent:
-            self._ledger.log(Spend("operation", total.since(call.spent), call_id))
+            self._step.log(Spend("operation", total.since(call.spent), call_id))
             # An operation that spends would go on spending, so it is not left to finish.
-            if message := self._over_cost():
-                self._reach_limit(message)
+            if reason := budget.over_cost(self._step):
+                self._reach_limit(reason)
 
-    def peeked(self, outputs: Mapping[str, str]) -> None:
-        ledger, state = self._ledger, self.state
-        self._peeking = False
+    def output_sampled(self, outputs: Mapping[str, str]) -> None:
+        step, state = self._step, self.state
+        self._sampling = False
         running = [state.calls[call_id] for call_id in outputs if call_id in state.calls]
         if running and self._may_ask() and not state.news:
-            each = min(HEARTBEAT_TOKENS, ledger.window // 8 // len(running))
-            lines = [(c.id, c.name, ledger.now - c.started_at, clip(outputs[c.id], each)) for c in running]
-            ledger.log(Input(ledger.rules.new_id(), Heartbeat(prompts.heartbeat(lines))))
+            each = min(HEARTBEAT_TOKENS, step.window // 8 // len(running))
+            lines = [(c.id, c.name, step.now - c.started_at, clip(outputs[c.id], each)) for c in running]
+            step.log(internal_input(state, inputs.Heartbeat(prompts.heartbeat(lines))))
 
-    def close_at_rest(self) -> None:
-        self._closing = True
+    def close(self, detach_timeout: float | None) -> None:
+        if detach_timeout is None:
+            self._closing = True
+        elif self._detach_by is None:
+            self._detach_by = self._step.now + detach_timeout
 
-    def detach(self, timeout: float) -> None:
-        if self._detach_by is None:
-            self._detach_by = self._ledger.now + timeout
-
-    def patience(self, now: float) -> float:
-        """What is left of the time that a detach gives running work."""
+    def detach_time_left(self, now: float) -> float:
         return 0 if self._detach_by is None else max(0, self._detach_by - now)
 
-    # What to do
+    # Decisions
 
-    def step(self) -> Step:
-        ledger, state = self._ledger, self.state
-        ledger.wake_at = float("inf")
-        self._watch_time()
+    def queued_types(self) -> set[str]:
+        """The types of the operations that the next step may start, and whose sites it needs."""
+        waiting = (call for call in self.state.calls.values() if not (call.started or call.needs_approval))
+        return {call.operation.type for call in waiting if call.operation}
+
+    def step(self, sites: Mapping[str, Site | None]) -> Step:
+        step, leaving = self._step, self._closing or self._detach_by is not None
+        if self._dormant:
+            return Step(None, (), math.inf, None, "done" if leaving else None)
+        step.wake_at = math.inf
+        if reason := budget.over_time(step, self._opened_at):
+            self._reach_limit(reason)
         if self._may_start():
-            calls.start_queued(ledger)
+            calls.start_queued(step, sites)
         if self._may_ask():
             self._wake()
-        if self._closing and state.halt:
+        if self._closing and self.state.lifecycle.phase in ("failed", "limit_reached"):
             self._cancel_started("the session closed")
         rest = self._rest()
-        closed = self._close(rest)
+        closed = self._close(rest) if leaving else None
+        actions = tuple(filter(None, map(self._current, step.actions)))
+        return Step(step.take_commit(), actions, step.wake_at, rest, closed)
 
-        records, actions = tuple(ledger.records), tuple(filter(None, map(self._current, ledger.actions)))
-        ledger.records, ledger.actions = [], []
-        commit = Commit(state.seq - len(records) + 1, ledger.now, records) if records else None
-        return Step(commit, actions, ledger.wake_at, rest, closed)
+    def result(self, last: Step) -> Result:
+        """The result to show once the step `last` is durable."""
+        status = last.closed or last.rest
+        return self._dormant or result_of(self._step.config.session_id, self.state, status or "working")
 
     def _may_start(self) -> bool:
-        halt = self.state.halt
-        ending = halt is not None and (halt.status == "limit_reached" or self._closing)
-        return not (ending or self.state.stopped or self._detach_by is not None)
+        phase = self.state.lifecycle.phase
+        return self._detach_by is None and (phase == "active" or (phase == "failed" and not self._closing))
 
     def _may_ask(self) -> bool:
-        return self._may_start() and not (self.state.halt or self.state.turn)
+        state = self.state
+        return self._detach_by is None and state.lifecycle.phase == "active" and not state.turn.current
 
     def _wake(self) -> None:
-        ledger, state, turns = self._ledger, self.state, self._turns
-        if message := self._over_turns() or self._over_cost():
-            # What the model has already asked for is allowed to finish.
+        step, state, turns = self._step, self.state, self._turns
+        if reason := budget.over_turns(step) or budget.over_cost(step):
+            # Calls that the model has already made are allowed to finish.
             if state.news and not any(call.started and not call.background for call in state.calls.values()):
-                self._reach_limit(message)
-        elif state.news and ledger.due(max(turns.wake_at(), self._settled_at)):
+                self._reach_limit(reason)
+        elif state.news and step.due(max(turns.wake_at(), self._settled_at)):
             turns.take_turn()
-        elif state.compact_requested and (plan := compaction.plan_summary(ledger)):
+        elif state.compaction.requested and (plan := compaction.plan_summary(step)):
             turns.begin(plan)
         else:
-            self._beat()
+            self._heartbeat()
             turns.keep_warm()
 
-    def _beat(self) -> None:
-        ledger, state, interval = self._ledger, self.state, self._ledger.rules.settings.heartbeat
-        if state.news or self._peeking or not interval:
+    def _heartbeat(self) -> None:
+        step, state, interval = self._step, self.state, self._step.config.settings.heartbeat
+        if state.news or self._sampling or not interval:
             return
-        running = [(call, op) for call, op in calls.operations(state) if call.started]
-        if running:
-            since = max(state.quiet_since, self._opened_at, min(call.started_at for call, _ in running))
-            if ledger.due(since + interval):
-                self._peeking = True
-                ledger.do(Peek(tuple(op for _, op in running)))
+        if running := [(call, op) for call, op in calls.operations(state) if call.started]:
+            first_start = min(call.started_at for call, _ in running)
+            if step.due(max(state.turn.quiet_since, self._opened_at, first_start) + interval):
+                self._sampling = True
+                step.do(SampleOutput(tuple(op for _, op in running)))
 
-    def _over_turns(self) -> str | None:
-        most = self._ledger.rules.settings.max_turns
-        return (
-            f"the budget of {most} turns is spent" if most is not None and self.state.turns >= most else None
-        )
-
-    def _over_cost(self) -> str | None:
-        most = self._ledger.rules.settings.max_cost
-        if most is not None and self.state.unmetered >= MAX_UNMETERED:
-            return f"the budget of ${most:g} cannot be kept, because the provider reports no usage"
-        if most is not None and self.state.bill.dollars >= most:
-            return f"the budget of ${most:g} is spent"
-        return None
-
-    def _watch_time(self) -> None:
-        state, most = self.state, self._ledger.rules.settings.max_time
-        if most is not None and (state.working or (state.closed and (state.news or state.calls))):
-            since = max(state.at, self._opened_at)
-            if self._ledger.due(round(since + most - state.seconds, 3)):
-                self._reach_limit(f"the budget of {most:g} seconds is spent")
-
-    def _reach_limit(self, message: str) -> None:
-        if not (self.state.halt or self.state.stopped):
+    def _reach_limit(self, reason: str) -> None:
+        if self.state.lifecycle.allows("limit_reached"):
             self._turns.interrupt()
-            self._ledger.log(Halt("limit_reached", message))
-            self._cancel_started(message)
+            self._step.log(Halt("limit_reached", reason))
+            self._cancel_started(reason)
 
     def _cancel_started(self, reason: str) -> None:
         for call in self.state.calls.values():
             if call.started:
-                calls.cancel(self._ledger, call, reason)
+                calls.cancel(self._step, call, reason)
 
     def _rest(self) -> Rest | None:
         state = self.state
         running = any(call.started for call in state.calls.values())
-        if state.stopped:
-            return None if running else "stopped"
-        if state.halt:
-            return None if running and state.halt.status == "limit_reached" else state.halt.status
-        if state.turn or state.news or running:
-            return None
-        if any(call.needs_approval for call in state.calls.values()):
-            return "needs_approval"
-        return None if state.calls else "done"
+        match phase := state.lifecycle.phase:
+            case "stopping" | "stopped":
+                return None if running else "stopped"
+            case "limit_reached":
+                return None if running else "limit_reached"
+            case "failed":
+                return "failed"
+            case "active":
+                if state.turn.current or state.news or running:
+                    return None
+                if any(call.needs_approval for call in state.calls.values()):
+                    return "needs_approval"
+                return None if state.calls else "done"
+            case _:
+                assert_never(phase)
 
     def _close(self, rest: Rest | None) -> CloseReason | None:
-        ledger, state = self._ledger, self.state
-        if not self._closing and self._detach_by is None:
-            return None
+        step, state = self._step, self.state
         running = [op for call, op in calls.operations(state) if call.started]
         reason: CloseReason
         if rest and not running:
@@ -238,28 +261,26 @@ class Machine:
         elif self._detach_by is None:
             return None
         else:
-            at_risk = state.turn or any(
-                op.recovery != "reattach" or op.status == "canceling" for op in running
-            )
-            if at_risk and not ledger.due(self._detach_by):
+            at_risk = any(op.recovery != "reattach" or op.status == "canceling" for op in running)
+            if (at_risk or state.turn.current) and not step.due(self._detach_by):
                 return None
             reason = "detached"
         self._turns.interrupt()
         if state.closed != reason:
-            ledger.log(Closed(reason))
+            step.log(Closed(reason))
         return reason
 
     def _current(self, action: Action) -> Action | None:
-        """An action as the whole step left it: what came later in the step may have overtaken it."""
+        """Bring an action up to date: a later event in the same step may have overtaken it."""
         match action:
-            case Run(operation=op):
-                now = self.state.calls[op.id].operation
-                return Run(evolve(now or op, resumed=op.id in self._resumed))
-            case Signal(operation=op) if op.id not in self.state.calls:
+            case StartOperation(operation=op):
+                latest = self.state.calls[op.id].operation
+                return StartOperation(evolve(latest or op, resumed=op.id in self._resumed))
+            case CancelOperation(operation=op) if op.id not in self.state.calls:
                 return None
-            case Release(operation=op) if op.id in self._resumed:
+            case ReleaseOperation(operation=op) if op.id in self._resumed:
                 self._resumed.remove(op.id)
-                return Release(evolve(op, resumed=True))
-            case Ask(ticket=ticket) if ticket != self._turns.ticket:
+                return ReleaseOperation(evolve(op, resumed=True))
+            case SendRequest(request_id=request_id) if request_id != self._turns.request_id:
                 return None
         return action

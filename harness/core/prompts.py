@@ -32,6 +32,14 @@ def placeholder(call: str, *, needs_approval: bool) -> str:
     return f"Call {call} {doing}. Its result will come in a later message."
 
 
+def not_run(reason: str) -> str:
+    return f"Not run: {reason}"
+
+
+def denied(reason: str) -> str:
+    return f"the user denied it. {reason}".strip()
+
+
 def stayed_with(parent: str) -> str:
     return f"No result: this session was forked from {parent} while the call ran, and it stayed there."
 

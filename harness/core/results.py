@@ -1,4 +1,4 @@
-"""What a caller is told of a session."""
+"""The results that callers get."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -10,31 +10,37 @@ from harness.records.log import CloseReason
 from harness.records.text import JsonObject
 from harness.records.usage import Usage
 
-Standing: TypeAlias = Literal[CloseReason, "working"]
+Status: TypeAlias = Literal[CloseReason, "working"]
 
 
 @frozen
 class PendingCall:
-    """A call that has no result yet."""
+    """A tool call that has no result yet."""
 
     id: str
+    """The id to give to `approve`, `deny` or `cancel`."""
     tool: str
+    """The tool's name."""
     _arguments: str
     started_at: float | None
     """In seconds since the epoch; `None` while it is queued or waits for approval."""
 
     @property
     def arguments(self) -> JsonObject:
+        """The arguments that the model gave."""
         return parse_arguments(self._arguments)
 
 
 @frozen(kw_only=True)
 class Result:
-    """How a session stands. The totals cover its whole life."""
+    """A session's status and answer at one moment. The totals cover the session's whole life."""
 
     session_id: str
-    status: Standing
-    """From `run` and `wait`: `done`, `needs_approval`, `limit_reached` or `stopped`."""
+    status: Status
+    """From `run` and `wait`: `done`, `needs_approval`, `limit_reached` or `stopped`.
+
+    A snapshot may also be `working`, `failed` or `detached`.
+    """
     text: str
     """The model's latest text since the last message."""
     output: Any = None
@@ -42,20 +48,24 @@ class Result:
     reason: str
     """Which limit was reached, or why the model failed."""
     approvals: tuple[PendingCall, ...]
+    """The calls that wait for approval."""
     running: tuple[PendingCall, ...]
+    """The calls that are running or queued."""
     usage: Usage
+    """The tokens used, including those of subagents."""
     cost: float | None
     """In dollars; `None` if a model's prices are unknown."""
     unreported: int
     """Requests that may have been billed, but whose usage never came."""
     turns: int
+    """The number of replies from the model."""
     seconds: float
     """The time spent open and not at rest."""
     seq: int
-    """Of the last record that this takes in."""
+    """The number of the last record that this result reflects."""
 
 
-def result_of(session_id: str, state: State, status: Standing) -> Result:
+def result_of(session_id: str, state: State, status: Status) -> Result:
     approvals: list[PendingCall] = []
     running: list[PendingCall] = []
     for call in state.calls.values():
@@ -64,14 +74,14 @@ def result_of(session_id: str, state: State, status: Standing) -> Result:
     return Result(
         session_id=session_id,
         status=status,
-        text=state.text,
-        reason=state.halt_message if status in ("failed", "limit_reached") else "",
+        text=state.answer.text,
+        reason=state.lifecycle.reason if status in ("failed", "limit_reached") else "",
         approvals=tuple(approvals),
         running=tuple(running),
-        usage=state.bill.usage,
-        cost=state.bill.cost,
-        unreported=state.bill.unreported,
-        turns=state.turns,
-        seconds=round(state.seconds, 3),
+        usage=state.budget.bill.usage,
+        cost=state.budget.bill.cost,
+        unreported=state.budget.bill.unreported,
+        turns=state.budget.turns,
+        seconds=round(state.budget.seconds, 3),
         seq=state.seq,
     )

@@ -1,24 +1,29 @@
 """A session's state. Only `fold` changes it, and only from the log.
 
-It grows with the live context and the unfinished calls; of the rest of the history it keeps the input ids.
+The state grows with the live context and the unfinished calls. Of the rest of the history, it keeps only the
+input ids.
 """
+
+from typing import Literal
 
 from attrs import define, field, frozen
 
 from harness.core.context import Context
-from harness.records.log import CloseReason, Halt, Setup, Turn
+from harness.core.lifecycle import Lifecycle
+from harness.records.log import CloseReason, Setup, Turn
 from harness.records.operations import Operation
 from harness.records.usage import Bill
 
 
 @define
-class Call:
+class CallState:
     """A call that has no final result yet."""
 
     id: str
     name: str
     arguments: str
     batch: int
+    """The turn whose reply made the call."""
     background: bool = False
     needs_approval: bool = False
     operation: Operation | None = None
@@ -33,14 +38,40 @@ class Call:
 
 @frozen
 class News:
+    """Something that the model has yet to answer. Only a result may wait for the wake policy."""
+
     at: float
-    urgent: bool
-    """It wakes the model at once. Anything else is a result, and is up to the wake policy."""
+    kind: Literal["message", "notice", "result"]
+
+
+@define
+class TurnState:
+    current: Turn | None = None
+    """The turn in flight."""
+    sent_at: float | None = None
+    """When its request was sent, unless the model or the effort has changed since."""
+    carried: int = 0
+    """How many items of `State.news` it delivers."""
+    last_id: int = 0
+    quiet_since: float = 0.0
+    """When the model last replied."""
+
+
+@define
+class AnswerState:
+    message_id: str = ""
+    """The newest message."""
+    text: str = ""
+    """The model's latest text since that message."""
+    continuing: bool = False
+    """The output limit cut the last reply, so the next one continues its text."""
+    cut_replies: int = 0
+    wrong_answers: int = 0
 
 
 @define
 class Attempts:
-    """What has been tried, since the last answered turn, to get the next one answered."""
+    """The remedies for a full window that have been tried since the last answered turn."""
 
     overflowed: bool = False
     summaries: int = 0
@@ -49,73 +80,72 @@ class Attempts:
 
 
 @define
+class CompactionState:
+    tried: Attempts = field(factory=Attempts)
+    requested: bool = False
+    summary: str = ""
+    tokens_at_summary: int = 0
+    """The context's size after the last summary, whether or not it was accepted."""
+    tokens_at_overflow: int | None = None
+
+
+@define
+class CacheState:
+    used_at: float | None = None
+    """When the provider last saw the current prefix."""
+    refreshes: int = 0
+    """Since the last reply."""
+
+
+@define
+class BudgetState:
+    bill: Bill = Bill()
+    turns: int = 0
+    """Regular turns that were answered."""
+    seconds: float = 0.0
+    unmetered: int = 0
+    """Consecutive replies that reported no usage."""
+
+
+@define
 class State:
     seq: int = 0
     at: float = 0.0
     cache_key: str = ""
     nonce: str = ""
+    parent: str = ""
+    """The session that runs this one as a subagent. A fork has none."""
+    input_ids: set[str] = field(factory=set)
+
     setup: Setup = Setup("", "")
     model: str = ""
     effort: str | None = None
     """With `model`: the setup's, unless a `settings` input has changed it."""
     private_model: bool = False
-    """Only the owner that chose `model` can reach it."""
-    input_ids: set[str] = field(factory=set)
-    context: Context = field(factory=Context)
+    """`model` was given as an object, so only the owner that chose it can reach it."""
 
-    calls: dict[str, Call] = field(factory=dict)
+    context: Context = field(factory=Context)
+    news: list[News] = field(factory=list)
+    """Oldest first."""
+    calls: dict[str, CallState] = field(factory=dict)
     calls_made: int = 0
     batch: int = 0
     """The newest turn that made calls."""
-    news: list[News] = field(factory=list)
-    """What is undelivered, oldest first."""
 
-    turn: Turn | None = None
-    """The one in flight."""
-    turn_at: float | None = None
-    """When it left, unless the model or its effort has changed since."""
-    carried: int = 0
-    """How much of `news` it holds."""
-    last_turn: int = 0
-    quiet_since: float = 0.0
+    lifecycle: Lifecycle = field(factory=Lifecycle)
+    turn: TurnState = field(factory=TurnState)
+    answer: AnswerState = field(factory=AnswerState)
+    compaction: CompactionState = field(factory=CompactionState)
+    cache: CacheState = field(factory=CacheState)
+    budget: BudgetState = field(factory=BudgetState)
 
-    text: str = ""
-    """The answer so far to `last_message`."""
-    last_message: str = ""
-    continuing: bool = False
-    """The last reply was cut in mid-text."""
-    cut_replies: int = 0
-    wrong_answers: int = 0
-    unmetered: int = 0
-    """Replies in a row that came without usage."""
-
-    tried: Attempts = field(factory=Attempts)
-    compact_requested: bool = False
-    summary: str = ""
-    tokens_at_summary: int = 0
-    """The context's size after the last summary, whether that worked or not."""
-    tokens_at_overflow: int | None = None
-
-    cached_at: float | None = None
-    """When the provider last saw the current prefix."""
-    refreshes: int = 0
-
-    bill: Bill = Bill()
-    turns: int = 0
-    """Answered regular ones."""
-    seconds: float = 0.0
-
-    stopped: bool = False
-    stop_inherited: bool = False
-    """The hard stop predates a crash, so a new message lifts it."""
-    halt: Halt | None = None
-    halt_message: str = ""
-    """Of the last halt, which `closed` lifts."""
-    closed: CloseReason | None = None
+    @property
+    def closed(self) -> CloseReason | None:
+        return self.lifecycle.closed
 
     @property
     def working(self) -> bool:
         """Whether time counts against the budget."""
-        if self.closed or self.halt or self.stopped:
+        if self.closed or self.lifecycle.phase != "active":
             return False
-        return bool(self.turn or self.news) or any(call.started for call in self.calls.values())
+        return bool(self.turn.current or self.news) or any(call.started for call in self.calls.values())

@@ -1,4 +1,4 @@
-"""Where decisions are written down: records to log, and actions to take once those are durable."""
+"""The result of a round of decisions: records to log, and actions to take once those are durable."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
@@ -6,55 +6,69 @@ from typing import TypeAlias
 from attrs import define, field, frozen
 
 from harness.core.fold import apply
-from harness.core.policies import ContextBuilder, WakePolicy
+from harness.core.policies import ContextBuilder, GraceWindow, WakePolicy, WholeContext
 from harness.core.state import State
-from harness.records.log import Record
-from harness.records.operations import Operation, Recovery, Site, Work
+from harness.records.log import CloseReason, Commit, Record, Rest
+from harness.records.operations import Operation, Recovery, Work
 from harness.records.requests import ModelInfo, Request
 from harness.records.settings import Settings
 from harness.records.text import JsonObject
 
+_UNKNOWN_MODEL = ModelInfo()
+
 
 @frozen
-class Run:
+class StartOperation:
     """Start an operation, or re-attach to it, and report its outcome."""
 
     operation: Operation
 
 
 @frozen
-class Signal:
-    """Tell an operation to end."""
+class CancelOperation:
+    operation: Operation
+
+
+@frozen
+class ReleaseOperation:
+    """Delete the evidence that an operation ran, now that its result is durable."""
 
     operation: Operation
 
 
 @frozen
-class Release:
-    operation: Operation
-
-
-@frozen
-class Peek:
-    """Report the latest output of these, for a heartbeat."""
+class SampleOutput:
+    """Report the latest output of these operations, for a heartbeat."""
 
     operations: tuple[Operation, ...]
 
 
 @frozen
-class Ask:
-    """Send a request in place of any that is in flight. `ticket` comes back with the answer."""
+class SendRequest:
+    """Send a request, replacing any that is in flight. `request_id` comes back with the reply."""
 
-    ticket: int
+    request_id: int
     request: Request
 
 
 @frozen
-class Interrupt:
+class InterruptRequest:
     """Drop the request in flight."""
 
 
-Action: TypeAlias = Run | Signal | Release | Peek | Ask | Interrupt
+OperationAction: TypeAlias = StartOperation | CancelOperation | ReleaseOperation | SampleOutput
+ModelAction: TypeAlias = SendRequest | InterruptRequest
+Action: TypeAlias = OperationAction | ModelAction
+
+
+@frozen
+class Step:
+    commit: Commit | None
+    actions: tuple[Action, ...]
+    wake_at: float
+    """Step again at this time, if nothing happens sooner."""
+    rest: Rest | None
+    closed: CloseReason | None
 
 
 @frozen
@@ -68,27 +82,26 @@ class Translator:
 
 
 @frozen(kw_only=True)
-class Rules:
-    """All that decisions depend on besides the state. A replay needs none of it."""
+class MachineConfig:
+    """Everything that decisions depend on besides the state. A replay needs none of it."""
 
     session_id: str
     settings: Settings
-    tools: Mapping[str, Translator]
-    wake_policy: WakePolicy
-    builder: ContextBuilder
-    model_info: Callable[[str], ModelInfo]
-    site: Callable[[str], Site | None]
-    new_id: Callable[[], str]
+    tools: Mapping[str, Translator] = field(factory=dict)
+    wake_policy: WakePolicy = field(factory=GraceWindow)
+    context_builder: ContextBuilder = field(factory=WholeContext)
+    models: Mapping[str, ModelInfo] = field(factory=dict)
+    """The models that have been described so far, by name."""
     check_answer: Callable[[str], str | None] | None = None
-    """What is wrong with a final answer, if anything."""
+    """Returns the problem with a final answer, if it has one."""
 
 
 @define
 class StepBuilder:
-    """The state is ahead of the disk by `records`. No action may be taken before they are stored."""
+    """Collects one step. The state is ahead of the disk by `records`, so no action may run before them."""
 
     state: State
-    rules: Rules
+    config: MachineConfig
     now: float
     records: list[Record] = field(factory=list)
     actions: list[Action] = field(factory=list)
@@ -102,12 +115,21 @@ class StepBuilder:
         self.actions.append(action)
 
     def due(self, at: float) -> bool:
-        """Whether `at` has come. If not, decisions are made again when it does."""
+        """Whether the time `at` has come. If not, the machine steps again when it does."""
         if at <= self.now:
             return True
         self.wake_at = min(self.wake_at, at)
         return False
 
+    def take_commit(self) -> Commit | None:
+        """Hand over the records so far, and start the next step."""
+        records, self.records, self.actions = tuple(self.records), [], []
+        return Commit(self.state.seq - len(records) + 1, self.now, records) if records else None
+
+    @property
+    def model(self) -> ModelInfo:
+        return self.config.models.get(self.state.model, _UNKNOWN_MODEL)
+
     @property
     def window(self) -> int:
-        return self.rules.settings.context_window or self.rules.model_info(self.state.model).window
+        return self.config.settings.context_window or self.model.window

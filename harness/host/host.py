@@ -1,41 +1,30 @@
 """The handle that a service holds."""
 
 import inspect
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
 from functools import partial
 from types import TracebackType
 from typing import Self, TypeAlias
+from weakref import WeakValueDictionary
 
 import trio
-from attrs import evolve
 
-from harness.agent import Agent, StoreSource, earlier_answer, store_from
+from harness.agent import Agent, StoreSource, store_from
+from harness.config import AgentConfig
 from harness.core.results import Result
-from harness.errors import (
-    ConfigError,
-    HarnessError,
-    InputError,
-    ModelError,
-    SessionBusy,
-    SessionClosed,
-    SessionNotFound,
-)
-from harness.host.follower import Audience, Follower
-from harness.host.recovery import Rounds
-from harness.host.recovery import is_transient as is_transient
-from harness.host.supervisor import House, Order, Rested, Seat, log
-from harness.protocols import Store
-from harness.records.inputs import Approval, Cancel, HardStop, Input, Message, Payload
+from harness.errors import ConfigError, HarnessError, SessionBusy, SessionClosed, SessionNotFound
+from harness.host.recovery import RecoveryScanner
+from harness.host.supervisor import Command, HostContext, SessionSupervisor, logger
+from harness.logs.events import EventBroadcaster, EventStream
+from harness.logs.queries import answer_to
+from harness.methods import DETACH_TIMEOUT, HostMethods, Submission, check_input_id
 from harness.records.log import check_session_id
-from harness.session import Content, check_input_id, check_reason, message_parts
-from harness.util.checks import check_position
+from harness.util.checks import check_seconds
+from harness.util.connections import Shared
 from harness.util.exceptions import ungrouped, unwrap_group
 from harness.util.loops import AWAITER, require_trio
-from harness.util.sources import SystemSources
-from harness.wiring import connected
 
 AgentFor: TypeAlias = Callable[[str], Agent | Awaitable[Agent]]
 
@@ -44,12 +33,22 @@ BACKLOG = 10_000
 """Inputs that are accepted and not yet logged. Past it, senders wait."""
 
 
-class Host:
-    """Owns the sessions of `store`. `agent_for` and `deps_for` get a session's id, and may be async.
+class Host(HostMethods):
+    """Owns the sessions of one store, for a service. Use it in an `async with` block.
 
-    It resumes unfinished sessions, on entering and from then on, unless `resume` is off. Leaving detaches
-    them, and gives running functions and requests `detach_timeout` seconds. At most `max_open` are open, and
-    the rest wait.
+    A host opens a session when it has work, and closes it when it rests. Only `send` creates a session.
+    Cancelling a caller stops nothing. Leaving the block, however it ends, detaches every session.
+
+    Args:
+        store: A store, a directory or a PostgreSQL URL. Overrides each agent's store.
+        agent_for: A function, sync or async, from a session's id to its `Agent`.
+        deps_for: A function, sync or async, from a session's id to its `ToolContext.deps`.
+        resume: Look for unfinished sessions and resume them, on entering and from then on.
+        max_open: How many sessions are open at once. Inputs for others wait.
+        detach_timeout: Seconds that leaving gives running functions and requests to finish.
+
+    Raises:
+        ConfigError: An argument is invalid.
     """
 
     def __init__(
@@ -60,19 +59,18 @@ class Host:
         deps_for: Callable[[str], object] = lambda session_id: None,
         resume: bool = True,
         max_open: int = MAX_OPEN,
-        detach_timeout: float = 30,
+        detach_timeout: float = DETACH_TIMEOUT,
     ) -> None:
         for name, function in (("agent_for", agent_for), ("deps_for", deps_for)):
             if not callable(function):
                 raise ConfigError(f"{name} must be a function of a session's id, not {function!r:.80}")
         if type(max_open) is not int or max_open < 1:
             raise ConfigError(f"max_open must be a whole number from 1 up, not {max_open!r}")
-        if type(detach_timeout) not in (int, float) or not 0 <= detach_timeout <= math.inf:
-            raise ConfigError(f"detach_timeout must be a number of seconds, not {detach_timeout!r}")
-        self._store, self._agent_for, self._deps_for = store_from(store), agent_for, deps_for
-        self._resume, self._max_open, self._patience = resume, max_open, detach_timeout
-        self._seats: dict[str, Seat] = {}
-        self._audience = Audience(lambda id: self._seats[id].session if id in self._seats else None)
+        self._store, self._agent_for, self._deps_for = Shared(store_from(store)), agent_for, deps_for
+        self._resume, self._max_open = resume, max_open
+        self._detach_timeout = check_seconds("detach_timeout", detach_timeout)
+        self._supervisors: dict[str, SessionSupervisor] = {}
+        self._broadcasters: WeakValueDictionary[str, EventBroadcaster] = WeakValueDictionary()
         self._block: AbstractAsyncContextManager[None] | None = None
         self._nursery: trio.Nursery | None = None
 
@@ -89,78 +87,69 @@ class Host:
     ) -> bool | None:
         return await self._block.__aexit__(kind, error, traceback) if self._block else None
 
-    async def send(
-        self, session_id: str, content: Content, *, input_id: str | None = None, interrupt: bool = False
-    ) -> bool:
-        """Create or open the session if need be. Returns once durable, and says whether it was new."""
-        message = Message(message_parts(content), bool(interrupt))
-        return await self._order(session_id, as_input(message, input_id))
-
-    async def approve(self, session_id: str, call: str, *, input_id: str | None = None) -> bool:
-        return await self._order(session_id, as_input(Approval(call, True), input_id))
-
-    async def deny(
-        self, session_id: str, call: str, reason: str = "", *, input_id: str | None = None
-    ) -> bool:
-        return await self._order(session_id, as_input(Approval(call, False, check_reason(reason)), input_id))
-
-    async def cancel(
-        self, session_id: str, call: str, reason: str = "", *, input_id: str | None = None
-    ) -> bool:
-        return await self._order(session_id, as_input(Cancel(call, check_reason(reason)), input_id))
-
-    async def stop(self, session_id: str, reason: str = "") -> None:
-        """Cancel the request and every call, and return once the session has closed."""
-        await self._order(session_id, as_input(HardStop(check_reason(reason)), None))
-
-    async def resume(self, session_id: str) -> None:
-        """Go on with a session that failed, reached a limit or was stopped. Returns once it is open."""
-        await self._order(session_id, "resume")
+    async def submit(self, session_id: str, submission: Submission) -> bool:
+        return await self._command(session_id, submission)
 
     async def detach(self, session_id: str) -> None:
-        """Let one session go, as leaving does, so that another process can take it."""
+        """Detach one session, as leaving does, so that another process can take it."""
         self._check(session_id)
         if self._resume:
-            self._rounds.left_alone.add(session_id)
-        if session_id in self._seats:
-            await self._order(session_id, "detach")
+            self._recovery.ignored.add(session_id)
+        if session_id in self._supervisors:
+            await self._command(session_id, "detach")
 
     async def wait(self, session_id: str, *, input_id: str | None = None) -> Result:
-        """Wait until the session rests; an unfinished one is resumed. Raises `ModelError` if it failed.
+        """Wait until a session rests, resuming it if it is unfinished. Cancelling ends only the wait.
 
-        With `input_id`, give the answer to that message, even if later ones have been answered.
+        Args:
+            session_id: The session's id.
+            input_id: Return the answer to this message, even if later messages have been answered since.
+
+        Raises:
+            ModelError: The model failed before it answered.
+            InputError: The session has no input with that id.
+            SessionNotFound: There is no such session.
+            SessionBusy: The session is unfinished, and another process has it open.
+            SessionClosed: The session was detached, or the host has left.
+        """
+        check_input_id(input_id)
+        rested = await self._supervisor(session_id).rest.get()
+        return await answer_to(
+            input_id, rested.result, store=self.store, state=rested.state, output=rested.output
+        )
+
+    def events(self, session_id: str, after: int = 0) -> EventStream:
+        """Stream the records after number `after`, then everything that happens until the host leaves.
+
+        The stream continues when the session closes and opens again. With `after=0`, it waits for a session
+        that does not exist yet.
         """
         self._check(session_id)
-        if input_id is not None:
-            check_input_id(input_id)
-        return await result_for(self._house.store, await self._seat(session_id).rest.get(), input_id)
-
-    def events(self, session_id: str, after: int = 0) -> Follower:
-        """The records past `after`, then all that happens until the host leaves, across closes."""
-        self._check(session_id)
-        return Follower(self._audience, self._house.store, session_id, check_position(after))
+        source = self._broadcaster(session_id)
+        return EventStream(self.store, session_id, after, source, follow=True, wait_for_creation=True)
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            store: Store = await connected(stack, self._store)
-            stack.callback(self._audience.dismiss)
-            self._context = copy_context()
-            self._house = House(
-                store=store,
-                agent_for=self._agent,
-                deps_for=partial(_ask, self._deps_for),
-                patience=self._patience,
+            self.store = await self._store.enter(stack)
+            self._context = HostContext(
+                store=self.store,
+                config_for=self._config_for,
+                deps_for=partial(_call, self._deps_for),
+                detach_timeout=self._detach_timeout,
                 slots=trio.CapacityLimiter(self._max_open),
                 backlog=trio.Semaphore(BACKLOG),
-                opened=self._audience.wake,
             )
-            self._rounds = Rounds(self._house, self._seats, lambda id: self._seat(id).rest.get())
-            found = await store.sessions() if self._resume else ()
+            stack.callback(self._end_streams)
+            self._variables = copy_context()
+            self._recovery = RecoveryScanner(
+                self._context, self._supervisors, lambda id: self._supervisor(id, unfinished=True).rest.get()
+            )
+            found = await self.store.sessions() if self._resume else ()
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
                     if self._resume:
-                        self._nursery.start_soon(self._rounds.run, found, self._nursery)
+                        self._nursery.start_soon(self._recovery.run, found, self._nursery)
                     try:
                         yield
                     finally:
@@ -173,70 +162,59 @@ class Host:
         if self._block is None:
             raise ConfigError("enter the host first: async with harness.Host(...) as host")
         if self._nursery is None:
-            raise SessionClosed("this host has left, and takes nothing more")
+            raise SessionClosed("this host has left, and accepts no more calls")
         return self._nursery
 
-    async def _order(self, session_id: str, order: Order) -> bool:
+    async def _command(self, session_id: str, command: Command) -> bool:
         self._check(session_id)
-        await self._house.backlog.acquire()
+        await self._context.backlog.acquire()
         try:
-            seat = self._seat(session_id)
+            supervisor = self._supervisor(session_id)
         except SessionClosed:
-            self._house.backlog.release()
+            self._context.backlog.release()
             raise
-        return await seat.order(order).get()
+        return await supervisor.enqueue(command).get()
 
-    def _seat(self, session_id: str) -> Seat:
+    def _supervisor(self, session_id: str, *, unfinished: bool = False) -> SessionSupervisor:
         nursery = self._check(session_id)
-        if session_id not in self._seats:
-            self._rounds.left_alone.discard(session_id)
-            seat = self._seats[session_id] = Seat(self._house, session_id)
+        if session_id not in self._supervisors:
+            self._recovery.ignored.discard(session_id)
+            events = self._broadcaster(session_id)
+            supervisor = SessionSupervisor(self._context, session_id, events, unfinished=unfinished)
+            self._supervisors[session_id] = supervisor
             # A session outlives the request that opened it, so it takes none of its context variables.
-            self._context.copy().run(nursery.start_soon, self._keep, seat)
-        return self._seats[session_id]
+            self._variables.copy().run(nursery.start_soon, self._supervise, supervisor)
+        return self._supervisors[session_id]
 
-    async def _keep(self, seat: Seat) -> None:
+    async def _supervise(self, supervisor: SessionSupervisor) -> None:
         try:
-            await seat.visit()
-            while seat.wanted:
-                await seat.visit()
+            await supervisor.run()
         except Exception as caught:
-            seat.fail(error := unwrap_group(caught))
+            supervisor.fail(error := unwrap_group(caught))
             if not isinstance(error, SessionBusy | SessionNotFound):
                 trace = None if isinstance(error, HarnessError) else error
-                log.error("session %s failed: %s", seat.id, error, exc_info=trace)
+                logger.error("session %s failed: %s", supervisor.id, error, exc_info=trace)
         finally:
-            del self._seats[seat.id]
-            seat.fail(SessionClosed(f"the host of session {seat.id} has left"))
+            del self._supervisors[supervisor.id]
+            supervisor.fail(SessionClosed(f"the host of session {supervisor.id} has left"))
 
-    async def _agent(self, session_id: str) -> Agent:
-        if not isinstance(agent := await _ask(self._agent_for, session_id), Agent):
+    def _broadcaster(self, session_id: str) -> EventBroadcaster:
+        return self._broadcasters.setdefault(session_id, EventBroadcaster())
+
+    def _end_streams(self) -> None:
+        for broadcaster in list(self._broadcasters.values()):
+            broadcaster.end()
+
+    async def _config_for(self, session_id: str) -> AgentConfig:
+        if not isinstance(agent := await _call(self._agent_for, session_id), Agent):
             raise ConfigError(f"agent_for must return a harness.Agent, not {agent!r:.80}")
-        return agent
+        return agent.config
 
 
-async def _ask(function: Callable[[str], object], session_id: str) -> object:
-    """The caller's function runs where its async tools do."""
+async def _call(function: Callable[[str], object], session_id: str) -> object:
+    """Call one of the program's functions, on the loop that its async tools run on."""
 
     async def call() -> object:
         return await made if inspect.isawaitable(made := function(session_id)) else made
 
     return await AWAITER.get()(call)
-
-
-def as_input(payload: Payload, input_id: str | None) -> Input:
-    return Input(SystemSources().new_id() if input_id is None else check_input_id(input_id), payload)
-
-
-async def result_for(store: Store, rested: Rested, input_id: str | None) -> Result:
-    result = rested.result
-    if input_id is not None and input_id != rested.state.last_message:
-        if input_id not in rested.state.input_ids:
-            raise InputError(f"session {result.session_id} has no input {input_id!r:.80}")
-        result = await earlier_answer(store, input_id, result) or result
-    if result.status == "failed":
-        raise ModelError(result.reason, result.session_id, result.usage)
-    if rested.output and result.status == "done":
-        with suppress(ValueError):  # Nothing was asked yet, or another agent answered.
-            return evolve(result, output=rested.output.parse(result.text))
-    return result

@@ -1,6 +1,6 @@
-"""Finds unfinished sessions, and has them resumed.
+"""Finds unfinished sessions and resumes them.
 
-One look at the start is not enough: in a rolling deploy the old process leaves after the new one has come, a
+One scan at the start is not enough: in a rolling deploy the old process leaves after the new one has come, a
 dead owner's lease takes time to end, and a store that failed comes back.
 """
 
@@ -10,27 +10,28 @@ from typing import NoReturn
 import trio
 
 from harness.errors import LogError, SessionBusy, SessionClosed, SessionNotFound, StorageError
-from harness.host.supervisor import House, log, parent_of
+from harness.host.supervisor import HostContext, logger
+from harness.logs.queries import parent_of
 from harness.protocols import SessionInfo
 
 PAUSE, LONGEST_PAUSE = 5, 120
 """Seconds between two listings of the store."""
 LISTING_SHARE = 0.02
-"""Within those bounds, the most of its time that a host spends on listing."""
+"""Within those bounds, the largest share of its time that a host spends listing."""
 
 
 def is_transient(error: BaseException) -> bool:
     return isinstance(error, SessionBusy | StorageError) and not isinstance(error, LogError)
 
 
-class Rounds:
+class RecoveryScanner:
     def __init__(
-        self, house: House, seated: Container[str], finish: Callable[[str], Awaitable[object]]
+        self, host: HostContext, supervised: Container[str], finish: Callable[[str], Awaitable[object]]
     ) -> None:
-        self._house, self._seated, self._finish = house, seated, finish
-        self._under_way: set[str] = set()
-        self.left_alone: set[str] = set()
-        """Subagents' sessions, those that cannot run here, and those that were let go on purpose."""
+        self._host, self._supervised, self._finish = host, supervised, finish
+        self._resuming: set[str] = set()
+        self.ignored: set[str] = set()
+        """Subagents, sessions that cannot run here, and sessions that were detached on purpose."""
 
     async def run(self, found: Sequence[SessionInfo], nursery: trio.Nursery) -> NoReturn:
         before = now = _unfinished(found)
@@ -41,33 +42,33 @@ class Rounds:
                 if info.closed == "detached" or info == before.get(info.id):
                     self._start(info.id, nursery)
             await trio.sleep(pause)
-            began, left_alone = trio.current_time(), set(self.left_alone)
+            began, ignored = trio.current_time(), set(self.ignored)
             try:
-                before, now = now, _unfinished(await self._house.store.sessions())
+                before, now = now, _unfinished(await self._host.store.sessions())
             except StorageError as error:
-                log.warning("cannot look for unfinished sessions: %s", error)
+                logger.warning("cannot look for unfinished sessions: %s", error)
             else:
-                self.left_alone -= left_alone - now.keys()
+                self.ignored -= ignored - now.keys()
                 pause = min(max(PAUSE, (trio.current_time() - began) / LISTING_SHARE), LONGEST_PAUSE)
 
     def _start(self, session_id: str, nursery: trio.Nursery) -> None:
-        if not any(session_id in each for each in (self._seated, self._under_way, self.left_alone)):
-            self._under_way.add(session_id)
+        if not any(session_id in each for each in (self._supervised, self._resuming, self.ignored)):
+            self._resuming.add(session_id)
             nursery.start_soon(self._resume, session_id)
 
     async def _resume(self, session_id: str) -> None:
         try:
-            async with self._house.readers:
-                if await parent_of(self._house.store, session_id):
-                    self.left_alone.add(session_id)
-            if session_id not in self.left_alone:
+            async with self._host.readers:
+                if await parent_of(self._host.store, session_id):
+                    self.ignored.add(session_id)
+            if session_id not in self.ignored:
                 await self._finish(session_id)
         except Exception as error:
             if not (is_transient(error) or isinstance(error, SessionClosed | SessionNotFound)):
-                log.error("session %s stays unfinished: %s", session_id, error)
-                self.left_alone.add(session_id)
+                logger.error("session %s stays unfinished: %s", session_id, error)
+                self.ignored.add(session_id)
         finally:
-            self._under_way.remove(session_id)
+            self._resuming.remove(session_id)
 
 
 def _unfinished(found: Sequence[SessionInfo]) -> dict[str, SessionInfo]:

@@ -149,6 +149,3 @@ def _encode(picture: "Picture", kind: str) -> bytes:
     encoded = io.BytesIO()
     picture.save(encoded, kind, quality=85)
     return encoded.getvalue()
-
-
-fit = fit_image  # Delete once cli/importing/results.py imports the new name.

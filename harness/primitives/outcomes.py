@@ -57,6 +57,3 @@ def _failed(headline: str, partial_output: tuple[Part, ...]) -> Outcome:
             return Outcome("failed", (Text(f"{headline}\n{text}"), *rest))
         case _:
             return Outcome("failed", (Text(headline), *partial_output))
-
-
-unknown = unknown_outcome  # Delete once testing/simulator/outside.py imports the new name.

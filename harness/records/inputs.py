@@ -32,6 +32,13 @@ class StopWhenIdle:
 
 
 @frozen
+class Resume:
+    """Continue a session that was stopped, has failed or has reached a limit."""
+
+    tag: ClassVar[str] = "resume"
+
+
+@frozen
 class Heartbeat:
     tag: ClassVar[str] = "heartbeat"
     text: str
@@ -77,7 +84,7 @@ class Crash:
 
 
 Payload: TypeAlias = (
-    Message | HardStop | StopWhenIdle | Heartbeat | Configure | Cancel | Approval | Compact | Crash
+    Message | HardStop | StopWhenIdle | Resume | Heartbeat | Configure | Cancel | Approval | Compact | Crash
 )
 
 

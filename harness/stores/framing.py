@@ -16,12 +16,11 @@ from zlib import crc32
 
 from harness.records.log import FORMAT_VERSION, Commit
 from harness.records.text import dumps
-from harness.stores.common import MAX_COMMIT, decode_commit, encode_commit, out_of_order_error
+from harness.stores.common import MAX_COMMIT, encode_commit, out_of_order_error
 
 FORMAT = "harness-log"
 MARK = b'{"crc": "'
 MAX_LINE = MAX_COMMIT + 128
-load_commit = decode_commit
 
 _START = re.compile(
     re.escape(MARK) + rb'([0-9a-f]{8})",("prev":"([0-9a-f]{8})","last":(\d{1,18}),"seq":(\d{1,18}),)'

@@ -2,8 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import cast
@@ -15,17 +15,17 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from harness import aio
-from harness.actors.assembly import replay
 from harness.agent import StoreSource
 from harness.aio.bridge import entered
 from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
 from harness.host import Host
-from harness.host.host import MAX_OPEN, AgentFor, is_transient
-from harness.host.supervisor import parent_of
+from harness.host.host import MAX_OPEN, AgentFor
+from harness.host.recovery import is_transient
+from harness.logs.queries import parent_of
+from harness.methods import DETACH_TIMEOUT
 from harness.temporal import inputs
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import HOLD, Ask, Letter, Offer, Receipt, SessionWorkflow
-from harness.util.exceptions import ungrouped
+from harness.temporal.workflow import HOLD, InputRef, Offer, Poll, Receipt, SessionWorkflow
 
 BEATS = 4
 """In the time of one heartbeat timeout."""
@@ -40,9 +40,25 @@ async def worker(
     task_queue: str = "harness",
     deps_for: Callable[[str], object] = lambda session_id: None,
     max_open: int = MAX_OPEN,
-    detach_timeout: float = 30,
+    detach_timeout: float = DETACH_TIMEOUT,
 ) -> AsyncIterator[None]:
-    """Run the sessions that Temporal places here. Leaving detaches them, and other workers go on."""
+    """Run the sessions that Temporal places on this machine, for an `async with` block under asyncio.
+
+    Leaving the block detaches the sessions, and other workers continue them.
+
+    Args:
+        temporal: A connected Temporal client.
+        store: The store that all workers and clients share.
+        agent_for: As for `Host`.
+        task_queue: The queue to serve. Clients must name the same one.
+        deps_for: As for `Host`.
+        max_open: How many sessions this worker holds at once.
+        detach_timeout: As for `Host`.
+
+    Raises:
+        ConfigError: An argument is invalid.
+        StorageError: The store cannot be reached.
+    """
     check_connection(temporal, task_queue)
     host = Host(
         store, agent_for, deps_for=deps_for, resume=False, max_open=max_open, detach_timeout=detach_timeout
@@ -50,7 +66,7 @@ async def worker(
 
     @activity.defn(name=HOLD)
     async def hold(session_id: str) -> Receipt:
-        return await _Holder(temporal, host, session_id).run()
+        return await SessionActivity(temporal, host, session_id).run()
 
     async with (
         entered(_with_store_in_reach(host)),
@@ -60,7 +76,7 @@ async def worker(
             workflows=[SessionWorkflow],
             activities=[hold],
             max_concurrent_activities=max_open,
-            # The holder paces its own heartbeats, and a dead worker's cache must not delay a failover.
+            # The activity paces its own heartbeats, and a dead worker's cache must not delay a failover.
             max_heartbeat_throttle_interval=timedelta(seconds=0.1),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
             # New workflows, and all of a dead worker's, come by the shared queue. By default it has one poll.
@@ -78,11 +94,11 @@ async def _with_store_in_reach(host: Host) -> AsyncIterator[None]:
     """A worker that cannot use its store would take its share of the inputs, and fail them all."""
     async with host:
         with suppress(SessionNotFound):
-            await parent_of(host._house.store, "any-session")
+            await parent_of(host.store, "any-session")
         yield
 
 
-class _Holder:
+class SessionActivity:
     def __init__(self, temporal: temporalio.client.Client, host: Host, session_id: str) -> None:
         self._host, self._id, self._info = host, session_id, activity.info()
         self._workflow = temporal.get_workflow_handle(
@@ -99,7 +115,7 @@ class _Holder:
                 await aio.call(self._host.detach, self._id)
             return self._receipt
         except asyncio.CancelledError:  # The worker leaves, or was given up for dead: neither is an error.
-            raise _failure(SessionClosed(f"this worker has let go of session {self._id}")) from None
+            raise _failure(SessionClosed(f"this worker has released session {self._id}")) from None
         except Exception as error:
             raise _failure(error) from None
         finally:
@@ -126,40 +142,24 @@ class _Holder:
             await asyncio.gather(resting, collecting, return_exceptions=True)
 
     async def _collect(self, *, wait: bool) -> Offer:
-        ask = Ask(int(self._info.activity_id), self._info.attempt, wait, self._receipt)
+        poll = Poll(int(self._info.activity_id), self._info.attempt, wait, self._receipt)
         # With one id, repeats do not pile up among the few updates that a workflow may have in flight.
-        update = partial(self._workflow.execute_update, SessionWorkflow.collect, ask, id=str(uuid.uuid4()))
+        update = partial(self._workflow.execute_update, SessionWorkflow.collect, poll, id=str(uuid.uuid4()))
         try:
             return cast(Offer, await retry_rpc(self._temporal, update))
         except Exception as error:
             raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
 
-    async def _deliver(self, letter: Letter) -> Receipt:
-        """On Trio. What another attempt may get past is raised; the rest goes back to the sender."""
-        order = None
+    async def _deliver(self, ref: InputRef) -> Receipt:
+        """On Trio. An error that another attempt may get past is raised; any other goes to the sender."""
+        submission = None
         try:
-            order = await inputs.fetch(self._host._house.store, self._id, letter.blob)
-            await (self._resume() if order == "resume" else self._host._order(self._id, order))
+            submission = await inputs.fetch(self._host.store, self._id, ref.blob)
+            return Receipt(ref.number, new=await self._host.submit(self._id, submission))
         except Exception as error:
-            if order and _passing(error):
+            if submission and _is_retryable(error):
                 raise
-            return Receipt(letter.number, type(error).__name__, _describe(error))
-        return Receipt(letter.number)
-
-    async def _resume(self) -> None:
-        """On Trio. It is no input, so it shows in the log, and is safe, only once the session has moved."""
-
-        async def first_of(wait: Callable[[], Awaitable[object]]) -> None:
-            await wait()
-            nursery.cancel_scope.cancel()
-
-        seq = (await replay(self._host._house.store, self._id)).seq
-        await self._host.resume(self._id)
-        async with aclosing(self._host.events(self._id, seq)) as events:
-            with ungrouped():
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(first_of, self._rest)
-                    nursery.start_soon(first_of, events.__anext__)
+            return Receipt(ref.number, type(error).__name__, _describe(error))
 
     async def _rest(self) -> None:
         """On Trio. A failed model is a rest, and a refused first message may have left no session."""
@@ -167,7 +167,7 @@ class _Holder:
             await self._host.wait(self._id)
 
     async def _beat(self) -> None:
-        """It sleeps on Trio, so that it stops, as the leases do, when the sessions' loop has stalled."""
+        """Sleep on Trio, so that heartbeats stop, as leases do, when the sessions' loop stalls."""
         while timeout := self._info.heartbeat_timeout:
             activity.heartbeat()
             await aio.call(trio.sleep, timeout.total_seconds() / BEATS)
@@ -177,17 +177,17 @@ class _Unreachable(HarnessError):
     pass
 
 
-def _passing(error: Exception) -> bool:
+def _is_retryable(error: Exception) -> bool:
     return is_transient(error) or isinstance(error, SessionClosed | _Unreachable)
 
 
 def _failure(error: Exception) -> ApplicationError:
-    passing = _passing(error)
+    retryable = _is_retryable(error)
     return ApplicationError(
         _describe(error),
         type=type(error).__name__,
-        non_retryable=not passing,
-        category=ApplicationErrorCategory.BENIGN if passing else ApplicationErrorCategory.UNSPECIFIED,
+        non_retryable=not retryable,
+        category=ApplicationErrorCategory.BENIGN if retryable else ApplicationErrorCategory.UNSPECIFIED,
     )
 
 

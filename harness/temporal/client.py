@@ -15,32 +15,36 @@ from temporalio.exceptions import FailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from harness import aio, errors
-from harness.actors.assembly import replay
 from harness.agent import StoreSource, store_from
 from harness.aio.bridge import Stream, entered
-from harness.core.results import Result, result_of
+from harness.core.results import Result
 from harness.errors import ConfigError, HarnessError, StorageError
-from harness.host.follower import Audience, Follower
-from harness.host.host import as_input, result_for
-from harness.host.supervisor import RESTS, Rested
+from harness.logs.events import EventStream
+from harness.logs.queries import answer_to, replay, resting_result
+from harness.methods import HostMethods, Submission, check_input_id
 from harness.protocols import Connectable, Store
 from harness.records.events import Event
-from harness.records.inputs import Approval, Cancel, HardStop, Message, Payload
 from harness.records.log import check_session_id
-from harness.session import Content, check_input_id, check_reason, message_parts
 from harness.temporal import inputs
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import RESUME, Receipt, SessionWorkflow, Start
+from harness.temporal.workflow import Receipt, SessionWorkflow, Start
 from harness.util.checks import check_position
 
 _REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
 _TASK_TIMEOUT = timedelta(seconds=5)
 
 
-class Client:
-    """`harness.aio.Host`'s methods, for sessions that workers hold. An input returns once it is logged.
+class Client(HostMethods):
+    """Reaches the sessions that workers hold, with the methods of `harness.aio.Host`. Use it in `async with`.
 
-    A worker that is silent for `heartbeat_timeout` seconds loses its sessions.
+    Args:
+        temporal: A connected Temporal client.
+        store: The store that all workers and clients share.
+        task_queue: The workers' queue.
+        heartbeat_timeout: A worker that is silent for this many seconds loses its sessions.
+
+    Raises:
+        ConfigError: An argument is invalid.
     """
 
     def __init__(
@@ -72,39 +76,23 @@ class Client:
         self._connected = None
         await self._stack.aclose()
 
-    async def send(
-        self, session_id: str, content: Content, *, input_id: str | None = None, interrupt: bool = False
-    ) -> None:
-        await self._submit(session_id, Message(message_parts(content), bool(interrupt)), input_id)
-
-    async def approve(self, session_id: str, call: str, *, input_id: str | None = None) -> None:
-        await self._submit(session_id, Approval(_call_id(call), True), input_id)
-
-    async def deny(
-        self, session_id: str, call: str, reason: str = "", *, input_id: str | None = None
-    ) -> None:
-        await self._submit(session_id, Approval(_call_id(call), False, check_reason(reason)), input_id)
-
-    async def cancel(
-        self, session_id: str, call: str, reason: str = "", *, input_id: str | None = None
-    ) -> None:
-        await self._submit(session_id, Cancel(_call_id(call), check_reason(reason)), input_id)
-
-    async def stop(self, session_id: str, reason: str = "") -> None:
-        await self._submit(session_id, HardStop(check_reason(reason)), None)
-
-    async def resume(self, session_id: str) -> None:
-        await self._post(check_session_id(session_id), RESUME)
+    async def submit(self, session_id: str, submission: Submission) -> bool:
+        blob = await aio.call(inputs.deposit, self._store, check_session_id(session_id), submission)
+        with _plain_errors():
+            receipt = await retry_rpc(self._temporal, partial(self._try_post, session_id, blob))
+        if receipt.error:
+            kind = next((kind for kind in _REFUSALS if kind.__name__ == receipt.error), HarnessError)
+            raise kind(receipt.message)
+        return receipt.new
 
     async def wait(self, session_id: str, *, input_id: str | None = None) -> Result:
-        """The result is read from the log, so its `output` is `None`."""
-        if input_id is not None:
-            check_input_id(input_id)
+        """As `Host.wait`. The result is read from the log, so its `output` is `None`."""
+        check_input_id(input_id)
         state = await aio.call(replay, self._store, check_session_id(session_id))
-        while not (state.closed and state.closed in RESTS):
+        while not (result := resting_result(session_id, state)):
             with _plain_errors():
                 try:
-                    await retry_rpc(self._temporal, partial(self._see_through, session_id))
+                    await retry_rpc(self._temporal, partial(self._run_workflow, session_id))
                 except WorkflowFailureError as error:
                     raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
             seq = state.seq
@@ -113,33 +101,18 @@ class Client:
                 raise StorageError(
                     f"a worker left session {session_id} unfinished, and must share this client's store"
                 )
-        rested = Rested(result_of(session_id, state, state.closed), state, None)
-        return await aio.call(result_for, self._store, rested, input_id)
+        return await aio.call(answer_to, input_id, result, store=self._store, state=state, output=None)
 
     def events(self, session_id: str, after: int = 0) -> Stream[Event]:
-        """Records as they are logged, for ever. Deltas stay on the worker."""
-        nobody = Audience(lambda session_id: None)
-        return Stream(
-            partial(Follower, nobody, self._store, check_session_id(session_id), check_position(after))
-        )
+        """Stream the records after number `after` as they are logged, forever. Deltas stay on the worker."""
+        where = self._store, check_session_id(session_id), check_position(after)
+        return Stream(lambda: EventStream(*where, follow=True, wait_for_creation=True))
 
     @property
     def _store(self) -> Store:
         if self._connected is None:
             raise ConfigError("enter the client first: async with harness.temporal.Client(...) as client")
         return self._connected
-
-    async def _submit(self, session_id: str, payload: Payload, input_id: str | None) -> None:
-        item = as_input(payload, input_id)
-        blob = await aio.call(inputs.deposit, self._store, check_session_id(session_id), item)
-        await self._post(session_id, blob)
-
-    async def _post(self, session_id: str, blob: str) -> None:
-        with _plain_errors():
-            receipt = await retry_rpc(self._temporal, partial(self._try_post, session_id, blob))
-        if receipt.error:
-            kind = next((kind for kind in _REFUSALS if kind.__name__ == receipt.error), HarnessError)
-            raise kind(receipt.message)
 
     async def _try_post(self, session_id: str, blob: str) -> Receipt | None:
         start = WithStartWorkflowOperation(SessionWorkflow.run, **self._start(session_id))
@@ -159,7 +132,7 @@ class Client:
                 async with asyncio.timeout(0):
                     await start.workflow_handle()
 
-    async def _see_through(self, session_id: str) -> bool:
+    async def _run_workflow(self, session_id: str) -> bool:
         handle = await self._temporal.start_workflow(SessionWorkflow.run, **self._start(session_id))
         await handle.result()
         return True
@@ -191,9 +164,3 @@ def _cause(error: BaseException) -> str:
     if error.__cause__:
         return _cause(error.__cause__)
     return error.message if isinstance(error, FailureError) else str(error)
-
-
-def _call_id(call: str) -> str:
-    if not isinstance(call, str):
-        raise errors.InputError(f"a call is named by its id, not by {call!r:.80}")
-    return call

@@ -4,29 +4,32 @@ import json
 
 from attrs import evolve
 
-from harness.actors.blobs import stored
-from harness.errors import StorageError
-from harness.host.supervisor import Order, parent_of
+from harness.errors import ConfigError, StorageError
+from harness.logs.locking import store_images
+from harness.logs.queries import parent_of
+from harness.methods import Submission
 from harness.protocols import Store
 from harness.records.codec import decode, encode
 from harness.records.inputs import Input, Message
-from harness.temporal.workflow import RESUME
+from harness.util.sources import SystemSources
 
 
-async def deposit(store: Store, session_id: str, item: Input) -> str:
-    if isinstance(message := item.payload, Message):
-        item = Input(item.id, evolve(message, content=await stored(store, session_id, message.content)))
+async def deposit(store: Store, session_id: str, submission: Submission) -> str:
+    if submission.model:
+        raise ConfigError("a model object cannot be sent to a worker: give its name")
+    if isinstance(payload := submission.payload, Message):
+        payload = evolve(payload, content=await store_images(store, session_id, payload.content))
     else:
-        await parent_of(store, session_id)  # Raises `SessionNotFound`, before a blob is left behind.
+        await parent_of(store, session_id)  # Raises `SessionNotFound` before a blob is left behind.
+    item = Input(submission.input_id or SystemSources().new_id(), payload)
     return await store.put_blob(session_id, json.dumps(encode(item)).encode())
 
 
-async def fetch(store: Store, session_id: str, blob: str) -> Order:
-    if blob == RESUME:
-        return "resume"
+async def fetch(store: Store, session_id: str, blob: str) -> Submission:
     try:
-        return decode(json.loads(await store.get_blob(session_id, blob)), Input)
+        item = decode(json.loads(await store.get_blob(session_id, blob)), Input)
     except StorageError as error:
         raise StorageError(
             f"a worker cannot read the input, and must share the sender's store: {error}"
         ) from error
+    return Submission(item.payload, item.id)

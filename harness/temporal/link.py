@@ -1,4 +1,4 @@
-"""What the client and the worker both need to know of their connection to Temporal."""
+"""Checks and retries that the client and the worker share."""
 
 import asyncio
 import random
@@ -13,7 +13,7 @@ from harness.errors import ConfigError
 
 T = TypeVar("T")
 
-_PASSING = (
+_TRANSIENT = (
     RPCStatusCode.ABORTED,
     RPCStatusCode.CANCELLED,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -40,7 +40,7 @@ async def retry_rpc(temporal: Client, call: Callable[[], Awaitable[T | None]]) -
         except (RPCError, RPCTimeoutOrCancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None  # The SDK has turned it into an error of its own.
-            if isinstance(error, RPCError) and error.status not in _PASSING:
+            if isinstance(error, RPCError) and error.status not in _TRANSIENT:
                 raise
             # A busy server that drops an update gives the same statuses as one that is gone.
             await temporal.service_client.check_health(retry=True)

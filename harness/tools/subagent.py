@@ -1,4 +1,4 @@
-"""An agent as a tool. The child's log is the evidence that it ran, so re-attaching is resuming."""
+"""An agent as a tool. The child's log is the evidence that it ran, so re-attaching means resuming it."""
 
 import hashlib
 from contextlib import suppress
@@ -6,19 +6,21 @@ from contextlib import suppress
 import trio
 from attrs import evolve
 
+from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
+from harness.config import AgentConfig
 from harness.core.results import Result
-from harness.errors import ConfigError, ModelError, SessionBusy, SessionClosed, SessionNotFound, ToolError
-from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, ToolSpec, Work
-from harness.records.inputs import HardStop
-from harness.session import Session
+from harness.errors import ConfigError, SessionBusy, SessionClosed, SessionNotFound, ToolError
+from harness.logs.locking import lock_log
+from harness.methods import Submission
+from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, Text, ToolSpec, Work
+from harness.records.inputs import Approval, HardStop, Message
 from harness.tools.simple import NeedsApproval, asks
 from harness.util.checks import check_timeout, check_tool_name
 from harness.util.exceptions import ungrouped
-from harness.wiring import Parts, open_session
 
 _TASK = {"type": "string", "description": "The whole task: it sees nothing else"}
-_CANCELED = "its caller's call was canceled"
-_NOBODY = "Nobody can be asked for approval within a subagent."
+_STOP = HardStop("its caller's call was canceled")
+_NO_APPROVALS = "Nobody can be asked for approval within a subagent."
 _BUSY_DELAY = 1
 
 
@@ -31,14 +33,14 @@ def child_id(parent: str, key: str) -> str:
 
 
 class Subagent:
-    """It is its own executor."""
+    """A tool that is its own executor."""
 
     version = 1
     recovery: Recovery = "reattach"
 
     def __init__(
         self,
-        parts: Parts,
+        config: AgentConfig,
         name: str,
         description: str,
         needs_approval: NeedsApproval,
@@ -51,7 +53,7 @@ class Subagent:
         self.spec = ToolSpec(check_tool_name(name), description, schema)
         self.type = f"agent:{name}"
         self.executor = self
-        self._parts, self._needs_approval = parts, needs_approval
+        self._config, self._needs_approval = config, needs_approval
         self._work = Work({}, bool(background), check_timeout(timeout))
 
     def translate(self, arguments: JsonObject) -> Work:
@@ -65,75 +67,78 @@ class Subagent:
             raise ToolError(f"Not run: subagents may nest only {most} deep.")
         while True:
             try:
-                return _outcome(await self._visit(job))
+                return _outcome(await self._run_child(job))
             except SessionNotFound:
                 return Outcome("canceled")
-            except ModelError as error:
-                raise ToolError(f"The subagent's model failed: {error}") from error
             except SessionBusy:
-                # In a shared store, a dead owner's hold on the child can outlast that on its parent.
+                # In a shared store, a dead owner's lease on the child can outlast its lease on the parent.
                 if job.canceled.is_set():
                     raise
                 await trio.sleep(_BUSY_DELAY)
 
-    async def _visit(self, job: Job) -> Result:
+    async def _run_child(self, job: Job) -> Result:
         parent, canceled = job.session, job.canceled.is_set()
-        async with open_session(
-            self._within(parent),
-            child_id(parent.session_id, job.operation.key),
+        assert parent.store, "a subagent never runs on a worker"
+        options = OpenOptions(
             deps=parent.deps,
-            create=not canceled,
-            store=parent.store,
-            stop=HardStop(_CANCELED) if canceled else None,
-            patience=parent.patience,
+            resume=not canceled,
+            stop=_STOP if canceled else None,
+            detach_timeout=parent.detach_time_left,
             parent=parent.session_id,
             depth=parent.depth + 1,
-        ) as child:
+        )
+        async with (
+            lock_log(
+                parent.store, child_id(parent.session_id, job.operation.key), create=not canceled
+            ) as log,
+            open_runtime(self._within(parent), log, options) as child,
+        ):
             with ungrouped():
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(_pass_cancel_down, job, child)
-                    nursery.start_soon(_pass_spend_up, job, child)
-                    with suppress(ModelError, SessionClosed):
-                        await _work(job, child)
+                    nursery.start_soon(_pass_usage_up, job, child)
+                    with suppress(SessionClosed):
+                        await _do_task(job, child)
                     nursery.cancel_scope.cancel()
-            await child._post.leave(None)
-            await parent.link.spend(job.operation.id, child._board.bill)
-            return await child.wait()
+        await parent.link.spend(job.operation.id, child.bill)
+        return child.result
 
-    def _within(self, parent: SessionContext) -> Parts:
-        """The parent's bounds hold below it. A cost budget also makes a child without prices refuse."""
-        own, above = self._parts.settings, parent.settings
+    def _within(self, parent: SessionContext) -> AgentConfig:
+        """The parent's limits hold below it. A cost budget also makes a child without prices refuse."""
+        own, above = self._config.settings, parent.settings
         costs = [cost for cost in (own.max_cost, above.max_cost) if cost is not None]
         settings = evolve(
             own, max_cost=min(costs, default=None), max_depth=min(own.max_depth, above.max_depth)
         )
-        return evolve(self._parts, settings=settings)
+        return evolve(self._config, settings=settings)
 
 
-async def _work(job: Job, child: Session) -> None:
+async def _do_task(job: Job, child: SessionRuntime) -> None:
     if not job.canceled.is_set():
-        await child.send(str(job.state["task"]), input_id="task")
-    while approvals := (await child.wait()).approvals:
-        await child.deny(approvals[0].id, _NOBODY)
+        await child.submit(Submission(Message((Text(str(job.state["task"])),)), "task"))
+    while (result := await child.rest()).status == "needs_approval":
+        await child.submit(Submission(Approval(result.approvals[0].id, False, _NO_APPROVALS)))
 
 
-async def _pass_cancel_down(job: Job, child: Session) -> None:
+async def _pass_cancel_down(job: Job, child: SessionRuntime) -> None:
     await job.canceled.wait()
-    await child.stop(_CANCELED)
+    await child.stop(Submission(_STOP))
 
 
-async def _pass_spend_up(job: Job, child: Session) -> None:
-    board, told = child._board, None
+async def _pass_usage_up(job: Job, child: SessionRuntime) -> None:
+    reported = None
     while True:
-        if board.bill == told:
-            await board.changed()
+        if child.bill == reported:
+            await child.changed()
         else:
-            told = board.bill
-            job.progress(board.result.text)
-            await job.session.link.spend(job.operation.id, told)
+            reported = child.bill
+            job.progress(child.result.text)
+            await job.session.link.spend(job.operation.id, reported)
 
 
 def _outcome(result: Result) -> Outcome:
+    if result.status == "failed":
+        return Outcome.of("failed", f"The subagent's model failed: {result.reason}")
     if result.status == "limit_reached":
         return Outcome.of("failed", f"The subagent did not finish: {result.reason}.\n{result.text}".strip())
     return Outcome.of("completed" if result.status == "done" and result.turns else "canceled", result.text)

@@ -15,6 +15,12 @@ def check_tool_name(name: str) -> str:
     return name
 
 
+def check_seconds(name: str, seconds: float) -> float:
+    if type(seconds) not in (int, float) or not 0 <= seconds <= math.inf:
+        raise ConfigError(f"{name} must be a number of seconds, not {seconds!r}")
+    return seconds
+
+
 def check_timeout(timeout: float | None) -> float | None:
     if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
         raise ConfigError(f"timeout must be a number of seconds above 0, not {timeout!r}")
@@ -22,7 +28,7 @@ def check_timeout(timeout: float | None) -> float | None:
 
 
 def check_part(name: str, part: T, *methods: str) -> T:
-    """It must have one of `methods`. The message names only its type, since a URL may hold a password."""
+    """`part` must have one of `methods`. The message names only its type, since a URL may hold a password."""
     if isinstance(part, type):
         raise ConfigError(f"{name} must be an instance, not the class {part.__name__}")
     if not any(hasattr(part, method) for method in methods):

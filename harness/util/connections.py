@@ -1,20 +1,47 @@
-"""Keeps connections up while their users wind down."""
+"""Connects the parts that hold connections, and shares them between sessions."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Generic, TypeVar, cast
 
 import trio
 
+from harness.protocols import Connectable
 from harness.util.exceptions import ungrouped
 
 T = TypeVar("T")
 
 
+class Shared(Generic[T]):
+    """A part that each user connects for itself, unless a connection is being held for all of them."""
+
+    def __init__(self, part: T | Connectable[T]) -> None:
+        self._part = part
+        self._held: dict[trio.lowlevel.TrioToken, T] = {}
+
+    async def enter(self, stack: AsyncExitStack) -> T:
+        """Return the connected part. A new connection lasts until `stack` closes."""
+        if (held := self._held.get(trio.lowlevel.current_trio_token())) is not None:
+            return held
+        if isinstance(self._part, Connectable):
+            return cast(T, await stack.enter_async_context(enter_shielded(self._part.connect())))
+        return self._part
+
+    async def hold(self, stack: AsyncExitStack) -> T:
+        """Like `enter`, and every `enter` in this Trio run gets the same connection until `stack` closes."""
+        run = trio.lowlevel.current_trio_token()
+        self._held[run] = connected = await self.enter(stack)
+        stack.callback(self._held.pop, run, None)
+        return connected
+
+
 @asynccontextmanager
 async def enter_shielded(manager: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
-    """Hold `manager` in a task that neither the block's exception nor its cancellation reaches."""
-    # `Nursery.start` would wait for ever on a shielded task, if it were cancelled just before `started`.
+    """Hold `manager` in a task that the block's exceptions and cancellation do not reach.
+
+    A connection thus stays up while its users shut down.
+    """
+    # `Nursery.start` would wait forever on a shielded task, if it were cancelled just before `started`.
     send, receive = trio.open_memory_channel[T](1)
     left = trio.Event()
 

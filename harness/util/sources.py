@@ -6,21 +6,46 @@ import time
 
 import trio
 
+_LEAST_STEP = 0.1
+"""A smaller disagreement between two clocks is taken for the time between reading them."""
 
-class SystemSources:
-    """Time advances with Trio's clock, so a mock clock works, and never falls behind the wall's."""
+
+class _WallClock:
+    """The wall time for one `trio.run`, whose own clock starts at an arbitrary value.
+
+    Time advances with Trio's clock, so that a mock clock works. It also follows each step of the wall clock,
+    forwards or back, which is how a suspended machine or a corrected clock shows.
+    """
 
     def __init__(self) -> None:
-        self._offset = float("-inf")
+        self._skew = time.time() - time.perf_counter()
+        self._offset = time.time() - trio.current_time()
 
     def now(self) -> float:
-        # Trio's clock stands still while the machine sleeps.
-        elapsed = trio.current_time()
-        self._offset = max(self._offset, time.time() - elapsed)
-        return elapsed + self._offset
+        if abs(step := time.time() - time.perf_counter() - self._skew) > _LEAST_STEP:
+            self._skew += step
+            self._offset += step
+        return trio.current_time() + self._offset
+
+
+_clock = trio.lowlevel.RunVar[_WallClock | None]("wall clock", default=None)
+
+
+class SystemSources:
+    """The default `Sources`. It holds no state, so one instance can serve any number of Trio runs."""
+
+    def now(self) -> float:
+        if (clock := _clock.get()) is None:
+            _clock.set(clock := _WallClock())
+        return clock.now()
 
     def new_id(self) -> str:
         return os.urandom(6).hex()
 
     def random(self) -> float:
         return random.random()
+
+
+def log_time(now: float) -> float:
+    """Times in the log are rounded to the millisecond."""
+    return round(now, 3)

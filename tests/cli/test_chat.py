@@ -7,10 +7,9 @@ import pytest
 import trio
 
 from harness import FileStore
-from harness.cli.chat.conversation import Conversation
+from harness.cli.chat.conversation import Conversation, read_session
 from harness.cli.chat.prose import settled
 from harness.cli.chat.view import View
-from harness.cli.launch import prepare
 from harness.core.results import result_of
 from harness.core.state import State
 from harness.records.events import Event
@@ -62,9 +61,7 @@ def chat(server, tmp_path):
         options |= given
         view, (keyboard, lines) = View(), trio.open_memory_channel(100)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(
-                Conversation(await prepare("s", options, create=True), options, view).run, lines
-            )
+            nursery.start_soon(Conversation(*await read_session("s", options), options, view).run, lines)
             yield User(view, keyboard)
             keyboard.send_nowait("/exit")
 

@@ -230,6 +230,17 @@ def test_a_current_folder_that_was_deleted_is_named(workspace):
     assert (code, "deleted" in one_line(err)) == (2, True)
 
 
+def test_rm_keeps_a_fork_of_a_subagent_whatever_its_id(private_home):
+    helper = harness.Agent(ScriptedModel(["Helped."])).as_tool("helper", "Helps.")
+    harness.Agent(ScriptedModel([call("helper", task="Help."), "Done."]), tools=[helper]).run_sync(
+        "Go", session="p"
+    )
+    (child,) = {row["session_id"] for row in lines(command("ls", "--json")[1])} - {"p"}
+    assert command("fork", child, "--turn", 1, "--session", "p:mine")[0] == 0
+    assert command("rm", "p")[0] == 0
+    assert [row["session_id"] for row in lines(command("ls", "--json")[1])] == ["p:mine"]
+
+
 def test_rm_goes_on_past_a_session_that_it_cannot_delete():
     harness.Agent(ScriptedModel(["Hi."])).run_sync("Hi", session="s")
     code, _, err = command("rm", "nobody", "s")

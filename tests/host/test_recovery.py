@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import harness
-from harness.actors.offline import leave_approval
+from harness.logs.locking import append_offline
 from harness.records.inputs import Approval
 from harness.testing import ScriptedModel, call
 from tests.host.kit import Desk, assert_sound, logged, messages, standings, until, until_closed
@@ -75,7 +75,7 @@ async def test_an_approval_that_the_command_left_is_acted_on(store, desk, autoju
     async with harness.Host(store, desk) as host:
         await host.send("s", "use pay")
         (pending,) = (await host.wait("s")).approvals
-        await leave_approval(store, "s", Approval(pending.id, True))
+        await append_offline(store, "s", Approval(pending.id, True))
         await until(lambda: desk.paid)
 
 

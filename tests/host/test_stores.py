@@ -84,7 +84,9 @@ async def test_a_dead_owner_s_session_is_taken_when_its_lease_ends(postgres_url,
     execute(postgres_url, "UPDATE harness.sessions SET token = 1, expires = now() + interval '1 hour'")
 
     desk.gate.set()
-    async with harness.Host(store, lambda id: tries.append(id) or desk.agent):
+    acquire = store.acquire
+    store.acquire = lambda *arguments, **options: tries.append(1) or acquire(*arguments, **options)
+    async with harness.Host(store, desk):
         await until(lambda: len(tries) > 1)
         assert not desk.ended
         execute(postgres_url, "UPDATE harness.sessions SET expires = now()")

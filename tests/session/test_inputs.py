@@ -102,7 +102,7 @@ async def test_the_host_can_cancel_one_call(rig, autojump_clock):
         ({"tools": [harness.tools.bash]}, "call it"),
         ({"tools": [harness.tools.bash(), harness.tools.bash()]}, "two tools are named Bash"),
         ({"tools": ["Bash"]}, "neither a tool nor a function"),
-        ({"workspace": "/no/such/folder"}, "not a folder"),
+        ({"workspace": "/no/such/folder"}, "not a directory"),
         ({"workspace": None}, "must be a path"),
         ({"env": {"A": 1}}, "env must map"),
         ({"env": ["A=1"]}, "env must map"),

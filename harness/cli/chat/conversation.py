@@ -1,8 +1,4 @@
-"""What typed lines do to a session.
-
-Opening a session wakes the model if it has news. So the session is opened by the first line that needs it,
-and stays closed after an interrupt until the user says what to do next.
-"""
+"""Turns typed lines into inputs. The session is opened by the first line that needs it."""
 
 import re
 from collections.abc import AsyncIterable
@@ -13,16 +9,18 @@ import trio
 
 from harness import logs
 from harness.cli.chat.view import View
-from harness.cli.launch import Launch, prepare
+from harness.cli.launch import config_for, launch
 from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import describe_spend
 from harness.core.results import PendingCall, Result, result_of
 from harness.core.state import State
-from harness.errors import HarnessError, InputError, ModelError
+from harness.errors import HarnessError, InputError, ModelError, SessionNotFound
 from harness.llm.catalogue import model
+from harness.logs.queries import replay
 from harness.protocols import Store
 from harness.session import Session
 from harness.util.exceptions import ungrouped
+from harness.util.sources import SystemSources
 
 COMMANDS = {
     "approve": ("[CALL|all]", "Let a call run. CALL may be left out if only one waits."),
@@ -31,31 +29,40 @@ COMMANDS = {
     "stop": ("", "Drop the reply and cancel every call, as Ctrl-C does."),
     "compact": ("", "Summarise the older part of the context."),
     "model": ("[PROVIDER/NAME]", "Show the model, or change it."),
-    "fork": ("[TURN] [NEW]", "Go on in a copy of this session, by default from its last turn."),
+    "fork": ("[TURN] [NEW]", "Continue in a copy of this session, by default from its last turn."),
     "help": ("", "Show this."),
     "exit": ("", "Leave, as Ctrl-D does. Commands run on."),
 }
 KEYS = "Enter sends, also while the agent works. Alt-Enter adds a line. Up and Ctrl-R recall earlier ones."
 RECAP = 30
 """How many records of a session that is continued are shown again."""
-PATIENCE = 3
+DETACH_TIMEOUT = 3
 """The seconds that leaving gives a reply or a function to end."""
 
 
+async def read_session(session_id: str | None, options: dict[str, Any]) -> tuple[str, State]:
+    """The id of the session to chat in, and its state, which is only shown."""
+    if session_id is None:
+        return SystemSources().new_id(), State()
+    with suppress(SessionNotFound):
+        return session_id, await replay(options["store"], session_id)
+    return session_id, State()
+
+
 class Conversation:
-    def __init__(self, launch: Launch, options: dict[str, Any], view: View) -> None:
-        self._launch, self._options, self._view = launch, dict(options), view
-        parts = launch.agent._parts
-        self._provider = parts.model.name.partition("/")[0]
+    def __init__(self, session_id: str, found: State, options: dict[str, Any], view: View) -> None:
+        self._id, self._found, self._options, self._view = session_id, found, dict(options), view
+        config = config_for(options, found)
+        self._provider = config.model.partition("/")[0]
         self._endpoint: dict[str, Any] = {
-            key: options.get(key) or (parts.launch or {}).get(key) for key in ("base_url", "body")
+            key: options.get(key) or (config.launch or {}).get(key) for key in ("base_url", "body")
         }
         self._session: Session | None = None
         """The latest, which may have closed."""
-        self._before = _standing(launch)
+        self._before = _last_result(session_id, found)
         self._closed = trio.Event()
         self._closed.set()
-        view.snapshot, view.model = self._snapshot, parts.model.name
+        view.snapshot, view.model = self._snapshot, config.model
 
     async def run(self, lines: AsyncIterable[str]) -> None:
         """Until `/exit`. Cancelling it stops the session hard."""
@@ -86,7 +93,7 @@ class Conversation:
             case "stop":
                 await self._stop()
             case "compact":
-                if not self._snapshot().turns and not self._launch.known:
+                if not self._snapshot().turns and not self._found.seq:
                     raise InputError("there is nothing to compact yet")
                 await (await self._open()).compact()
             case "model":
@@ -137,7 +144,7 @@ class Conversation:
         self._view.tell(f"the model is {self._view.model}")
 
     async def _fork(self, words: list[str]) -> None:
-        store, parent = self._options["store"], self._launch.session_id
+        store, parent = self._options["store"], self._id
         if not self._snapshot().seq:
             raise InputError("there is nothing to fork yet")
         given = words.pop(0) if words and re.fullmatch(r"-?[0-9]{1,9}", words[0]) else None
@@ -145,22 +152,20 @@ class Conversation:
             raise InputError("/fork takes a turn's number and the new session's id, or one of them")
         turn = int(given) if given else await _last_turn(store, parent)
         child = await logs.fork(store, parent, turn=turn, session=words[0] if words else None)
-        launch = await prepare(child, self._options, create=False)
+        found = await replay(store, child)
         await self._leave()
         self._farewell()
-        self._launch, self._before, self._session = launch, _standing(launch), None
+        self._id, self._found, self._before, self._session = child, found, _last_result(child, found), None
         self._view.tell(f"now in session {child}, a copy of {parent} up to turn {turn}", "yellow")
 
     async def _begin(self) -> None:
-        launch = self._launch
-        self._view.tell(f"session {launch.session_id}. Type /help for the keys and commands.")
-        if not (known := launch.known):
+        known = self._found
+        self._view.tell(f"session {self._id}. Type /help for the keys and commands.")
+        if not known.seq:
             return
         if earlier := max(0, known.seq - RECAP):
-            self._view.tell(f"for what came before: harness show {launch.session_id}")
-        async with aclosing(
-            logs.read_events(self._options["store"], launch.session_id, after=earlier)
-        ) as past:
+            self._view.tell(f"for what came before: harness show {self._id}")
+        async with aclosing(logs.read_events(self._options["store"], self._id, after=earlier)) as past:
             async for event in past:
                 if (event.seq or 0) <= known.seq:
                     self._view.show(event)
@@ -169,18 +174,17 @@ class Conversation:
 
     async def _open(self) -> Session:
         if self._session is None or self._closed.is_set():
-            self._launch = await prepare(self._launch.session_id, self._options, create=True)
-            await self._holders.start(self._hold, self._launch)
+            await self._holders.start(self._hold)
         assert self._session
         return self._session
 
-    async def _hold(self, launch: Launch, task_status: trio.TaskStatus[None]) -> None:
+    async def _hold(self, task_status: trio.TaskStatus[None]) -> None:
         closed = trio.Event()
         try:
-            async with launch.open() as session:
+            async with launch(self._id, self._options, create=True, resume=False) as session:
                 self._session, self._closed = session, closed
                 task_status.started()
-                async for event in session.events(launch.after):
+                async for event in session.events(session.runtime.found_seq):
                     self._view.show(event)
         except HarnessError as error:
             if self._closed is not closed:
@@ -193,7 +197,7 @@ class Conversation:
     async def _leave(self) -> None:
         if self._session:
             with suppress(HarnessError):  # Its holder tells of it.
-                await self._session.detach(PATIENCE)
+                await self._session.detach(DETACH_TIMEOUT)
         await self._closed.wait()
 
     def _farewell(self) -> None:
@@ -209,18 +213,17 @@ class Conversation:
         return session.snapshot if (session := self._session) else self._before
 
 
-def _standing(launch: Launch) -> Result:
-    state = launch.known or State()
-    return result_of(launch.session_id, state, state.closed or "done")
+def _last_result(session_id: str, state: State) -> Result:
+    return result_of(session_id, state, state.closed or "done")
 
 
 async def _last_turn(store: Store, session_id: str) -> int:
     """A fork's own count starts anew, and `logs.fork` counts from the log's start."""
-    story = Transcript(session_id)
+    transcript = Transcript(session_id)
     async with aclosing(store.read(session_id)) as commits:
         async for commit in commits:
-            story.add(commit)
-    return max((turn.number or 1 for turn in story.turns), default=1)
+            transcript.add(commit)
+    return max((turn.number or 1 for turn in transcript.turns), default=1)
 
 
 def _chosen(verb: str, calls: tuple[PendingCall, ...], rest: str) -> tuple[list[str], str]:

@@ -11,17 +11,16 @@ from harness.cli.importing import source
 from harness.cli.importing.results import as_text, outcome_of
 from harness.cli.terminal import complain
 from harness.core import calls, compaction, prompts
-from harness.core.policies import GraceWindow, WholeContext
 from harness.core.state import State
-from harness.core.step import Rules, StepBuilder
+from harness.core.step import MachineConfig, StepBuilder
 from harness.records import inputs, log
 from harness.records.content import ReplyPart, Text, ToolCall
 from harness.records.operations import Operation, Outcome, Transition
-from harness.records.requests import Failure, ModelInfo, StopReason
+from harness.records.requests import Failure, StopReason
 from harness.records.settings import Settings
 from harness.records.text import clip
 from harness.records.usage import Bill, Usage
-from harness.tools.defaults import BUILT_IN, built_in_tools
+from harness.tools.registry import BUILT_IN, built_in_tools
 from harness.tools.skills import skill_tool
 
 KEPT_TOKENS = 20_000
@@ -36,19 +35,11 @@ class Conversion:
     def __init__(self, session: str, began: float, new_id: Callable[[], str]) -> None:
         self.session = session
         self.remarks: list[str] = []
-        rules = Rules(
-            session_id=session,
-            settings=Settings(max_result_tokens=UNLIMITED, context_window=UNLIMITED),
-            tools={},
-            wake_policy=GraceWindow(),
-            builder=WholeContext(),
-            model_info=lambda name: ModelInfo(),
-            site=lambda kind: None,
-            new_id=new_id,
-        )
+        settings = Settings(max_result_tokens=UNLIMITED, context_window=UNLIMITED)
+        config = MachineConfig(session_id=session, settings=settings)
         self._state = State()
-        self._ledger = StepBuilder(self._state, rules, round(began, 3))
-        self._log, self._new_id = self._ledger.log, new_id
+        self._step = StepBuilder(self._state, config, round(began, 3))
+        self._log, self._new_id = self._step.log, new_id
         self._sequence = self._answered = 0
         self._turn: source.Turn | None = None
         """Theirs, while it has no response."""
@@ -68,10 +59,8 @@ class Conversion:
         self._log(_setup("unknown", skills=False))
 
     def commits(self) -> Iterator[log.Commit]:
-        ledger = self._ledger
-        records, ledger.records, ledger.actions = tuple(ledger.records), [], []
-        if records:
-            yield log.Commit(self._state.seq - len(records) + 1, ledger.now, records)
+        if commit := self._step.take_commit():
+            yield commit
 
     def add(self, entry: source.Entry) -> None:
         if entry.operation and entry.operation.id in self._operations:
@@ -81,7 +70,7 @@ class Conversion:
         self._sequence += 1
         if item.sequence != self._sequence:
             raise ValueError(f"item {item.sequence} stands where item {self._sequence} should")
-        self._ledger.now = max(self._ledger.now, round(item.recorded_at.timestamp(), 3))
+        self._step.now = max(self._step.now, round(item.recorded_at.timestamp(), 3))
         self._operations |= {operation.id: operation for operation in entry.operations or ()}
         match data := source.read(item.data, source.KINDS[item.kind]):
             case source.Input() if data.id not in self._state.input_ids:
@@ -139,23 +128,23 @@ class Conversion:
 
     def _interrupt(self) -> None:
         self._turn = None
-        if turn := self._state.turn:
+        if turn := self._state.turn.current:
             self._log(log.ModelResponse(turn.id, stop="interrupted", bill=Bill(unreported=1)))
 
     def _begin(self, turn: source.Turn) -> None:
         self._interrupt()
         self._turn, state = turn, self._state
-        if state.stopped:
+        if state.lifecycle.phase in ("stopping", "stopped"):
             self._log(log.Closed("stopped"))
         if turn.type == "regular" and state.news:
             self._ask()
         elif turn.type == "compaction" and self._replies:
             end = len(state.context.items) - bool(state.context.slots)
-            self._log(log.Turn(state.last_turn + 1, log.Summarise(1, end, prompts.SUMMARISE, self._cut())))
+            self._log(log.Turn(state.turn.last_id + 1, log.Summarise(1, end, prompts.SUMMARISE, self._cut())))
 
     def _ask(self) -> None:
-        calls.answer_unfinished(self._ledger)
-        self._log(log.Turn(self._state.last_turn + 1))
+        calls.answer_unfinished(self._step)
+        self._log(log.Turn(self._state.turn.last_id + 1))
 
     def _cut(self) -> int:
         """Their summary says nothing of the turns that they kept, so keep those and the reply before."""
@@ -169,12 +158,12 @@ class Conversion:
         theirs, self._turn, state = self._turn, None, self._state
         if theirs is None or theirs.id != given.turn_id:
             raise ValueError(f"it answers turn {given.turn_id!r:.80}, which does not wait for an answer")
-        if not state.turn and theirs.type == "regular":
+        if not state.turn.current and theirs.type == "regular":
             if not state.news:  # Every turn of ours has news.
                 self._tell(NOTHING_NEW)
             self._ask()
-        if state.turn:
-            self._reply(state.turn, theirs.id, given.response)
+        if state.turn.current:
+            self._reply(state.turn.current, theirs.id, given.response)
 
     def _reply(self, turn: log.Turn, their_id: str, response: source.Response) -> None:
         state, usage = self._state, _usage(response.usage)
@@ -190,7 +179,7 @@ class Conversion:
         stop = STOPS.get(response.stop, "end")
         self._log(log.ModelResponse(turn.id, content, stop, bill, None, usage.total))
         if turn.summarise:
-            if state.summary and stop != "refusal":
+            if state.compaction.summary and stop != "refusal":
                 self._compact(turn.summarise)
             return
         self._answered += 1
@@ -205,7 +194,7 @@ class Conversion:
             self._log(Operation(call.id, "imported", 1, key, "report", state={}))
 
     def _compact(self, plan: log.Summarise) -> None:
-        compaction.compact(self._ledger, plan)
+        compaction.compact(self._step, plan)
         self._replies = [(place - plan.cut + 1, size) for place, size in self._replies if place >= plan.cut]
 
     def _status(self, given: source.ToolCallStatus) -> None:
@@ -236,8 +225,8 @@ class Conversion:
         for key in self._waits.pop(call, ()):
             self._operations.pop(key, None)
         if outcome.status == "canceled":
-            calls.cancel(self._ledger, self._state.calls[call], "the session was stopped")
-        calls.finish(self._ledger, self._state.calls[call], outcome)
+            calls.cancel(self._step, self._state.calls[call], "the session was stopped")
+        calls.finish(self._step, self._state.calls[call], outcome)
 
 
 def _setup(model: str, *, skills: bool) -> log.Setup:

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.cli.importing.source import Go, Operation, read
 from harness.core import prompts
-from harness.primitives.images import fit
+from harness.primitives.images import fit_image
 from harness.records.content import Part, Text
 from harness.records.operations import Outcome
 from harness.records.text import dumps
@@ -61,7 +61,7 @@ def _content(operation: Operation) -> list[Part]:
             return _lines(result.out, result.err and f"Stderr:\n{result.err}", code)
         case "view_image":
             try:
-                return [fit(b64decode((result.content or "").rpartition(",")[2]))]
+                return [fit_image(b64decode((result.content or "").rpartition(",")[2]))]
             except ValueError as problem:
                 return _lines(f"[an image that could not be imported: {problem}]")
         case "skill_use":

@@ -9,7 +9,7 @@ import trio
 from harness.cli.atif import trajectory
 from harness.cli.options import store_option
 from harness.cli.show.page import page
-from harness.cli.show.text import transcript
+from harness.cli.show.text import transcript_lines
 from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import json_line
 from harness.errors import LogError, StorageError
@@ -34,13 +34,13 @@ def show(session: str, full: bool, as_json: bool, html: bool, atif: bool, store:
         raise click.UsageError("give only one of --json, --html and --atif")
     if as_json:
         return trio.run(_print_events, store, session)
-    story, commits, damage = trio.run(_read, store, session)
+    transcript, commits, damage = trio.run(_read, store, session)
     if html:
-        click.echo(page(story, trio.run(_images, store, session, commits)).encode())
+        click.echo(page(transcript, trio.run(_images, store, session, commits)).encode())
     elif atif:
         click.echo(json_line(trajectory(session, commits)))
     else:
-        for block in transcript(story, full=full):
+        for block in transcript_lines(transcript, full=full):
             click.echo(block)
     if damage:
         raise damage
@@ -54,17 +54,17 @@ async def _print_events(store: Store, session: str) -> None:
 
 
 async def _read(store: Store, session: str) -> tuple[Transcript, list[Commit], LogError | None]:
-    story, commits = Transcript(session), []
+    transcript, commits = Transcript(session), []
     try:
         async with aclosing(store.read(session)) as stored:
             async for commit in stored:
-                story.add(commit)
+                transcript.add(commit)
                 commits.append(commit)
     except LogError as damage:
         if not commits:
             raise
-        return story, commits, damage
-    return story, commits, None
+        return transcript, commits, damage
+    return transcript, commits, None
 
 
 async def _images(store: Store, session: str, commits: list[Commit]) -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""A story as one page. It has no script, and its policy lets it fetch nothing."""
+"""A transcript as one page. It has no script, and its policy lets it fetch nothing."""
 
 import time
 from base64 import b64encode
@@ -32,44 +32,46 @@ OPEN_CHARACTERS, OPEN_LINES = 1500, 20
 """A longer result starts folded."""
 
 
-def page(story: Transcript, images: Mapping[str, bytes]) -> str:
+def page(transcript: Transcript, images: Mapping[str, bytes]) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
         Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"Session {story.session}"),
+        tag("title", f"Session {transcript.session}"),
         tag("style", (files(__package__) / "page.css").read_text("utf-8")),
     )
-    unfinished = [call for call in story.calls.values() if call.end is None]
-    entries = (_entry(n, entry, story, images) for n, entry in enumerate([*story.entries, *unfinished]))
+    unfinished = [call for call in transcript.calls.values() if call.end is None]
+    entries = (
+        _entry(n, entry, transcript, images) for n, entry in enumerate([*transcript.entries, *unfinished])
+    )
     body = tag(
         "body",
-        _header(story),
-        tag("section", tag("div title", tag("h2", "Timeline"), _zoom()), timeline(story), _legend()),
-        tag("section", tag("h2", "Tokens and cost"), tag("div scroller", _table(story))),
+        _header(transcript),
+        tag("section", tag("div title", tag("h2", "Timeline"), _zoom()), timeline(transcript), _legend()),
+        tag("section", tag("h2", "Tokens and cost"), tag("div scroller", _table(transcript))),
         tag("section", tag("h2", "Transcript"), *entries),
     )
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", method="html")
 
 
-def _header(story: Transcript) -> Element:
-    state, usage = story.state, story.state.bill.usage
-    began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(story.began))
+def _header(transcript: Transcript) -> Element:
+    state, usage = transcript.state, transcript.state.budget.bill.usage
+    began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(transcript.began))
     figures = {
-        "at work": duration(state.seconds),
-        "turns": f"{state.turns:,}",
-        "calls": f"{len(story.calls):,}",
+        "at work": duration(state.budget.seconds),
+        "turns": f"{state.budget.turns:,}",
+        "calls": f"{len(transcript.calls):,}",
         "tokens": f"{usage.total:,}",
         "cached": f"{usage.cached / (usage.prompt or 1):.0%}",
-        "cost": _dollars(state.bill),
+        "cost": _dollars(state.budget.bill),
     }
     return tag(
         "header",
         tag(
             "div",
-            tag("h1", story.session),
-            tag("p", " · ".join(filter(None, (story.standing, state.model, began)))),
+            tag("h1", transcript.session),
+            tag("p", " · ".join(filter(None, (transcript.status, state.model, began)))),
         ),
         tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())),
     )
@@ -88,8 +90,8 @@ def _legend() -> Element:
     return tag("p legend", *(tag("span", tag(f"i key {kind}"), name) for kind, name in LEGEND.items()))
 
 
-def _table(story: Transcript) -> Element:
-    most = max((turn.bill.usage.total for turn in story.turns), default=0) or 1
+def _table(transcript: Transcript) -> Element:
+    most = max((turn.bill.usage.total for turn in transcript.turns), default=0) or 1
 
     def figures(bill: Bill) -> Iterator[Element]:
         return (tag("td", text) for text in (*(f"{n:,}" for n in astuple(bill.usage)), _dollars(bill)))
@@ -110,8 +112,8 @@ def _table(story: Transcript) -> Element:
     return tag(
         "table",
         tag("thead", tag("tr", tag("th"), tag("th"), tag("th", "time"), *keys, tag("th", "cost"))),
-        tag("tbody", *map(row, story.turns)),
-        tag("tfoot", tag("tr", total, tag("td"), tag("td"), *figures(story.state.bill))),
+        tag("tbody", *map(row, transcript.turns)),
+        tag("tfoot", tag("tr", total, tag("td"), tag("td"), *figures(transcript.state.budget.bill))),
     )
 
 
@@ -120,9 +122,11 @@ def _dollars(bill: Bill) -> str:
     return "unknown" if unknown else f"${bill.dollars:.4f}"
 
 
-def _entry(number: int, entry: Entry, story: Transcript, images: Mapping[str, bytes]) -> Element:
+def _entry(number: int, entry: Entry, transcript: Transcript, images: Mapping[str, bytes]) -> Element:
     def article(kind: str, at: float, name: str, *content: Element | None) -> Element:
-        return tag(f"article {kind}", tag("time", clock(at - story.began)), tag("div", *content), id=name)
+        return tag(
+            f"article {kind}", tag("time", clock(at - transcript.began)), tag("div", *content), id=name
+        )
 
     def heading(name: str, remark: str, as_tag: str = "h3") -> Element:
         return tag(as_tag, tag("b", name), " ", tag("span", remark))
@@ -144,7 +148,7 @@ def _entry(number: int, entry: Entry, story: Transcript, images: Mapping[str, by
             short = {"open": ""} if len(text) < OPEN_CHARACTERS and text.count("\n") < OPEN_LINES else {}
             details = tag("details", title, *(_part("pre", part, images) for part in entry.result), **short)
             kind = entry.status if entry.end else "running"
-            return article(kind, entry.end or story.now, anchor(entry), details)
+            return article(kind, entry.end or transcript.now, anchor(entry), details)
         case Note():
             parts = [_part("p", part, images) for part in entry.content]
             if parts and entry.kind != "user":

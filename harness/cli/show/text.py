@@ -1,4 +1,4 @@
-"""A story for a terminal. Only headings start at the margin, so no text can pass for one."""
+"""A transcript for a terminal. Only headings start at the margin, so no text can pass for one."""
 
 import time
 from collections.abc import Iterator
@@ -15,20 +15,23 @@ COLOURS = {"user": "yellow", "completed": "green", "compaction": "magenta"}
 ALARMING = ("crash", "failed", "refused", "limit_reached")
 
 
-def transcript(story: Transcript, *, full: bool) -> Iterator[str]:
-    day = _day(story.began)
-    yield f"{style(f'session {story.session}', bold=True)}, begun {day}"
-    for entry in story.entries:
+def transcript_lines(transcript: Transcript, *, full: bool) -> Iterator[str]:
+    day = _day(transcript.began)
+    yield f"{style(f'session {transcript.session}', bold=True)}, begun {day}"
+    for entry in transcript.entries:
         if day != (day := _day(entry.at)):
             yield f"\n{style(day, bold=True)}"
         yield "\n".join(["", *_entry(entry, full)])
     yield ""
-    for call in story.calls.values():
+    for call in transcript.calls.values():
         if call.end is None:
             yield f"{call.status}: {call.id} {describe_call(call.tool, call.arguments)}"
-    state = story.state
-    turns = f"{state.turns} turn{'s' * (state.turns != 1)} in {duration(state.seconds)}"
-    yield style(f"{story.standing}: {turns}, {describe_spend(state.bill.usage, state.bill.cost)}", bold=True)
+    state = transcript.state
+    turns = f"{state.budget.turns} turn{'s' * (state.budget.turns != 1)} in {duration(state.budget.seconds)}"
+    yield style(
+        f"{transcript.status}: {turns}, {describe_spend(state.budget.bill.usage, state.budget.bill.cost)}",
+        bold=True,
+    )
 
 
 def _day(at: float) -> str:

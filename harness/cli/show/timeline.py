@@ -20,16 +20,18 @@ TICKS = 10
 class Axis:
     """Time runs evenly, except that long pauses are squeezed: a night's rest must not flatten the work."""
 
-    def __init__(self, story: Transcript) -> None:
-        worked = max(story.now - story.began - sum(end - start for start, end in story.pauses), 0.1)
-        room = worked * min(ONE_PAUSE, ALL_PAUSES / max(len(story.pauses), 1))
-        self.squeezed = [(start, end) for start, end in story.pauses if end - start > room]
-        self._times, self._places = [story.began], [0.0]
+    def __init__(self, transcript: Transcript) -> None:
+        worked = max(
+            transcript.now - transcript.began - sum(end - start for start, end in transcript.pauses), 0.1
+        )
+        room = worked * min(ONE_PAUSE, ALL_PAUSES / max(len(transcript.pauses), 1))
+        self.squeezed = [(start, end) for start, end in transcript.pauses if end - start > room]
+        self._times, self._places = [transcript.began], [0.0]
         for start, end in self.squeezed:
             place = self._places[-1] + start - self._times[-1]
             self._times += start, end
             self._places += place, place + room
-        self._length = max(self._places[-1] + story.now - self._times[-1], 0.1)
+        self._length = max(self._places[-1] + transcript.now - self._times[-1], 0.1)
 
     def percent(self, at: float) -> float:
         return 100 * _along(self._times, self._places, at) / self._length
@@ -55,11 +57,11 @@ def anchor(entry: Turn | Call) -> str:
     return f"turn-{entry.id}" if isinstance(entry, Turn) else f"call-{entry.id}"
 
 
-def timeline(story: Transcript) -> Element:
-    axis = Axis(story)
-    notes = [(n, entry) for n, entry in enumerate(story.entries) if isinstance(entry, Note)]
+def timeline(transcript: Transcript) -> Element:
+    axis = Axis(transcript)
+    notes = [(n, entry) for n, entry in enumerate(transcript.entries) if isinstance(entry, Note)]
     marks = [(n, note, f"left:{axis.percent(note.at):.3f}%") for n, note in notes]
-    ticks = [(clock(at - story.began), f"left:{axis.percent(at):.3f}%") for at in axis.ticks()]
+    ticks = [(clock(at - transcript.began), f"left:{axis.percent(at):.3f}%") for at in axis.ticks()]
     backdrop = tag(
         "div backdrop",
         *(tag("i grid", style=place) for _, place in ticks),
@@ -75,11 +77,11 @@ def timeline(story: Transcript) -> Element:
             *(_pause(axis, *pause) for pause in axis.squeezed),
             *(_mark(n, note, place, axis) for n, note, place in marks if note.kind in MARKED),
         ),
-        _row("model", *(_turn(turn, story, axis) for turn in story.turns)),
+        _row("model", *(_turn(turn, transcript, axis) for turn in transcript.turns)),
     )
     rows = (
-        _row(f"{call.id} {describe_call(call.tool, call.arguments)}", *_call(call, story, axis))
-        for call in story.calls.values()
+        _row(f"{call.id} {describe_call(call.tool, call.arguments)}", *_call(call, transcript, axis))
+        for call in transcript.calls.values()
     )
     return tag("div scroller", tag("div chart", backdrop, head, *rows))
 
@@ -99,18 +101,18 @@ def _mark(number: int, note: Note, place: str, axis: Axis) -> Element:
     return tag(f"a mark {note.kind} {side}", label, href=f"#note-{number}", style=place, title=title)
 
 
-def _turn(turn: Turn, story: Transcript, axis: Axis) -> Element:
+def _turn(turn: Turn, transcript: Transcript, axis: Axis) -> Element:
     return tag(
         f"a bar {'failed' if turn.problem and turn.end else 'compaction' if turn.summary else 'model'}",
         str(turn.number or ""),
         href=f"#{anchor(turn)}",
-        style=axis.span(turn.at, turn.end or story.now),
+        style=axis.span(turn.at, turn.end or transcript.now),
         title=one_line(f"{turn.name}: {turn.facts}", 200),
     )
 
 
-def _call(call: Call, story: Transcript, axis: Axis) -> Iterator[Element]:
-    end = call.end or story.now
+def _call(call: Call, transcript: Transcript, axis: Axis) -> Iterator[Element]:
+    end = call.end or transcript.now
     link = {"href": f"#{anchor(call)}", "title": f"{call.id} {call.outcome}"}
     if call.start != call.asked:
         yield tag("a bar waiting", style=axis.span(call.asked, call.start or end), **link)

@@ -102,7 +102,7 @@ class Transcript:
     _answered: int = 0
 
     @property
-    def standing(self) -> str:
+    def status(self) -> str:
         return self.state.closed or "open"
 
     def add(self, commit: log.Commit) -> None:
@@ -185,6 +185,8 @@ def note_on(record: log.Record, at: float) -> Note | None:
             return Note(at, "heartbeat", "", (Text(text),))
         case inputs.HardStop(reason=reason):
             return Note(at, "stop", reason)
+        case inputs.Resume():
+            return Note(at, "resume")
         case inputs.Configure(model=model, effort=effort):
             return Note(at, "settings", ", ".join(filter(None, (model, effort and f"effort {effort}"))))
         case inputs.Cancel(call=call, reason=reason):

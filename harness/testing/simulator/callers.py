@@ -8,10 +8,11 @@ import trio
 from attrs import define, field, frozen
 
 from harness import errors
-from harness.actors.assembly import replay
-from harness.actors.offline import leave_approval
+from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
 from harness.logs import fork
+from harness.logs.locking import append_offline, lock_log
+from harness.logs.queries import replay
 from harness.operations.local import LocalOperations
 from harness.protocols import Image, Store
 from harness.records.inputs import Approval, HardStop
@@ -23,7 +24,6 @@ from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.world import World
 from harness.util.exceptions import ungrouped
-from harness.wiring import open_session
 
 DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
 """A call that never ends then meets one heartbeat, and not five."""
@@ -49,14 +49,16 @@ class Callers:
 
     async def live(self, life: Life, store: Store) -> None:
         with self._expecting(life.session, errors.ModelError, errors.SessionClosed, errors.SessionNotFound):
-            await (self._run_errand(life, store) if life.errand else self._visit(life, store))
+            await (self._run_command(life, store) if life.errand else self._run_steps(life, store))
 
-    async def _visit(self, life: Life, store: Store) -> None:
+    async def _run_steps(self, life: Life, store: Store) -> None:
         agent = self._agent(life, store)
         with ungrouped():
             async with trio.open_nursery() as readers:
                 with trio.CancelScope() as caller:
-                    async with agent.open(life.session, create=life.session == "main") as session:
+                    async with agent.open(
+                        life.session, create=life.session == "main", resume=life.resume
+                    ) as session:
                         if life.followed:
                             readers.start_soon(self._follow, session)
                         with ungrouped():
@@ -64,19 +66,20 @@ class Callers:
                                 for step in life.steps:
                                     nursery.start_soon(self._take, step, agent, session, store, caller)
                         self.world.see(Rested, session.id, result=await session.wait())
-        if not session._board.error:
-            self.world.see(Left, life.session, state=session._post.state)
+        if not session.runtime.error and session.snapshot.seq == session.runtime.state.seq:
+            self.world.see(Left, life.session, state=session.runtime.state)
 
-    async def _run_errand(self, life: Life, store: Store) -> None:
+    async def _run_command(self, life: Life, store: Store) -> None:
         name = life.session
         self.world.remark(name, f"the process only does: {life.errand}")
         if life.errand == "stop":
-            async with open_session(self._agent(life, store)._parts, name, create=False, stop=HardStop()):
+            config, options = self._agent(life, store).config, OpenOptions(stop=HardStop())
+            async with lock_log(store, name, create=False) as log, open_runtime(config, log, options):
                 return
         for call in (await replay(store, name)).calls.values():
             if call.needs_approval:
                 with self._expecting(name, errors.InputError):
-                    await leave_approval(store, name, Approval(call.id, life.errand == "approve"), self.world)
+                    await append_offline(store, name, Approval(call.id, life.errand == "approve"), self.world)
 
     async def heal(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, and every call approved."""
@@ -97,7 +100,7 @@ class Callers:
             while (result := await session.wait()).status == "needs_approval":
                 await session.approve(result.approvals[0].id)
             self.world.see(Rested, name, result=result)
-        self.world.see(Left, name, state=session._post.state)
+        self.world.see(Left, name, state=session.runtime.state)
         return result.status
 
     def _agent(self, life: Life, store: Store) -> Agent:
@@ -160,6 +163,8 @@ class Callers:
                 await self._submit(session, lambda id_: getattr(session, step.do)(call, input_id=id_))
             case "compact":
                 await self._submit(session, lambda id_: session.compact(input_id=id_))
+            case "resume":
+                await self._submit(session, lambda id_: session.resume(input_id=id_))
             case "configure":
                 model = step.model and SimulatedModel(self.script, step.model)
                 effort = None if model else "high"
@@ -189,7 +194,7 @@ class Callers:
 
     async def _read(self, session: Session) -> None:
         """A reader that catches up from the log, and then stalls for good."""
-        events, last, until = session.events(), 0, session._post.feed.seq
+        events, last, until = session.events(), 0, session.snapshot.seq
         while last < until:
             if (seq := (await anext(events)).seq) is not None:
                 if seq != last + 1:

@@ -36,7 +36,7 @@ _TROUBLES = (
 )
 _ACTS: dict[str, tuple[Act, ...]] = {
     "approvals": ("approve", "approve", "deny"),
-    "stops": ("stop", "stop_when_idle", "detach", "abandon"),
+    "stops": ("stop", "stop_when_idle", "detach", "abandon", "resume"),
     **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival", "read")},
 }
 _SETTINGS: dict[str, tuple[object, ...]] = {
@@ -126,6 +126,7 @@ class _Draw:
             instructions="Be brief." if self.chance(0.5, "setup") else "",
             settings=self.some(_BUDGETS, 0.3) if "budgets" in self.troubles else {},
             followed=self.chance(0.5, "read"),
+            resume=not self.chance(0.3),
         )
 
     def faults(self) -> tuple[Fault, ...]:

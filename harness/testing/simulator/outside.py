@@ -12,7 +12,7 @@ import trio
 from attrs import define
 
 from harness.errors import ToolError
-from harness.primitives.outcomes import unknown
+from harness.primitives.outcomes import unknown_outcome
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
 from harness.records.settings import Settings
 from harness.testing.checkers.observations import Effect, Finished
@@ -83,7 +83,7 @@ class Machine:
         world.alive()
         if not (command := self._commands.get(operation.key)):
             if operation.key in self._tombstones or not job.at_site:
-                return unknown("it left no evidence")
+                return unknown_outcome("it left no evidence")
             if job.canceled.is_set():
                 return Outcome("canceled")
             takes, outcome = self._start(job)
@@ -92,7 +92,7 @@ class Machine:
             self._end_by(command, (operation.deadline or math.inf) - EPOCH)
             world.point("start")
         if command.boot < len(world.boots):
-            return unknown("the machine restarted")
+            return unknown_outcome("the machine restarted")
         with trio.move_on_after(max(0, command.ends_at - world.time)):
             await job.canceled.wait()
         world.alive()

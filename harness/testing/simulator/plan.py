@@ -30,6 +30,7 @@ Act: TypeAlias = Literal[
     "deny",
     "compact",
     "configure",
+    "resume",
     "stop",
     "stop_when_idle",
     "detach",
@@ -108,6 +109,8 @@ class Life:
     instructions: str = ""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
     """On top of the plan's. Budgets go here, since the last process must be able to finish."""
+    resume: bool = True
+    """If false, it opens the session without resuming it, as a host does."""
     followed: bool = False
     """A reader takes every event."""
     errand: Literal["approve", "deny", "stop"] | None = None

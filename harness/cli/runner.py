@@ -4,14 +4,12 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import TypeAlias
 
 import trio
 from attrs import define, field
 
-from harness.agent import answer_to, harmless_refusal
-from harness.cli.launch import Launch
 from harness.cli.reports import Report, report_for
 from harness.cli.terminal import complain, exit_code
 from harness.core.results import Result
@@ -22,21 +20,20 @@ from harness.util.exceptions import ungrouped
 
 EXIT_CODES = {"done": 0, "limit_reached": 3, "needs_approval": 4}
 
-Errand: TypeAlias = Callable[[Session], Awaitable[str | None]]
-"""What is sent on opening. It returns the id of an input that the session already had."""
+Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Session]]
+OnOpen: TypeAlias = Callable[[Session], Awaitable[str | None]]
+"""Sends the command's inputs. It may return the id of the message whose answer is wanted."""
 
 
-def drive(
-    session_id: str | None, prepare: Callable[[], Awaitable[Launch]], errand: Errand, as_json: bool
-) -> int:
+def run_to_rest(session_id: str | None, opener: Opener, on_open: OnOpen, as_json: bool) -> int:
     run = _Run(report_for(as_json), session_id)
-    trio.run(run.until_signal, prepare, errand)
+    trio.run(run.until_signal, opener, on_open)
     with run.printing():
         run.report.finish(run.session_id, run.result, run.error)
-    if run.unprinted:
-        return _give_up(run.unprinted, run.session_id)
+    if run.output_error:
+        return _output_failed(run.output_error, run.session_id)
     if isinstance(run.error, ModelError):
-        complain(f"{str(run.error).rstrip('.')}. What was sent is kept: harness resume {run.session_id}")
+        complain(f"{str(run.error).rstrip('.')}. Your input is kept: harness resume {run.session_id}")
     elif run.error:
         complain(str(run.error))
     if run.signal:
@@ -46,7 +43,7 @@ def drive(
     return EXIT_CODES.get(run.result.status, 1) if run.result else 1
 
 
-def _give_up(error: OSError, session_id: str | None) -> int:
+def _output_failed(error: OSError, session_id: str | None) -> int:
     quiet = isinstance(error, BrokenPipeError)  # As for any command whose reader has seen enough.
     if not quiet:
         with suppress(OSError):
@@ -63,7 +60,7 @@ class _Run:
     result: Result | None = None
     error: HarnessError | None = None
     signal: int = 0
-    unprinted: OSError | None = None
+    output_error: OSError | None = None
     _scope: trio.CancelScope = field(factory=trio.CancelScope, init=False)
 
     @contextmanager
@@ -72,17 +69,17 @@ class _Run:
         try:
             yield
         except OSError as error:
-            self.unprinted = self.unprinted or error
+            self.output_error = self.output_error or error
             self._scope.cancel()
 
-    async def until_signal(self, prepare: Callable[[], Awaitable[Launch]], errand: Errand) -> None:
+    async def until_signal(self, opener: Opener, on_open: OnOpen) -> None:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, ungrouped():
             async with trio.open_nursery() as watchers:
                 watchers.start_soon(self._watch, signals)
                 async with trio.open_nursery() as readers:
                     try:
                         with self._scope:
-                            await self._work(await prepare(), errand, readers)
+                            await self._work(opener, on_open, readers)
                     except HarnessError as error:
                         self.error = error
                 watchers.cancel_scope.cancel()
@@ -101,16 +98,13 @@ class _Run:
             self.error = self.error or error
             self._scope.cancel()
 
-    async def _work(self, launch: Launch, errand: Errand, readers: trio.Nursery) -> None:
-        self.session_id, session, earlier = launch.session_id, None, None
+    async def _work(self, opener: Opener, on_open: OnOpen, readers: trio.Nursery) -> None:
+        session = None
         try:
-            async with launch.open() as session:
-                events = session.events(launch.after)
-                async with harmless_refusal(session):
-                    repeated = await errand(session)
+            async with opener() as session:
+                self.session_id, events = session.id, session.events(session.runtime.found_seq)
+                input_id = await on_open(session)
                 readers.start_soon(self._follow, session, events)
-                earlier = await session.wait()
-                if repeated:
-                    earlier = await answer_to(session, repeated, earlier)
+                self.result = await session.wait(input_id=input_id)
         finally:
-            self.result = earlier or (session.snapshot if session else None)
+            self.result = self.result or (session.snapshot if session else None)

@@ -1,0 +1,296 @@
+"""One open session. `Session`, `Host`, subagents, the command and Temporal all drive it through this API.
+
+- Once its first commit may have started operations, no outer cancellation reaches the runtime's task. It ends
+  only by closing, or by an error, which is stored for callers instead of raised.
+- The lock is released before anyone learns that the session has ended.
+- Nobody waits on a session that has ended.
+"""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import trio
+from attrs import frozen
+
+from harness.actors.coordinator import Coordinator
+from harness.actors.inbox import InboxActor, SeenIds
+from harness.actors.messages import (
+    QUEUE,
+    CloseRequested,
+    CoordinatorMessage,
+    InboxMessage,
+    InputSubmitted,
+    UsageReported,
+)
+from harness.actors.model import ModelActor
+from harness.actors.operation import OperationActor
+from harness.actors.registry import ModelRegistry
+from harness.config import AgentConfig
+from harness.core import calls
+from harness.core.machine import Machine
+from harness.core.results import Result, result_of
+from harness.core.step import MachineConfig, Translator
+from harness.errors import HarnessError, InputError, SessionClosed
+from harness.logs.events import EventBroadcaster, EventStream
+from harness.logs.locking import LockedLog
+from harness.methods import DETACH_TIMEOUT, Submission
+from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
+from harness.records.inputs import Cancel, HardStop, Input
+from harness.util.environment import inherited_environment
+from harness.util.exceptions import ungrouped, unwrap_group
+from harness.util.future import Future
+from harness.util.sources import log_time
+
+
+@frozen(kw_only=True)
+class OpenOptions:
+    deps: object = None
+    resume: bool = False
+    """Lift a stop, failure or limit that the session was closed with."""
+    stop: HardStop | None = None
+    """Open the session only to stop it: the logged setup stands, and no model is needed."""
+    reset_model: bool = False
+    """Use the agent's model, even if an input had chosen another."""
+    detach_timeout: Callable[[], float] | None = None
+    """If given, an exception in the block detaches the session instead of stopping it."""
+    parent: str = ""
+    depth: int = 0
+    events: EventBroadcaster | None = None
+    """For readers that outlive this opening."""
+
+
+@asynccontextmanager
+async def open_runtime(
+    config: AgentConfig, log: LockedLog, options: OpenOptions
+) -> AsyncIterator["SessionRuntime"]:
+    """Connect the tools and run the session. Leaving the block closes it once it rests."""
+    async with AsyncExitStack() as stack:
+        tools = config.local_tools
+        to_stop = {op.type for _, op in calls.operations(log.state) if op.recovery == "reattach"}
+        if not options.stop or to_stop - {tool.executor.type for tool in tools}:
+            tools = await config.connect_tools(stack)
+        manager = await config.operations.enter(stack)
+        runtime = SessionRuntime(config, log, options)
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(runtime.run, manager, tools)
+                try:
+                    await runtime.opened.get()
+                    yield runtime
+                    await runtime.close()
+                except BaseException as error:
+                    # The caller's error matters more than a failure to record it.
+                    with trio.CancelScope(shield=True), suppress(HarnessError):
+                        await runtime.abandon(error)
+                    raise
+
+
+class SessionRuntime:
+    """Also the `SessionLink` of the session's operations."""
+
+    def __init__(self, config: AgentConfig, log: LockedLog, options: OpenOptions) -> None:
+        self.id, self.config, self.store = log.id, config, log.store
+        self.state = log.state
+        """Ahead of the log while a commit is being stored."""
+        self.found_seq = log.state.seq
+        self.result = result_of(log.id, log.state, "working")
+        """With `bill`: only what is durable."""
+        self.bill = Bill()
+        self.error: Exception | None = None
+        self.opened = Future[None]()
+        self.ended = trio.Event()
+        self._log, self._options = log, options
+        self._models = ModelRegistry(config.resolve_model, config.settings)
+        self._events = options.events or EventBroadcaster()
+        self._inbox, self._submitted = trio.open_memory_channel[InboxMessage](QUEUE)
+        self._pending: set[Future[bool]] = set()
+        self._watchers = trio.lowlevel.ParkingLot()
+        self._operations: Operations
+
+    async def submit(self, submission: Submission) -> bool:
+        """Return once the input is durable, and say whether it was new."""
+        item = Input(submission.input_id or self.config.sources.new_id(), submission.payload)
+        return await self._deliver(InputSubmitted(item, Future(), submission.model))
+
+    async def close(self, detach_timeout: float | None = None) -> None:
+        """Close once the session rests or, with a timeout, detach. Raises the error that broke it, if any."""
+        with suppress(trio.BrokenResourceError):  # Through the Inbox, so that it overtakes no input.
+            await self._inbox.send(CloseRequested(detach_timeout))
+        await self.ended.wait()
+        if self.error:
+            raise self.error
+
+    async def stop(self, submission: Submission) -> None:
+        with suppress(SessionClosed):
+            await self.submit(submission)
+        await self.close()
+
+    async def abandon(self, error: BaseException) -> None:
+        """Close because `error` has ended the owner's block."""
+        if self._options.detach_timeout:
+            await self.close(self._options.detach_timeout())
+        elif not self.opened.resolved:
+            await self.close(0)
+        elif self.result.status == "failed":
+            await self.close()
+        elif isinstance(error, HarnessError):  # Such as a refused input, which must not cost running work.
+            await self.close(DETACH_TIMEOUT)
+        else:
+            await self.stop(Submission(HardStop()))
+
+    async def changed(self) -> None:
+        """Wait until `result` is replaced, or the session ends."""
+        await self._watchers.park()
+
+    async def rest(self) -> Result:
+        await trio.lowlevel.checkpoint()
+        while self.result.status == "working" and not self.ended.is_set():
+            await self.changed()
+        if self.error or self.result.status in ("working", "detached"):
+            raise self._why_ended()
+        return self.result
+
+    def events(self, after: int) -> EventStream:
+        return EventStream(self.store, self.id, after, self._events)
+
+    # The session's link
+
+    def progress(self, call: str, text: str) -> None:
+        self._events.tell("progress", text, call)
+
+    async def spend(self, call: str, total: Bill) -> None:
+        await self._deliver(UsageReported(call, total, Future()))
+
+    async def peek(self, call: str) -> str:
+        found = self.state.calls.get(call)
+        if not (found and found.operation and found.started):
+            raise InputError(f"there is no running call {call!r:.80}")
+        return await self._operations.peek(found.operation)
+
+    async def cancel(self, call: str, reason: str, input_id: str) -> None:
+        await self.submit(Submission(Cancel(call, reason), input_id))
+
+    # The session's task
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, manager: OperationManager, tools: Sequence[Tool]) -> None:
+        """Protected from Ctrl-C, so that it reaches the caller, who stops the session in good order."""
+        self._events.attach(self.found_seq, self.config.sources)
+        try:
+            with trio.CancelScope() as scope:
+                machine = await self._open_machine(tools)
+                async with manager.open(self._context(machine, tools)) as self._operations:
+                    async with trio.open_nursery() as releases, trio.open_nursery() as tasks:
+                        scope.shield = True
+                        reason = await self._start_actors(machine, tasks, releases).run()
+                        tasks.cancel_scope.cancel()
+                    if reason != "detached":
+                        await self._operations.sweep()
+        except Exception as error:
+            self.error = unwrap_group(error)
+        finally:
+            await self._log.release()
+            self._end()
+
+    async def _open_machine(self, tools: Sequence[Tool]) -> Machine:
+        config, options, models = self.config, self._options, self._models
+        if self.found_seq and not options.stop:
+            # Loading the prices must not use up the time in which a resumed session settles.
+            await models.describe(config.model)
+        machine_config = MachineConfig(
+            session_id=self.id,
+            settings=config.settings,
+            tools={tool.spec.name: _translator(tool) for tool in tools},
+            wake_policy=config.wake_policy,
+            context_builder=config.context_builder,
+            models=models.described,
+            check_answer=config.output.problem if config.output else None,
+        )
+        machine = Machine(self.state, machine_config, log_time(config.sources.now()))
+        machine.open(
+            None if options.stop else config.setup(tools),
+            config.sources.new_id(),
+            torn_bytes=self._log.owner.torn_bytes,
+            parent=options.parent,
+            resume=options.resume,
+            reset_model=options.reset_model,
+        )
+        if options.stop:
+            machine.accept(Input(config.sources.new_id(), options.stop))
+        elif self.found_seq or config.settings.max_cost is not None:
+            await models.prepare(self.state.model)
+        return machine
+
+    def _context(self, machine: Machine, tools: Sequence[Tool]) -> SessionContext:
+        config = self.config
+        return SessionContext(
+            session_id=self.id,
+            scope=f"{self.id}/{self.state.nonce}",
+            workspace=config.workspace,
+            env=inherited_environment() | dict(config.env),
+            settings=config.settings,
+            executors=[tool.executor for tool in tools],
+            sources=config.sources,
+            link=self,
+            deps=self._options.deps,
+            store=self.store,
+            depth=self._options.depth,
+            detach_time_left=lambda: machine.detach_time_left(config.sources.now()),
+        )
+
+    def _start_actors(self, machine: Machine, tasks: trio.Nursery, releases: trio.Nursery) -> Coordinator:
+        config, log, models, events = self.config, self._log, self._models, self._events
+        send, receive = trio.open_memory_channel[CoordinatorMessage](QUEUE)
+        policy = (config.inbox or SeenIds)(self.state.input_ids)
+        inbox = InboxActor(log=log, policy=policy, models=models, messages=self._submitted, coordinator=send)
+        model = ModelActor(config=config, log=log, models=models, events=events, coordinator=send)
+        tasks.start_soon(inbox.run)
+        tasks.start_soon(model.run)
+        if isinstance(log.store, Leasing):
+            tasks.start_soon(log.store.guard, log.owner)
+        return Coordinator(
+            machine=machine,
+            log=log,
+            sources=config.sources,
+            messages=receive,
+            model=model,
+            operations=OperationActor(
+                log=log, operations=self._operations, coordinator=send, tasks=tasks, releases=releases
+            ),
+            events=events,
+            show=self._show,
+        )
+
+    def _show(self, result: Result) -> None:
+        self.result, self.bill = result, self.state.budget.bill
+        self.opened.resolve(None)
+        self._watchers.unpark_all()
+
+    def _end(self) -> None:
+        self._submitted.close()
+        self._events.detach()
+        if not self._options.events:
+            self._events.end()
+        self.ended.set()
+        self._watchers.unpark_all()
+        self.opened.resolve(self._why_ended())
+        for future in self._pending:
+            future.resolve(self._why_ended())
+
+    def _why_ended(self) -> Exception:
+        return self.error or SessionClosed(f"session {self.id} has closed")
+
+    async def _deliver(self, message: InputSubmitted | UsageReported) -> bool:
+        self._pending.add(message.committed)
+        try:
+            await self._inbox.send(message)
+            return await message.committed.get()
+        except trio.BrokenResourceError:
+            raise self._why_ended() from None
+        finally:
+            self._pending.remove(message.committed)
+
+
+def _translator(tool: Tool) -> Translator:
+    executor = tool.executor
+    return Translator(tool.translate, executor.type, executor.version, executor.recovery)

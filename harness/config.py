@@ -1,0 +1,88 @@
+"""An agent's configuration: checked once, frozen, and shared by all of its sessions."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from attrs import field, frozen
+
+from harness.core import prompts
+from harness.core.policies import GraceWindow, WholeContext
+from harness.errors import ConfigError
+from harness.output import Output
+from harness.protocols import (
+    ContextBuilder,
+    Inbox,
+    JsonObject,
+    Model,
+    OperationManager,
+    Sources,
+    Store,
+    Tool,
+    WakePolicy,
+)
+from harness.records.log import Setup
+from harness.records.settings import Settings
+from harness.util.checks import check_tool_name
+from harness.util.connections import Shared
+from harness.util.sources import SystemSources
+
+
+@frozen(kw_only=True)
+class AgentConfig:
+    model: str
+    resolve_model: Callable[[str], Model]
+    """Finds `model`, or another that a session changes to, by its name."""
+    store: Shared[Store]
+    operations: Shared[OperationManager]
+    workspace: Path
+    instructions: str = ""
+    tools: Sequence[Tool | Shared[Sequence[Tool]]] = ()
+    output: Output | None = None
+    env: Mapping[str, str] = field(factory=dict, repr=False)
+    settings: Settings = Settings()
+    inbox: Callable[[Iterable[str]], Inbox] | None = None
+    wake_policy: WakePolicy = field(factory=GraceWindow)
+    context_builder: ContextBuilder = field(factory=WholeContext)
+    sources: Sources = field(factory=SystemSources)
+    launch: JsonObject | None = None
+    """The command's options, which are logged for `harness resume`."""
+    system_prompt: str | None = None
+    """A logged system prompt to keep word for word, instead of building one."""
+
+    @property
+    def local_tools(self) -> list[Tool]:
+        """The tools that need no connection."""
+        return [each for each in self.tools if not isinstance(each, Shared)]
+
+    async def connect_tools(self, stack: AsyncExitStack, *, hold: bool = False) -> list[Tool]:
+        tools: list[Tool] = []
+        for each in self.tools:
+            if isinstance(each, Shared):
+                tools += await (each.hold(stack) if hold else each.enter(stack))
+            else:
+                tools.append(each)
+        check_tools(tools)
+        return tools
+
+    def setup(self, tools: Sequence[Tool]) -> Setup:
+        schema = self.output and json.dumps(self.output.schema, separators=(",", ":"), ensure_ascii=False)
+        sections = [tools and prompts.PREAMBLE, self.instructions, schema and prompts.answer_format(schema)]
+        return Setup(
+            model=self.model,
+            instructions=self.system_prompt or "\n\n".join(section for section in sections if section),
+            tools=tuple(tool.spec for tool in tools),
+            workspace=str(self.workspace),
+            effort=self.settings.effort,
+            max_output_tokens=self.settings.max_output_tokens,
+            cache_ttl=self.settings.cache_ttl,
+            launch=self.launch,
+        )
+
+
+def check_tools(tools: Sequence[Tool]) -> None:
+    names = Counter(check_tool_name(tool.spec.name) for tool in tools)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise ConfigError(f"two tools are named {twice[0]}")

@@ -1,0 +1,57 @@
+"""May this input enter the session? Every caller gets its answer here."""
+
+from typing import assert_never
+
+from harness.core.compaction import free_tokens
+from harness.core.items import content_tokens
+from harness.core.state import State
+from harness.errors import InputError
+from harness.records import inputs
+from harness.records.inputs import Payload
+
+
+def check_input(state: State, payload: Payload, room: tuple[int, int] | None = None) -> None:
+    """Raise `InputError` if the session must refuse `payload`.
+
+    `room` is the model's window and the tokens of inputs that are accepted but not yet logged. A caller
+    that does not know the model leaves it out, and cannot send messages.
+    """
+    match payload:
+        case inputs.Message(content=content):
+            assert room is not None
+            _check_fits(state, content_tokens(content), *room)
+        case inputs.Approval(call=call):
+            if not (call in state.calls and state.calls[call].needs_approval):
+                raise InputError(f"there is no call {call!r:.80} that waits for approval")
+        case inputs.Cancel(call=call):
+            if call not in state.calls:
+                raise InputError(f"there is no unfinished call {call!r:.80}")
+        case inputs.Heartbeat() | inputs.Crash():
+            raise InputError(f"only the session itself logs a {payload.tag}")
+        case (
+            inputs.Configure()
+            | inputs.Compact()
+            | inputs.Resume()
+            | inputs.HardStop()
+            | inputs.StopWhenIdle()
+        ):
+            pass
+        case _:
+            assert_never(payload)
+
+
+def is_redundant(state: State, input_id: str | None, payload: Payload) -> bool:
+    """Whether the log of a closed session already says all that this input would."""
+    if input_id in state.input_ids:
+        return True
+    if isinstance(payload, inputs.Resume):
+        return state.closed in ("done", "needs_approval")
+    return isinstance(payload, inputs.HardStop) and state.closed in ("done", "stopped")
+
+
+def _check_fits(state: State, tokens: int, window: int, queued: int) -> None:
+    if tokens > (room := free_tokens(state, window) - queued):
+        raise InputError(
+            f"the message has about {tokens:,} tokens, and the window of {window:,} has room "
+            f"for {max(room, 0):,} beside the instructions, the reply and unread input"
+        )

@@ -1,0 +1,62 @@
+"""The session's lifecycle, as a table.
+
+    active         calls start, and the model is woken for news
+    stopping       a hard stop is being carried out; the session then closes
+    stopped        a hard stop was carried out, or its owner died on the way
+    failed         the model could not be made to answer
+    limit_reached  a budget is spent
+
+Only an active session sends requests. Opening a log is not a trigger, so it never restarts work: that takes
+an accepted input or a resume.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from attrs import define
+
+from harness.records.log import CloseReason
+
+Phase: TypeAlias = Literal["active", "stopping", "stopped", "failed", "limit_reached"]
+Trigger: TypeAlias = Literal[
+    "message", "decision", "configure", "resume", "stop", "failed", "limit_reached", "handover", "turn"
+]
+"""A `decision` approves, denies or cancels a call, and a `handover` is a crash or a detach.
+
+A `turn` matters only in logs that have no `resume` records, where it is the one sign of a resume.
+"""
+
+_RESTART: Mapping[Trigger, Phase] = {"message": "active", "resume": "active", "turn": "active"}
+
+TRANSITIONS: Mapping[Phase, Mapping[Trigger, Phase]] = {
+    "active": {"stop": "stopping", "failed": "failed", "limit_reached": "limit_reached"},
+    "stopping": {"handover": "stopped"},
+    "stopped": {**_RESTART, "stop": "stopping"},
+    "failed": {**_RESTART, "stop": "stopping", "configure": "active", "handover": "active"},
+    "limit_reached": {**_RESTART, "stop": "stopping", "decision": "active", "handover": "active"},
+}
+"""A trigger that a row does not name leaves the phase as it is."""
+
+
+@define
+class Lifecycle:
+    phase: Phase = "active"
+    reason: str = ""
+    """Why the session last failed or reached a limit."""
+    closed: CloseReason | None = None
+    """Set while the log ends in a `closed` record."""
+
+    def allows(self, trigger: Trigger) -> bool:
+        return trigger in TRANSITIONS[self.phase]
+
+    def advance(self, trigger: Trigger) -> None:
+        self.phase = TRANSITIONS[self.phase].get(trigger, self.phase)
+
+    def close(self, reason: CloseReason) -> None:
+        self.closed = reason
+        if reason == "detached":
+            self.advance("handover")
+        elif reason == "stopped" or reason == "failed" or reason == "limit_reached":
+            self.phase = reason
+        else:
+            self.phase = "active"

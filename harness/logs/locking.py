@@ -1,0 +1,68 @@
+"""The right to write a session. Every writer gets it here, and reads the state only once it has it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import define, evolve, field
+
+from harness.core.offline import decision_commit
+from harness.core.state import State
+from harness.logs.queries import replay
+from harness.protocols import Commit, Image, Owner, Part, Sources, Store
+from harness.records.inputs import Approval
+from harness.util.sources import SystemSources, log_time
+
+
+@define(eq=False)
+class LockedLog:
+    store: Store
+    owner: Owner
+    state: State = field(factory=State)
+    _released: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.owner.session_id
+
+    async def append(self, commit: Commit) -> None:
+        await self.store.append(self.owner, commit)
+
+    async def release(self) -> None:
+        if not self._released:
+            self._released = True
+            with trio.CancelScope(shield=True):
+                await self.store.release(self.owner)
+
+
+@asynccontextmanager
+async def lock_log(store: Store, session_id: str, *, create: bool) -> AsyncIterator[LockedLog]:
+    """Take a session's lock and replay its log. Raises `SessionBusy`, `SessionNotFound` or `LogError`."""
+    log = LockedLog(store, await store.acquire(session_id, create=create))
+    try:
+        if log.owner.last_seq:
+            await replay(store, session_id, log.state)
+        yield log
+    finally:
+        await log.release()
+
+
+async def append_offline(
+    store: Store, session_id: str, decision: Approval, sources: Sources | None = None
+) -> None:
+    """Log a decision for the session's next owner, from a process that lacks its model and tools."""
+    sources = sources or SystemSources()
+    async with lock_log(store, session_id, create=False) as log:
+        now = log_time(sources.now())
+        await log.append(decision_commit(log.state, sources.new_id(), decision, log.owner.torn_bytes, now))
+
+
+async def store_images(store: Store, session_id: str, content: tuple[Part, ...]) -> tuple[Part, ...]:
+    """Move the images' bytes to the store, which must have them before a record names them."""
+    parts = []
+    for part in content:
+        if isinstance(part, Image) and part.data is not None:
+            sha256 = await store.put_blob(session_id, part.data)
+            part = evolve(part, sha256=sha256, size=len(part.data), data=None)
+        parts.append(part)
+    return tuple(parts)

@@ -1,0 +1,99 @@
+"""Questions about a stored session. None takes the lock, so an answer may be out of date at once."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import get_args
+
+from attrs import evolve
+
+from harness.core.answers import AnswerSearch
+from harness.core.fold import apply_commit
+from harness.core.results import Result, result_of
+from harness.core.state import State
+from harness.errors import InputError, LogError, ModelError
+from harness.output import Output
+from harness.protocols import Commit, Store
+from harness.records.content import text_of
+from harness.records.inputs import Input, Message
+from harness.records.log import Created, Fork, Rest
+
+
+async def replay(store: Store, session_id: str, state: State | None = None) -> State:
+    """Fold the log into a new state, or bring `state` up to date. After an error, it holds what was read."""
+    state = state or State()
+    async with aclosing(store.read(session_id, after=state.seq)) as commits:
+        async for commit in commits:
+            try:
+                apply_commit(state, commit)
+            except (LookupError, ValueError) as error:
+                where = f"record {state.seq} of session {session_id}"
+                raise LogError(f"{where} does not follow from the records before it: {error}") from error
+    return state
+
+
+def resting_result(session_id: str, state: State) -> Result | None:
+    """The result of a session that was closed at rest, or `None` if it has work left."""
+    return (
+        result_of(session_id, state, state.closed)
+        if state.closed and state.closed in get_args(Rest)
+        else None
+    )
+
+
+async def parent_of(store: Store, session_id: str) -> str:
+    """The session that runs this one as a subagent, or "". A fork has no parent, even a subagent's fork."""
+    parent = ""
+    async with aclosing(store.read(session_id)) as commits:
+        async for commit in commits:
+            for record in commit.records:
+                if isinstance(record, Created | Fork):
+                    parent = record.parent if isinstance(record, Created) else ""
+            if not parent:
+                break
+    return parent
+
+
+async def first_message(store: Store, session_id: str) -> str:
+    async with aclosing(store.read(session_id)) as commits:
+        async for commit in commits:
+            for record in commit.records:
+                if isinstance(record, Input) and isinstance(record.payload, Message):
+                    return text_of(record.payload.content)
+    return ""
+
+
+async def answer_to(
+    input_id: str | None, latest: Result, *, store: Store, state: State, output: Output | None
+) -> Result:
+    """The result for the message `input_id`, or for the newest one, given the session's `latest` result.
+
+    Raises `InputError` if there is no such input, and `ModelError` if the session failed before it answered.
+    """
+    result = latest
+    if input_id is not None and input_id != state.answer.message_id:
+        if input_id not in state.input_ids:
+            raise InputError(f"session {latest.session_id} has no input {input_id!r:.80}")
+        async with aclosing(store.read(latest.session_id)) as commits:
+            result = await _earlier_answer(commits, input_id, latest, output)
+    if result.status == "failed":
+        raise ModelError(result.reason, result.session_id, result.usage)
+    return with_output(result, output)
+
+
+def with_output(result: Result, output: Output | None) -> Result:
+    if output and result.status == "done":
+        with suppress(ValueError):  # Nothing was asked yet, or another agent answered.
+            return evolve(result, output=output.parse(result.text))
+    return result
+
+
+async def _earlier_answer(
+    commits: AsyncIterator[Commit], input_id: str, latest: Result, output: Output | None
+) -> Result:
+    search = AnswerSearch(input_id, accepts=lambda text: not (output and output.problem(text)))
+    async for commit in commits:
+        search.add(commit)
+        if search.finished:
+            settled = evolve(latest, text=search.text or "", reason="", approvals=(), running=())
+            return evolve(settled, status="stopped" if search.text is None else "done")
+    return latest

@@ -1,0 +1,219 @@
+"""The methods that send an input, defined once for `Session`, `Host`, `harness.aio` and Temporal's client."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+
+from attrs import field, frozen
+
+from harness.core.items import is_blank
+from harness.errors import ConfigError, InputError
+from harness.protocols import Image, Model, Part, Text
+from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
+from harness.records.settings import Settings
+from harness.records.text import clip, well_formed
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Content: TypeAlias = str | Image | Sequence[str | Image]
+
+MAX_INPUT_ID = 256
+REASON_TOKENS = 500
+DETACH_TIMEOUT = 30
+
+
+def check_input_id(input_id: str | None) -> str | None:
+    if input_id is None:
+        return None
+    if not (isinstance(input_id, str) and 0 < len(input_id) <= MAX_INPUT_ID):
+        raise InputError(f"an input id is text of 1 to {MAX_INPUT_ID} characters, not {input_id!r:.80}")
+    if well_formed(input_id) != input_id:
+        raise InputError(f"the input id {input_id!r:.80} is not valid Unicode")
+    return input_id
+
+
+@frozen
+class Submission:
+    """An input on its way to a session. The session makes up an id for one that has none."""
+
+    payload: Payload
+    input_id: str | None = field(default=None, converter=check_input_id)
+    model: Model | None = None
+    """The object behind the name in a `Configure`."""
+
+
+class SessionMethods(ABC):
+    @abstractmethod
+    async def submit(self, submission: Submission) -> bool:
+        """Deliver an input. The other methods call this; programs have no need to."""
+
+    async def send(self, content: Content, *, input_id: str | None = None, interrupt: bool = False) -> bool:
+        """Send a message, and return once it is durable.
+
+        A cancelled call may or may not have logged the message. Repeat it with the same `input_id`.
+
+        Args:
+            content: Text, an image from `harness.image`, or a list of those.
+            input_id: Makes the call safe to repeat: an id that the session has logged changes nothing.
+            interrupt: Drop a reply that is in progress, instead of waiting for it.
+
+        Returns:
+            Whether the input was new.
+
+        Raises:
+            InputError: The message is blank or does not fit the model's window. Nothing was logged.
+            SessionClosed: The session has closed, or its host has left. Nothing was logged.
+            StorageError: The store failed. Repeat the call with the same `input_id`.
+        """
+        return await self.submit(Submission(Message(message_parts(content), bool(interrupt)), input_id))
+
+    async def approve(self, call: str, *, input_id: str | None = None) -> bool:
+        """Let a call that waits for approval run. Returns, raises and is cancelled as `send` is.
+
+        Args:
+            call: The call's id, from `Result.approvals`.
+            input_id: As for `send`.
+
+        Raises:
+            InputError: No such call waits for approval.
+        """
+        return await self.submit(Submission(Approval(_check_call(call), True), input_id))
+
+    async def deny(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
+        """Refuse a call that waits for approval. Returns, raises and is cancelled as `send` is.
+
+        Args:
+            call: The call's id, from `Result.approvals`.
+            reason: The model reads this.
+            input_id: As for `send`.
+
+        Raises:
+            InputError: No such call waits for approval.
+        """
+        return await self.submit(
+            Submission(Approval(_check_call(call), False, check_reason(reason)), input_id)
+        )
+
+    async def cancel(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
+        """Cancel one call, and let the others run on. Returns once the cancel is logged, as `send` does.
+
+        Args:
+            call: The call's id, from `Result.running` or `Result.approvals`.
+            reason: The model reads this.
+            input_id: As for `send`.
+
+        Raises:
+            InputError: There is no such unfinished call.
+        """
+        return await self.submit(Submission(Cancel(_check_call(call), check_reason(reason)), input_id))
+
+    async def configure(
+        self, *, model: str | Model | None = None, effort: str | None = None, input_id: str | None = None
+    ) -> bool:
+        """Change the model or its effort from the next turn on. Returns and is cancelled as `send` is.
+
+        Args:
+            model: A name, or a model object. An object serves until the session closes, and is never looked
+                up by name: the next opening goes back to the agent's model.
+            effort: The reasoning effort, such as "low" or "high".
+            input_id: As for `send`.
+
+        Raises:
+            ConfigError: The model is unknown, or has no prices while `max_cost` is set. Nothing changes.
+        """
+        given = None if model is None or isinstance(model, str) else check_model(model)
+        name = model if model is None or isinstance(model, str) else model.name
+        return await self.submit(Submission(Configure(name, Settings(effort=effort).effort), input_id, given))
+
+    async def compact(self, *, input_id: str | None = None) -> bool:
+        """Ask for a summary of the older context. Returns once the request is logged, as `send` does."""
+        return await self.submit(Submission(Compact(), input_id))
+
+    async def resume(self, *, input_id: str | None = None) -> bool:
+        """Continue after a stop, a failure or a limit. Returns once that is logged, as `send` does."""
+        return await self.submit(Submission(Resume(), input_id))
+
+
+@frozen
+class _Addressed(SessionMethods):
+    _host: "HostMethods"
+    _session_id: str
+
+    async def submit(self, submission: Submission) -> bool:
+        return await self._host.submit(self._session_id, submission)
+
+
+def _by_id(
+    method: Callable[Concatenate[SessionMethods, P], Awaitable[T]],
+) -> Callable[Concatenate[Any, str, P], Coroutine[Any, Any, T]]:
+    """Turn a session's method into a host's, which takes the session's id first."""
+
+    @wraps(method)
+    async def addressed(self: "HostMethods", session_id: str, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await method(_Addressed(self, session_id), *args, **kwargs)
+
+    signature = inspect.signature(method)
+    first, *others = signature.parameters.values()
+    parameters = [first, first.replace(name="session_id", annotation=str), *others]
+    addressed.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    return cast("Callable[Concatenate[Any, str, P], Coroutine[Any, Any, T]]", addressed)
+
+
+class HostMethods(ABC):
+    @abstractmethod
+    async def submit(self, session_id: str, submission: Submission) -> bool:
+        """Deliver an input. The other methods call this; programs have no need to."""
+
+    send = _by_id(SessionMethods.send)
+    approve = _by_id(SessionMethods.approve)
+    deny = _by_id(SessionMethods.deny)
+    cancel = _by_id(SessionMethods.cancel)
+    configure = _by_id(SessionMethods.configure)
+    compact = _by_id(SessionMethods.compact)
+    resume = _by_id(SessionMethods.resume)
+
+    async def stop(self, session_id: str, reason: str = "") -> None:
+        """Cancel the request and every call, and return once the session has closed.
+
+        The session stays stopped until a new message or `resume`. Cancelling this call does not undo it.
+
+        Args:
+            session_id: The session's id.
+            reason: The model reads this in the result of each call that is cancelled.
+
+        Raises:
+            SessionNotFound: There is no such session.
+        """
+        await self.submit(session_id, Submission(HardStop(check_reason(reason))))
+
+
+def message_parts(content: Content) -> tuple[Part, ...]:
+    given: Sequence[Any] = content if isinstance(content, list | tuple) else [content]
+    if wrong := [each for each in given if not isinstance(each, str | Image)]:
+        raise InputError(f"a message is made of text and harness.image(...), not {type(wrong[0]).__name__}")
+    parts = (Text(each) if isinstance(each, str) else each for each in given)
+    if not (kept := tuple(part for part in parts if not is_blank(part))):
+        raise InputError("the message is blank")
+    if any(isinstance(part, Image) and part.data is None for part in kept):
+        raise InputError("an image in a message must hold its bytes: make it with harness.image(...)")
+    return kept
+
+
+def check_model(model: Model) -> Model:
+    if not (hasattr(model, "respond") and isinstance(getattr(model, "name", None), str)):
+        raise ConfigError(f"a model is provider/name, or has a name and respond(); not {model!r:.80}")
+    return model
+
+
+def check_reason(reason: str) -> str:
+    if not isinstance(reason, str):
+        raise InputError(f"a reason must be text, not {type(reason).__name__}")
+    return clip(well_formed(reason), REASON_TOKENS)
+
+
+def _check_call(call: str) -> str:
+    if not isinstance(call, str):
+        raise InputError(f"a call is named by its id, not by {call!r:.80}")
+    return call
