@@ -1,4 +1,4 @@
-"""What callers catch. Each error is named for who must act, and its message is one line."""
+"""The public exceptions. Each says who must act, and its message is one line."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 class HarnessError(Exception):
-    """The base of every error that the harness raises on purpose."""
+    """The base class of every error that the harness raises on purpose."""
 
 
 class ConfigError(HarnessError):
@@ -23,7 +23,13 @@ class ToolError(HarnessError):
 
 
 class ModelError(HarnessError):
-    """The model failed for good, and that is logged. Mend the cause, then open the session again."""
+    """The model failed permanently, and the failure is logged. Fix the cause, then reopen the session.
+
+    Args:
+        message: The cause.
+        session_id: The session that failed. Also an attribute.
+        usage: The tokens used before the failure. Also an attribute.
+    """
 
     def __init__(self, message: str, session_id: str, usage: "Usage") -> None:
         super().__init__(message, session_id, usage)
@@ -47,11 +53,11 @@ class SessionExists(HarnessError):
 
 
 class SessionClosed(HarnessError):
-    """This handle takes no more inputs. Open the session again."""
+    """This handle accepts no more inputs. Open the session again."""
 
 
 class StorageError(HarnessError):
-    """The store failed, or gave the session to another writer. What was acknowledged is safe."""
+    """The store failed, or gave the session to another writer. Acknowledged inputs are safe."""
 
 
 class LogError(StorageError):

@@ -84,64 +84,84 @@ T_co = TypeVar("T_co", covariant=True)
 
 @runtime_checkable
 class Connectable(Protocol[T_co]):
-    """A part that holds connections; what `connect` yields is used in its place.
+    """A part that holds connections. The value that `connect` yields is used in its place.
 
-    A model is connected once per session. A store, an operation manager, or a source of tools (which
-    yields a sequence of them) is connected for `async with agent`, or else once per session.
+    A model is connected once per session. A store, an operation manager, or a source of tools (which yields a
+    sequence of tools) is connected for `async with agent`, or else once per session.
     """
 
-    def connect(self) -> AbstractAsyncContextManager[T_co]: ...
+    def connect(self) -> AbstractAsyncContextManager[T_co]:
+        """Return a context manager that opens the connections and yields the connected part."""
 
 
 class Sources(Protocol):
-    """All that differs between two runs of one plan."""
+    """The clock, ids and randomness. Replace it to make runs deterministic."""
 
     def now(self) -> float:
-        """Seconds since the epoch. It must advance with Trio's clock."""
+        """Return seconds since the epoch. The value must advance with Trio's clock."""
 
     def new_id(self) -> str:
-        """Letters and digits."""
+        """Return a new unique id of letters and digits."""
 
     def random(self) -> float:
-        """From 0 to 1, for jitter."""
+        """Return a number from 0 to 1, for jitter."""
 
 
 class Inbox(Protocol):
-    """`Agent(inbox=)` takes a function from the ids already logged to one of these."""
+    """Filters a session's inputs. `Agent(inbox=)` takes a function from the logged ids to an inbox."""
 
     def admit(self, item: Input) -> bool:
-        """Say whether a valid input is new, and remember it. Raise `InputError` to refuse it."""
+        """Return whether a valid input is new, and remember it.
+
+        Raises:
+            InputError: To refuse the input.
+        """
 
 
 # Models
 
 
 class Exchange(Protocol):
-    """What a model may use during one attempt."""
+    """The session's services to a model during one attempt."""
 
     @property
-    def settings(self) -> Settings: ...
+    def settings(self) -> Settings:
+        """The session's settings."""
 
     def text(self, delta: str) -> None:
-        """Show readers more of the reply."""
+        """Stream the next piece of the reply to event readers."""
 
     async def blob(self, sha256: str) -> bytes:
-        """The bytes of an image."""
+        """Return the bytes of the image with this hash."""
 
 
 class Model(Protocol):
+    """A language model, or an adapter for a provider's API."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name under which the model is logged."""
 
     async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
-        """Make one attempt. The session retries, and cancels the task to interrupt."""
+        """Make one attempt at a request. The session does the retrying.
+
+        The session cancels the task to interrupt the attempt.
+
+        Args:
+            request: The prompt, tools and context.
+            exchange: Gives settings and images, and takes streamed text.
+
+        Returns:
+            The complete reply, or a `Failure` whose kind tells the session how to go on.
+        """
 
 
 @runtime_checkable
 class Describable(Protocol):
     """A model that knows its window and prices. Any other gets the defaults of `ModelInfo`."""
 
-    async def describe(self, settings: Settings) -> ModelInfo: ...
+    async def describe(self, settings: Settings) -> ModelInfo:
+        """Return the model's window, pricing and cache refresh offer under these settings."""
 
 
 # Stores
@@ -152,60 +172,110 @@ class Owner:
     """The right to write one session."""
 
     session_id: str
+    """The session that may be written."""
     token: int
-    """Differs from that of every earlier owner."""
+    """A number that differs from that of every earlier owner."""
     last_seq: int
-    """Of the log as it was found; 0 for a new one."""
+    """The last sequence number in the log when it was acquired; 0 for a new log."""
     torn_bytes: int = 0
     """The size of an unfinished write that was set aside."""
 
 
 @frozen
 class SessionInfo:
+    """One entry in a store's list of sessions."""
+
     id: str
+    """The session's id."""
     updated: float
+    """The time of the last write, in seconds since the epoch."""
     last_seq: int
+    """The sequence number of the last record."""
     closed: CloseReason | None
     """Why the log ends in `closed`; `None` while it is being written, or after a crash."""
 
 
 class Store(Protocol):
-    """A session exists once it has a commit. Any method may raise `StorageError`."""
+    """Durable storage for session logs and their blobs.
+
+    A session exists once it has a commit. Any method may raise `StorageError`.
+    """
 
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
-        """Become the only writer, and make all that can be read durable.
+        """Become the session's only writer, and make every readable commit durable.
 
-        Raises `SessionBusy`, or `SessionNotFound` unless `create`.
+        Args:
+            session_id: The session to write.
+            create: Whether the session may be new.
+
+        Returns:
+            The owner to pass to `append` and `release`.
+
+        Raises:
+            SessionBusy: Another writer holds the session.
+            SessionNotFound: The session does not exist and `create` is false.
         """
 
     async def append(self, owner: Owner, commit: Commit) -> None:
-        """Return once `commit` is durable. Its `seq` must follow the log's last.
+        """Add a commit to the log, and return once it is durable.
 
-        Repeating the last append changes nothing. A former owner gets `StorageError`.
+        Repeating the last append changes nothing. A cancelled append leaves the whole commit or none of it.
+
+        Args:
+            owner: The result of `acquire`.
+            commit: Its `seq` must follow the log's last record.
+
+        Raises:
+            StorageError: The write failed, or `owner` no longer holds the session.
         """
 
     async def release(self, owner: Owner) -> None:
-        """Give the session up. This never fails, and a former owner's call changes nothing."""
+        """Release the session. This never fails, and a former owner's call changes nothing."""
 
     def read(self, session_id: str, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Commit, None]:
-        """Stream the commits that hold a record past `after`; with `follow`, wait for more for ever.
+        """Stream a log's commits. Reading takes no lock and changes nothing.
 
-        It takes no lock and changes nothing. Raises `SessionNotFound` or `LogError`.
+        Args:
+            session_id: The session to read.
+            after: Yield only commits that hold a record past this sequence number.
+            follow: At the end of the log, wait indefinitely for more.
+
+        Raises:
+            SessionNotFound: The session does not exist.
+            LogError: The log is damaged or in an unknown format.
         """
 
     async def create(self, session_id: str, commits: AsyncIterable[Commit]) -> None:
-        """Store a whole log, all or nothing. `commits` may put blobs. Raises `SessionExists`."""
+        """Store a whole log, all or nothing, even if cancelled.
+
+        Args:
+            session_id: The new session's id.
+            commits: The log. The iterable may put blobs as it goes.
+
+        Raises:
+            SessionExists: The id is taken.
+        """
 
     async def sessions(self) -> Sequence[SessionInfo]:
-        """Every session, the most recently written first."""
+        """List every session, the most recently written first."""
 
     async def delete(self, session_id: str) -> None:
-        """Remove a log and its blobs. Raises `SessionBusy` or `SessionNotFound`."""
+        """Remove a log and its blobs.
+
+        Raises:
+            SessionBusy: A writer holds the session.
+            SessionNotFound: The session does not exist.
+        """
 
     async def put_blob(self, session_id: str, data: bytes) -> str:
         """Store bytes durably, once however often they are put, and return their SHA-256 in hex."""
 
-    async def get_blob(self, session_id: str, sha256: str) -> bytes: ...
+    async def get_blob(self, session_id: str, sha256: str) -> bytes:
+        """Return the bytes that `put_blob` stored under this hash.
+
+        Raises:
+            StorageError: The blob is missing.
+        """
 
 
 @runtime_checkable
@@ -220,32 +290,52 @@ class Disk(Protocol):
     """All the I/O, locking and threading of the file store. Methods block, and raise `OSError`."""
 
     async def run(self, work: Callable[[], T]) -> T:
-        """Call `work`, which uses the other methods, off the event loop. It is never abandoned."""
+        """Call `work`, which uses the other methods, off the event loop, and return its result.
 
-    def open(self, path: Path, *, create: bool) -> int:
-        """Open a private file for appending, and lock it. `BlockingIOError` if it is locked.
-
-        From then on, reads must not show bytes that a failed sync dropped.
+        A cancellation never abandons `work` once it has started.
         """
 
-    def write(self, handle: int, data: bytes) -> None: ...
-    def truncate(self, handle: int, size: int) -> None: ...
-    def sync(self, handle: int) -> None: ...
-    def close(self, handle: int) -> None: ...
-    def read(self, path: Path, offset: int, size: int) -> bytes: ...
-    def size(self, path: Path) -> int: ...
-    def rename(self, source: Path, target: Path) -> None: ...
+    def open(self, path: Path, *, create: bool) -> int:
+        """Open a private file for appending, lock it, and return a handle.
+
+        From then on, reads must not show bytes that a failed sync dropped.
+
+        Raises:
+            BlockingIOError: The file is already locked.
+        """
+
+    def write(self, handle: int, data: bytes) -> None:
+        """Append all of `data` to the file."""
+
+    def truncate(self, handle: int, size: int) -> None:
+        """Cut the file to `size` bytes."""
+
+    def sync(self, handle: int) -> None:
+        """Make the file's contents durable."""
+
+    def close(self, handle: int) -> None:
+        """Close the file and release its lock."""
+
+    def read(self, path: Path, offset: int, size: int) -> bytes:
+        """Return up to `size` bytes, starting at `offset`."""
+
+    def size(self, path: Path) -> int:
+        """Return the file's size in bytes."""
+
+    def rename(self, source: Path, target: Path) -> None:
+        """Move `source` to `target` atomically."""
 
     def remove(self, path: Path) -> None:
-        """Remove a file, or a folder with its files, if it is there."""
+        """Remove a file, or a directory with its files, if it exists."""
 
     def make_folder(self, path: Path) -> None:
-        """Make a private folder and its parents, durably, unless they are there."""
+        """Create a private directory and its parents durably, unless they exist."""
 
-    def list_folder(self, path: Path) -> list[str]: ...
+    def list_folder(self, path: Path) -> list[str]:
+        """Return the names in a directory."""
 
     def sync_folder(self, path: Path) -> None:
-        """Make the folder's names durable."""
+        """Make the directory's entries durable."""
 
 
 # Tools and operations
@@ -255,39 +345,64 @@ class SessionLink(Protocol):
     """How an operation reaches the session that it works for."""
 
     def progress(self, call: str, text: str) -> None:
-        """Tell readers of events. Nothing is logged."""
+        """Send a call's progress to event readers. Nothing is logged."""
 
     async def spend(self, call: str, total: Bill) -> None:
-        """Count what a call has spent so far, in all its runs, in the session's totals and budget."""
+        """Count a call's spending in the session's totals and budget.
+
+        Args:
+            call: The call's id.
+            total: The call's whole spending so far, over all its runs.
+        """
 
     async def peek(self, call: str) -> str:
-        """A running call's latest output. Raises `InputError` if it does not run."""
+        """Return a running call's latest output.
+
+        Raises:
+            InputError: The call is not running.
+        """
 
     async def cancel(self, call: str, reason: str, input_id: str) -> None:
-        """Cancel a call. Raises `InputError` if it has ended."""
+        """Cancel a call.
+
+        Args:
+            call: The call's id.
+            reason: The explanation for the model.
+            input_id: The id of the cancel input, so that a repeat is recognised.
+
+        Raises:
+            InputError: The call has ended.
+        """
 
 
 @frozen(kw_only=True)
 class SessionContext:
-    """What the operations of one session share."""
+    """The context that all operations of one session share."""
 
     session_id: str
+    """The session's id."""
     scope: str
-    """`session id/nonce`, with which the key of each of its operations starts."""
+    """`session id/nonce`, the prefix of every operation key in the session."""
     workspace: Path
+    """The directory in which tools work."""
     env: Mapping[str, str]
-    """The whole environment of its commands."""
+    """The complete environment for commands."""
     settings: Settings
+    """The session's settings."""
     executors: Sequence["Executor"]
+    """The executors of the session's tools."""
     sources: Sources
+    """The clock, ids and randomness."""
     link: SessionLink
+    """The way back to the session."""
     deps: object = None
+    """The application's dependencies, for its tools."""
     store: Store | None = None
-    """`None` on a worker."""
+    """The session's store; `None` on a worker."""
     depth: int = 0
-    """How many sessions lie above this one, if it is a subagent's."""
+    """The number of parent sessions; 0 unless this is a subagent."""
     detach_time_left: Callable[[], float] = lambda: 0
-    """Seconds that an executor may still take to leave in good order, once Trio has cancelled its task."""
+    """Returns the seconds that an executor has left to clean up, once Trio has cancelled its task."""
 
 
 @define(eq=False)
@@ -295,23 +410,29 @@ class Job:
     """One operation, as its executor sees it."""
 
     operation: Operation
+    """The operation to run."""
     session: SessionContext
+    """The context of the operation's session."""
     directory: Path
-    """For evidence that it ran. The executor makes it; it is deleted once the result is durable."""
+    """A place for evidence that the work ran. The executor creates it; it is deleted once the result is
+    durable.
+    """
     at_site: bool
-    """This is the host and boot that were recorded, so no evidence means that it never started."""
+    """Whether this is the recorded host and boot. If so, no evidence means that the work never started."""
     canceled: trio.Event = field(factory=trio.Event)
-    """Set on a cancel and at the deadline; before `run`, if the work must not start."""
+    """Set on a cancel and at the deadline. Already set before `run` if the work must not start."""
     peek: Callable[[], Awaitable[str]] | None = None
-    """The executor may set this to what reads its latest output."""
+    """The executor may set this to a function that reads its latest output."""
     latest: str = ""
+    """The text last passed to `progress`."""
 
     @property
     def state(self) -> JsonObject:
+        """The state that the tool put in its `Work`."""
         return self.operation.state or {}
 
     def progress(self, text: str) -> None:
-        """Tell readers of events, and the model when it looks or gets a heartbeat."""
+        """Report progress to event readers, and to the model when it looks or gets a heartbeat."""
         self.latest = text
         self.session.link.progress(self.operation.id, text)
 
@@ -320,56 +441,74 @@ class Executor(Protocol):
     """Runs the operations of one type and version."""
 
     @property
-    def type(self) -> str: ...
+    def type(self) -> str:
+        """The operation type that this executor runs."""
+
     @property
-    def version(self) -> int: ...
+    def version(self) -> int:
+        """The version of the state format that it reads."""
+
     @property
-    def recovery(self) -> Recovery: ...
+    def recovery(self) -> Recovery:
+        """How a resume treats an operation that may have started."""
 
     async def run(self, job: Job) -> Outcome:
-        """Do the work, or find it done. An exception is a failed result.
+        """Do the work, or collect it if it is already done. An exception becomes a failed result.
 
-        With `reattach` recovery, watch `job.canceled`, end the work and return `canceled`; when Trio
-        cancels the task, the harness is leaving and the work goes on. Any other kind is simply cancelled.
+        With `reattach` recovery, watch `job.canceled`, then end the work and return a `canceled` outcome. A
+        Trio cancellation means that the harness is leaving, and the work must go on. With any other recovery,
+        the task is simply cancelled.
         """
 
 
 @runtime_checkable
 class Tool(Protocol):
+    """A tool that the model can call: a description, a translator and an executor."""
+
     @property
-    def spec(self) -> ToolSpec: ...
+    def spec(self) -> ToolSpec:
+        """The name, description and parameters that the model sees."""
+
     @property
-    def executor(self) -> Executor: ...
+    def executor(self) -> Executor:
+        """The executor that runs this tool's operations."""
 
     def translate(self, arguments: JsonObject) -> Work:
-        """Check a call, without I/O. Raise `ToolError` to refuse it."""
+        """Validate a call's arguments and return the work to do. This must do no I/O.
+
+        Raises:
+            ToolError: To refuse the call. The model reads the message.
+        """
 
 
 class Operations(Protocol):
     """One session's operations, routed by type and told apart by key. A failure is an `Outcome`."""
 
     def site(self, operation_type: str) -> Site | None:
-        """Where one of this type would start now. It is logged first."""
+        """Return where an operation of this type would start now. The site is logged before the start."""
 
     async def run(self, operation: Operation) -> Outcome:
-        """Start it or re-attach, and wait. Until `release`, every call for one key gets one outcome.
+        """Start the operation or re-attach to it, and wait for its outcome.
 
-        One whose status is `canceling` is never started. Cancelling the task only stops the waiting.
+        Until `release`, every call for one key gets the same outcome. An operation whose status is
+        `canceling` is never started. Cancelling the task only stops the waiting.
         """
 
     async def cancel(self, operation: Operation) -> None:
-        """Ask it to end, before or during `run`, which then returns."""
+        """Ask the operation to end, before or during `run`, which then returns."""
 
     async def peek(self, operation: Operation) -> str:
-        """Its latest output."""
+        """Return the operation's latest output."""
 
     async def release(self, operation: Operation) -> None:
-        """Its result is durable: delete the evidence."""
+        """Delete the operation's evidence. Called once its result is durable."""
 
     async def sweep(self) -> None:
-        """The session has closed with nothing running: end and delete what its operations left behind."""
+        """End and delete anything that operations left behind. Called after a close with nothing running."""
 
 
 class OperationManager(Protocol):
+    """Decides where operations run, such as in this process or on workers."""
+
     def open(self, session: SessionContext) -> AbstractAsyncContextManager[Operations]:
-        """Leaving the block cancels no operation."""
+        """Return a context manager for one session's operations. Leaving it cancels no operation."""

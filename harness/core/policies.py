@@ -1,4 +1,4 @@
-"""The two decisions that a user can replace, and how they are made by default."""
+"""The two replaceable decisions, when to wake the model and what to send it, and their defaults."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -14,21 +14,33 @@ TOKENS_PER_OVERLAPPING_SECOND = 16_000
 
 @frozen
 class Pending:
-    """Undelivered results, and nothing more urgent."""
+    """The results that await delivery, when nothing more urgent does."""
 
     since: float
-    """When the first of them was logged."""
+    """When the first result was logged, in seconds since the epoch."""
     results: int
+    """The number of undelivered results."""
     batch_running: int
-    """Foreground calls of the newest batch that still run."""
+    """The number of foreground calls of the newest batch that are still running."""
     running: int
-    """All calls that still run."""
+    """The number of all calls that are still running."""
     context_tokens: int
+    """The estimated size of the context."""
 
 
 class WakePolicy(Protocol):
+    """Decides how long results wait for other calls before the model is woken."""
+
     def wake_at(self, pending: Pending, settings: Settings) -> float:
-        """When the model is to hear of these results. It is asked again whenever anything happens."""
+        """Choose when to deliver the results. Called again whenever anything happens.
+
+        Args:
+            pending: The waiting results and the running calls.
+            settings: The session's settings.
+
+        Returns:
+            A time in seconds since the epoch. A time in the past means now.
+        """
 
 
 class GraceWindow:
@@ -38,6 +50,7 @@ class GraceWindow:
     """
 
     def wake_at(self, pending: Pending, settings: Settings) -> float:
+        """Return the end of the grace window, or `pending.since` if the batch has ended."""
         if not pending.batch_running:
             return pending.since
         if settings.grace is not None:
@@ -48,10 +61,19 @@ class GraceWindow:
 
 
 class ContextBuilder(Protocol):
+    """Chooses the items that each request holds."""
+
     def build(self, items: Sequence[Item]) -> Sequence[Item]:
-        """What a request holds, given the committed prefix. It must be pure, or a replay will differ."""
+        """Return the items to send. This must be a pure function, or a replay will differ.
+
+        Args:
+            items: The committed context, oldest first.
+        """
 
 
 class WholeContext:
+    """The default context builder, which sends every item."""
+
     def build(self, items: Sequence[Item]) -> Sequence[Item]:
+        """Return `items` unchanged."""
         return items

@@ -82,11 +82,16 @@ def _is_tagged_union(cls: Any) -> bool:
 
 
 def encode(value: attrs.AttrsInstance) -> dict[str, Any]:
+    """Return a record as a JSON object."""
     return _writer(type(value))(value)
 
 
 def decode(value: object, cls: type[T]) -> T:
-    """Raises ValueError for JSON of another shape."""
+    """Build a `cls` from a JSON value.
+
+    Raises:
+        ValueError: The value has another shape.
+    """
     try:
         return _converter.structure(value, cls)
     except KeyError as error:

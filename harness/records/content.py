@@ -9,6 +9,8 @@ from harness.records.text import JsonObject, well_formed
 
 @frozen
 class Text:
+    """A piece of text. Lone surrogates are replaced."""
+
     tag: ClassVar[str] = "text"
     text: str = field(converter=well_formed)
 
@@ -19,13 +21,17 @@ class Image:
 
     tag: ClassVar[str] = "image"
     sha256: str
+    """The hash of the bytes, in hex."""
     media_type: str
+    """The MIME type, such as `image/png`."""
     width: int
+    """The width in pixels."""
     height: int
+    """The height in pixels."""
     data: bytes | None = field(default=None, eq=False, repr=False)
-    """Present only on the way in, until the bytes are stored."""
+    """The bytes. Present only until they are stored."""
     size: int = 0
-    """In bytes."""
+    """The size in bytes."""
 
 
 @frozen
@@ -34,11 +40,12 @@ class ToolCall:
 
     tag: ClassVar[str] = "tool_call"
     name: str = field(converter=well_formed)
+    """The tool's name."""
     arguments: str = field(default="{}", converter=well_formed)
     wire_id: str = ""
-    """What the provider calls it. One that is illegal or taken is replaced before it is logged."""
+    """The provider's id for the call. An illegal or duplicate id is replaced before it is logged."""
     id: str = ""
-    """Ours, given when the reply is logged. It names the call's operation too."""
+    """The harness's id for the call and its operation, assigned when the reply is logged."""
 
 
 @frozen
@@ -48,8 +55,9 @@ class Opaque:
     tag: ClassVar[str] = "opaque"
     origin: str
     data: JsonObject
+    """The block, in the provider's format."""
     signed: bool = True
-    """A signed block is bound to all that precedes it, so a new prefix drops it."""
+    """Whether the block is bound to everything before it. If so, a new prefix drops it."""
 
 
 Part: TypeAlias = Text | Image

@@ -1,4 +1,4 @@
-"""What readers of a session get: its records one by one and, unlogged, what is under way."""
+"""The events that readers of a session get: its records, and unlogged reports of work in progress."""
 
 from typing import Any
 
@@ -12,17 +12,23 @@ from harness.records.log import Commit, Halt, ModelResponse, Notice, Record, Too
 
 @frozen
 class Event:
-    """`type` is a record's, or else `text_delta`, `text_reset` or `progress`, which have no `seq`."""
+    """One record of a session, or an unlogged report of work in progress."""
 
     type: str
+    """The record's tag, or else `text_delta`, `text_reset` or `progress`."""
     seq: int | None
+    """The record's sequence number; `None` for an unlogged event."""
     at: float
+    """The time, in seconds since the epoch."""
     text: str = ""
-    """Of a message, reply, result, delta or progress report; for a reset, why the text is void."""
+    """The text of a message, reply, result, delta or progress report; for a reset, its reason."""
     call: str | None = None
+    """The id of the call that the event concerns, if any."""
     record: Record | None = None
+    """The logged record, if any."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the event as a JSON object."""
         head = {"type": self.type, "seq": self.seq, "at": self.at}
         if self.record is not None:
             return head | encode(self.record)

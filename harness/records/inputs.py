@@ -1,4 +1,4 @@
-"""What is sent to a session."""
+"""The inputs that a session accepts."""
 
 from typing import ClassVar, Literal, TypeAlias
 
@@ -11,9 +11,13 @@ InputKind: TypeAlias = Literal["external", "control", "crash"]
 
 @frozen
 class Message:
+    """A message for the model."""
+
     tag: ClassVar[str] = "message"
     content: tuple[Part, ...]
+    """The message's text and images."""
     interrupt: bool = False
+    """Whether to drop the request in flight instead of waiting for its reply."""
 
 
 @frozen
@@ -40,6 +44,8 @@ class Resume:
 
 @frozen
 class Heartbeat:
+    """Wakes a model that has slept on running calls. `text` reports on them."""
+
     tag: ClassVar[str] = "heartbeat"
     text: str
 
@@ -52,11 +58,13 @@ class Configure:
     model: str | None = None
     effort: str | None = None
     private: bool = False
-    """The model was given as an object, so its name alone does not say where it is served."""
+    """Whether the model was given as an object, so that its name alone does not say where it is served."""
 
 
 @frozen
 class Cancel:
+    """Cancel the call whose id is `call`. The model reads `reason`."""
+
     tag: ClassVar[str] = "cancel"
     call: str
     reason: str = ""
@@ -64,6 +72,8 @@ class Cancel:
 
 @frozen
 class Approval:
+    """Approve or deny the call whose id is `call`. The model reads the `reason` for a denial."""
+
     tag: ClassVar[str] = "approval"
     call: str
     approved: bool
@@ -72,6 +82,8 @@ class Approval:
 
 @frozen
 class Compact:
+    """Summarise the older part of the context now."""
+
     tag: ClassVar[str] = "compact"
 
 
@@ -81,6 +93,7 @@ class Crash:
 
     tag: ClassVar[str] = "crash"
     torn_bytes: int = 0
+    """The size of an unfinished write that was set aside."""
 
 
 Payload: TypeAlias = (
@@ -90,12 +103,15 @@ Payload: TypeAlias = (
 
 @frozen
 class Input:
-    """`id` stays the same on redelivery, which is how a duplicate is known."""
+    """Anything sent to a session, with an id."""
 
     tag: ClassVar[str] = "input"
     id: str
+    """Stays the same on redelivery, so that duplicates are recognised."""
     payload: Payload
+    """The message or control."""
     kind: InputKind = field(init=False)
+    """`external` for a message, `crash` for a crash, and otherwise `control`."""
 
     @kind.default
     def _kind(self) -> InputKind:

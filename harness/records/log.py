@@ -28,6 +28,7 @@ class Created:
 
     tag: ClassVar[str] = "created"
     cache_key: str
+    """The key under which providers cache the session's prompts."""
     nonce: str
     """Keeps apart the operations of sessions that share an id, in two stores or one after another."""
     parent: str = ""
@@ -36,20 +37,24 @@ class Created:
 
 @frozen
 class Fork:
-    """All before this was copied from `parent`."""
+    """Marks that every earlier record was copied from the session `parent`."""
 
     tag: ClassVar[str] = "fork"
     parent: str
     turn: int
+    """The parent's turn at which the fork was made."""
     nonce: str
+    """Replaces the parent's nonce in operation keys."""
 
 
 @frozen
 class Setup:
+    """The model, prompt, tools and request options in force from this record on."""
+
     tag: ClassVar[str] = "setup"
     model: str
     instructions: str = field(converter=well_formed)
-    """The whole system prompt, our preamble included."""
+    """The whole system prompt, including the harness's preamble."""
     tools: tuple[ToolSpec, ...] = ()
     workspace: str = ""
     effort: str | None = None
@@ -76,8 +81,11 @@ class Turn:
 
     tag: ClassVar[str] = "turn"
     id: int
+    """The turn's number in the log."""
     summarise: Summarise | None = None
+    """The part of the context to summarise; `None` for a regular turn."""
     purpose: Literal["regular", "summary"] = field(init=False)
+    """`summary` if `summarise` is set, and otherwise `regular`."""
 
     @purpose.default
     def _purpose(self) -> Literal["regular", "summary"]:
@@ -90,37 +98,50 @@ class ModelResponse:
 
     tag: ClassVar[str] = "model_response"
     turn: int
+    """The id of the `Turn`."""
     content: tuple[ReplyPart, ...] = ()
+    """The reply's text, calls and opaque blocks."""
     stop: Literal[StopReason, "failed", "interrupted"] = "end"
+    """Why the reply ended."""
     bill: Bill = Bill()
-    """Of all its attempts."""
+    """The usage and cost of all the turn's attempts."""
     failure: Failure | None = None
+    """The cause, if the turn failed."""
     context_tokens: int = 0
     """The size of the request and the reply, if the provider reported it."""
 
     @property
     def answered(self) -> bool:
+        """Whether the model replied: the turn neither failed nor was interrupted."""
         return self.stop not in ("failed", "interrupted")
 
 
 @frozen
 class ToolCallStatus:
-    """First `accepted`, `needs_approval` or `refused`; `running` for a placeholder; then the result."""
+    """A change in a call's status.
+
+    The first is `accepted`, `needs_approval` or `refused`. `running` marks a placeholder, and the last holds
+    the result.
+    """
 
     tag: ClassVar[str] = "tool_call_status"
     call: str
+    """The call's id."""
     status: CallStatus
     content: tuple[Part, ...] = ()
+    """The result or placeholder that the model reads."""
     background: bool = False
+    """Whether the call runs without holding up its batch."""
 
     @property
     def final(self) -> bool:
+        """Whether the call has ended."""
         return self.status not in ("accepted", "needs_approval", "running")
 
 
 @frozen
 class Notice:
-    """The harness tells the model what was wrong with its reply. It is news."""
+    """Tells the model what was wrong with its reply. A notice counts as news."""
 
     tag: ClassVar[str] = "notice"
     reason: Literal["length", "output"]
@@ -136,12 +157,12 @@ class Spend:
     bill: Bill
     call: str | None = None
     sent_at: float | None = None
-    """When a refresh left, if it worked."""
+    """When a successful refresh was sent."""
 
 
 @frozen
 class Compaction:
-    """The first `cut` items give way to `opening`, the summary just logged, and `closing`."""
+    """Replaces the first `cut` items with `opening`, the summary just logged, and `closing`."""
 
     tag: ClassVar[str] = "compaction"
     cut: int
@@ -168,7 +189,7 @@ class Repair:
 
 @frozen
 class Halt:
-    """The session asks the model nothing more until it is opened again or, if `failed`, sent more."""
+    """Stops requests until the session is reopened or, if `failed`, gets another message."""
 
     tag: ClassVar[str] = "halt"
     status: Literal["failed", "limit_reached"]
@@ -177,6 +198,8 @@ class Halt:
 
 @frozen
 class Closed:
+    """The session closed cleanly. A log that ends otherwise is still being written, or crashed."""
+
     tag: ClassVar[str] = "closed"
     reason: CloseReason
 
@@ -205,12 +228,15 @@ class Commit:
     """Records that are stored all or not at all. They are numbered `seq`, `seq + 1`, ..., from 1."""
 
     seq: int
+    """The sequence number of the first record."""
     at: float
-    """In seconds since the epoch."""
+    """The time of the commit, in seconds since the epoch."""
     records: tuple[Record, ...]
+    """The records, in order."""
 
     @property
     def last_seq(self) -> int:
+        """The sequence number of the last record."""
         return self.seq + len(self.records) - 1
 
 

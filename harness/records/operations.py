@@ -26,7 +26,7 @@ LIFECYCLE: Mapping[Status, tuple[Status, ...]] = {
 }
 
 Recovery: TypeAlias = Literal["reattach", "repeat", "report"]
-"""What a resume does with one that may have started: collect it, run it again, or call it unknown."""
+"""How a resume treats work that may have started: collect it, run it again, or report it as unknown."""
 
 
 class IllegalTransition(ValueError):
@@ -38,22 +38,25 @@ class Site:
     """Where an operation may have started. A lack of evidence proves something only there."""
 
     host: str
+    """Identifies the machine."""
     boot: str
+    """Identifies one boot of that machine."""
 
 
 @frozen
 class Work:
-    """What a tool makes of a valid call."""
+    """The work that a tool makes of a valid call."""
 
     state: JsonObject
-    """All that the executor needs. It is logged, so it must hold no secret."""
+    """The executor's whole input. It is logged, so it must hold no secret."""
     background: bool = False
     """Tell the model at once that the call runs, and do not hold its batch."""
     timeout: float | None = None
-    """Seconds from its start. `Settings.operation_timeout` by default."""
+    """Seconds from the start of the work. `Settings.operation_timeout` by default."""
     lane: str | None = None
     """Operations in one lane run one at a time, in call order."""
     needs_approval: bool = False
+    """Whether the call waits for approval before it starts."""
     light: bool = False
     """Exempt from `Settings.max_operations`, for calls that steer other calls."""
 
@@ -64,22 +67,30 @@ class Operation:
 
     tag: ClassVar[str] = "operation"
     id: str
+    """The call's id."""
     type: str
+    """Selects the executor, together with `version`."""
     version: int
     key: str
     """The idempotency key: `session id/nonce/call id`."""
     recovery: Recovery
+    """How a resume treats the operation if it may have started."""
     status: Status = "ready"
+    """The operation's place in its lifecycle."""
     state: JsonObject | None = None
     """In the log, `None` stands for the call's own arguments. An executor always gets the state."""
     timeout: float | None = None
+    """See `Work.timeout`."""
     lane: str | None = None
+    """See `Work.lane`."""
     light: bool = False
+    """See `Work.light`."""
     site: Site | None = None
+    """Where the operation may have started."""
     deadline: float | None = None
-    """In seconds since the epoch."""
+    """When the operation times out, in seconds since the epoch."""
     resumed: bool = False
-    """Never logged: an earlier owner of the session committed its start."""
+    """Whether an earlier owner of the session committed the start. Never logged."""
 
 
 @frozen
@@ -96,13 +107,14 @@ class Transition:
 
 @frozen
 class Outcome:
-    """How an operation ended, and what the model is to read."""
+    """How an operation ended, and the result that the model reads."""
 
     status: Ending
     content: tuple[Part, ...] = ()
 
     @classmethod
     def of(cls, status: Ending, text: str) -> "Outcome":
+        """Build an outcome whose content is one text."""
         return cls(status, (Text(text),))
 
 

@@ -1,4 +1,4 @@
-"""What a model is asked and what it answers, in no provider's format."""
+"""Model requests and replies, independent of any provider's format."""
 
 from typing import Literal, TypeAlias
 
@@ -16,6 +16,8 @@ CacheTtl: TypeAlias = Literal["5m", "1h"]
 
 @frozen
 class ToolSpec:
+    """A tool's name, description and parameters, as the model sees them."""
+
     name: str
     description: str = field(converter=well_formed)
     parameters: JsonObject
@@ -30,6 +32,7 @@ class UserItem:
 
     @property
     def text(self) -> str:
+        """The text parts, joined by blank lines."""
         return text_of(self.content)
 
 
@@ -41,19 +44,23 @@ class AssistantItem:
 
     @property
     def text(self) -> str:
+        """The text parts, joined by blank lines."""
         return text_of(self.content)
 
 
 @frozen
 class ResultItem:
-    """A call's only direct answer. Those of one reply follow it at once, in call order."""
+    """A call's only direct result. The results for one reply follow it immediately, in call order."""
 
     wire_id: str
+    """The provider's id for the call."""
     content: tuple[Part, ...]
     failed: bool = False
+    """Whether the result reports an error."""
 
     @property
     def text(self) -> str:
+        """The text parts, joined by blank lines."""
         return text_of(self.content)
 
 
@@ -62,13 +69,19 @@ Item: TypeAlias = UserItem | AssistantItem | ResultItem
 
 @frozen
 class Request:
-    """An item that an earlier request held is the same object here, so adapters can encode it once."""
+    """One request to a model.
+
+    An item that an earlier request held is the same object here, so adapters can encode it once.
+    """
 
     model: str
     instructions: str
+    """The whole system prompt."""
     tools: tuple[ToolSpec, ...]
     items: tuple[Item, ...]
+    """The conversation, oldest first."""
     cache_key: str
+    """The key under which the provider may cache the prompt."""
     purpose: Purpose = "regular"
     """A `refresh` repeats the last request only to keep it cached, and wants no output."""
     effort: str | None = None
@@ -78,11 +91,15 @@ class Request:
 
 @frozen
 class Reply:
+    """A model's complete answer to one request."""
+
     content: tuple[ReplyPart, ...]
     stop: StopReason = "end"
+    """Why the reply ended."""
     usage: Usage | None = None
+    """The token counts, if the provider reported them."""
     cost: float | None = None
-    """In dollars, if the model's prices are known."""
+    """The cost in dollars, if the model's prices are known."""
 
 
 @frozen
@@ -90,14 +107,19 @@ class Failure:
     """One failed attempt at a request."""
 
     kind: FailureKind
-    """`overflow`: the request exceeds the window. `reasoning`, `images`: such parts of it were refused."""
+    """`retryable`: try again. `final`: do not. `overflow`: the request exceeds the window. `reasoning`,
+    `images`: those parts of the request were refused.
+    """
     message: str = field(converter=well_formed)
+    """The cause, for a person to read."""
     retry_after: float | None = None
-    """Seconds, if the provider named them."""
+    """The seconds to wait before a retry, if the provider said."""
     billable: bool = False
-    """The provider had begun to answer."""
+    """Whether the provider had begun to answer."""
     usage: Usage | None = None
+    """The token counts, if the provider reported them."""
     cost: float | None = None
+    """The cost in dollars, if known."""
 
 
 @frozen
@@ -114,6 +136,11 @@ class Refresh:
 
 @frozen
 class ModelInfo:
+    """The facts about a model that a session plans with."""
+
     window: int = 128_000
+    """The context window, in tokens."""
     priced: bool = False
+    """Whether replies carry a cost."""
     refresh: Refresh | None = None
+    """The model's offer to keep its cache warm, if any."""

@@ -1,4 +1,4 @@
-"""Every knob, in one frozen record."""
+"""Every setting, in one frozen record."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -42,51 +42,81 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
 
 @frozen(kw_only=True)
 class Settings:
-    """Times are in seconds and money in dollars."""
+    """A session's limits and tuning. Times are in seconds and money is in dollars.
+
+    Budgets cover the session's whole life. At a budget, the status is `limit_reached`.
+
+    Raises:
+        ConfigError: A value has the wrong type or is out of range.
+    """
 
     grace: float | None = field(default=None, validator=_number(0))
     """How long a result waits for the rest of its batch. By default this widens with the context."""
     heartbeat: float = field(default=600, validator=_number(0))
-    """How long the model sleeps on running calls before it is told of them. 0 is for ever."""
+    """How long the model sleeps on running calls before it is told of them. 0 disables heartbeats."""
 
     max_turns: int | None = field(default=None, validator=_whole(0))
+    """The budget of replies, not counting summaries."""
     max_cost: float | None = field(default=None, validator=_number(0))
+    """The budget in dollars, including summaries, cache refreshes and subagents. It is checked before each
+    turn, so the last request can exceed it. Refused for a model without prices.
+    """
     max_time: float | None = field(default=None, validator=_number(0))
-    """Counts the time in which the session is open and not at rest."""
+    """The budget of time spent open and not at rest. Reaching it cancels the request and the calls."""
 
     effort: str | None = field(default=None, validator=_WORD)
+    """The reasoning effort. The provider's default if `None`."""
     max_output_tokens: int | None = field(default=None, validator=_whole(1))
+    """The most tokens in one reply. The provider's default if `None`."""
     max_attempts: int = field(default=6, validator=_whole(1))
+    """How many times a request is tried before it fails permanently."""
     silence_timeout: float = field(default=600, validator=_number(0.001))
     """An attempt fails when its stream sends nothing at all for this long."""
     stall_timeout: float = field(default=1800, validator=_number(0.001))
     """An attempt fails when its stream sends only keep-alives for this long."""
     output_retries: int = field(default=3, validator=_whole(0))
+    """How many times an invalid typed answer is sent back to the model."""
 
     cache_ttl: CacheTtl = field(default="1h", validator=_TTL)
-    """An hour is the cheaper where people pause, and 5 minutes in a run that nobody attends."""
+    """Prompt cache lifetime. "1h" is cheaper for interactive sessions, "5m" for unattended runs."""
     keep_warm: bool = field(default=True, validator=_FLAG)
+    """Whether to refresh the prompt cache while calls run, if the model offers that."""
 
     context_window: int | None = field(default=None, validator=_whole(1000))
+    """The model's window in tokens. By default the catalogue's figure, or else 128,000."""
     compact_at: int | None = field(default=None, validator=_whole(1))
-    """Half the window by default."""
+    """The context size, in tokens, at which older turns are summarised. Half the window by default."""
     keep_tokens: int = field(default=20_000, validator=_whole(0))
+    """How much of the newest turns a compaction keeps, up to a third of `compact_at` or of the context."""
     max_result_tokens: int = field(default=10_000, validator=_whole(100))
+    """The size limit of one result. The model reads the head and tail of a longer one."""
     max_images: int = field(default=50, validator=_whole(1))
+    """The most images in the context. Past this, the older half is dropped."""
 
     max_operations: int = field(default=128, validator=_whole(1))
+    """The most calls that run at once. Others wait in a queue."""
     operation_timeout: float = field(default=3600, validator=_number(0.001))
+    """The timeout of a call that sets none of its own."""
     max_output_bytes: int = field(default=64 * 2**20, validator=_whole(1024))
     """How much of one command's output is kept on disk."""
     kill_grace: float = field(default=2, validator=_number(0))
     """The time between TERM and KILL."""
     keep_background: bool = field(default=False, validator=_FLAG)
-    """Let what `cmd &` started outlive the session."""
+    """Whether processes started with `cmd &` outlive the session."""
     max_depth: int = field(default=3, validator=_whole(0))
     """How deep subagents may nest."""
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "Settings":
+        """Build settings from a preset.
+
+        Args:
+            name: "default", or "economy", which compacts early and keeps results short.
+            **changes: Settings that override the preset's.
+
+        Raises:
+            ConfigError: The preset is unknown or a value is invalid.
+        """
         if name not in PRESETS:
             raise ConfigError(f"there is no preset {name!r}: choose from {', '.join(PRESETS)}")
         return evolve(cls(**PRESETS[name]), **changes)

@@ -8,7 +8,7 @@ import trio
 
 @contextmanager
 def ungrouped() -> Iterator[None]:
-    """Around a nursery: take off the one group that it wraps around a single exception."""
+    """Unwrap the group that a nursery puts around a single exception."""
     try:
         yield
     except BaseExceptionGroup as group:
@@ -25,7 +25,7 @@ def ungrouped() -> Iterator[None]:
 
 
 def unwrap_group(error: Exception) -> Exception:
-    """The first failure in a group. Those after it are most often its consequences."""
+    """Return the first failure in a group. Later ones are usually its consequences."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     return error

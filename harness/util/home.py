@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def home() -> Path:
-    """`$HARNESS_HOME`, or else the user's state folder."""
+    """`$HARNESS_HOME`, or else the user's state directory."""
     if chosen := os.environ.get("HARNESS_HOME"):
         return Path(chosen).expanduser().absolute()
     import platformdirs
