@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from harness.testing import Plan
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator.draw import draw_plan
-from harness.testing.simulator.plan import Answer, Call, Life, Step
+from harness.testing.simulator.plan import Life, PlannedAnswer, PlannedCall, Step
 from properties import reach
 from properties.features import SIMULATOR
 
 pytestmark = pytest.mark.search
 
 plans = st.randoms(use_true_random=False).map(draw_plan)
-calls = st.builds(Call, takes=st.sampled_from([0, 1.5, 9]), image=st.booleans(), garbled=st.booleans())
-answers = st.builds(Answer, st.lists(calls, max_size=2).map(tuple), thinks=st.booleans())
+calls = st.builds(PlannedCall, takes=st.sampled_from([0, 1.5, 9]), image=st.booleans(), garbled=st.booleans())
+answers = st.builds(PlannedAnswer, st.lists(calls, max_size=2).map(tuple), thinks=st.booleans())
 UNSHRUNK = settings(phases=[Phase.generate], report_multiple_bugs=False)
 """`check` shrinks a plan itself, in far fewer runs."""
 

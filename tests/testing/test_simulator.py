@@ -29,7 +29,7 @@ def broken(trace):
     return {breach.guarantee for breach in trace.breaches}
 
 
-def test_a_named_crash_point_strikes_where_it_says():
+def test_a_named_crash_point_fires_where_it_says():
     crash = {"at": "sync:completed", "kind": "power"}
     trace = Simulator().check(plan(lives=[life(crash)], answers=[{"calls": [{"tool": "lookup"}]}]))
     before, after = trace.timeline().split("FAULT: power (lost) at sync")

@@ -20,7 +20,7 @@ from harness.util.exceptions import ungrouped
 @click.option("--session", metavar="ID", help="Create or continue this session.")
 @agent_options
 def chat(session: str | None, **options: Any) -> int:
-    """Talk to an agent, also while it works. Type /help for the keys and commands."""
+    """Talk to an agent, even while it works. Type /help for the keys and commands."""
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
         raise click.UsageError("chat needs a terminal: in a script, use harness run")
     with ungrouped():

@@ -37,7 +37,7 @@ KEYS = "Enter sends, also while the agent works. Alt-Enter adds a line. Up and C
 RECAP = 30
 """How many records of a session that is continued are shown again."""
 DETACH_TIMEOUT = 3
-"""The seconds that leaving gives a reply or a function to end."""
+"""The seconds that a reply or a function gets to finish on exit."""
 
 
 async def read_session(session_id: str | None, options: dict[str, Any]) -> tuple[str, State]:
@@ -58,14 +58,14 @@ class Conversation:
             key: options.get(key) or (config.launch or {}).get(key) for key in ("base_url", "body")
         }
         self._session: Session | None = None
-        """The latest, which may have closed."""
+        """The latest session, which may have closed."""
         self._before = _last_result(session_id, found)
         self._closed = trio.Event()
         self._closed.set()
         view.snapshot, view.model = self._snapshot, config.model
 
     async def run(self, lines: AsyncIterable[str]) -> None:
-        """Until `/exit`. Cancelling it stops the session hard."""
+        """Handle lines until `/exit`. A cancellation makes a hard stop."""
         try:
             with ungrouped():
                 async with trio.open_nursery() as self._holders:
@@ -189,14 +189,14 @@ class Conversation:
         except HarnessError as error:
             if self._closed is not closed:
                 raise
-            if not isinstance(error, ModelError):  # The halt has said why.
+            if not isinstance(error, ModelError):  # The halt record already gave the cause.
                 self._view.tell(str(error), "red")
         finally:
             closed.set()
 
     async def _leave(self) -> None:
         if self._session:
-            with suppress(HarnessError):  # Its holder tells of it.
+            with suppress(HarnessError):  # The task that holds the session reports the error.
                 await self._session.detach(DETACH_TIMEOUT)
         await self._closed.wait()
 
@@ -227,7 +227,7 @@ async def _last_turn(store: Store, session_id: str) -> int:
 
 
 def _chosen(verb: str, calls: tuple[PendingCall, ...], rest: str) -> tuple[list[str], str]:
-    """The calls that `rest` begins by naming, and the reason that follows."""
+    """Split `rest` into the calls that it names and the reason that follows."""
     ids = [call.id for call in calls]
     if not ids:
         raise InputError(f"there is no call to {verb}")

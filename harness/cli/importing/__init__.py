@@ -25,9 +25,9 @@ MOST_REMARKS = 20
 @click.argument("file", type=click.File("rb"))
 @store_option
 def import_(file: BinaryIO, store: Store) -> None:
-    """Turn a session log of Unreal Agent (version 2) into a session with the same id, and print that id.
+    """Import an Unreal Agent session log (version 2) under the same id, and print that id.
 
-    Nothing is run. What it had not finished is reported to the model as unknown.
+    Nothing is run. The outcome of unfinished calls is reported to the model as unknown.
     """
     try:
         conversion = trio.run(_import, _Lines(file), store)
@@ -41,7 +41,7 @@ def import_(file: BinaryIO, store: Store) -> None:
 
 
 class _Lines:
-    """The lines that are not blank, which can say where a fault lies."""
+    """A file's non-blank lines. Tracks the position for error messages."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.number = file, 0

@@ -1,4 +1,4 @@
-"""Retells an Unreal Agent log in our records, through the same fold and decisions as a live session.
+"""Converts an Unreal Agent log to our records, through the same fold and decisions as a live session.
 
 Every call ends in the import, so that no resume can start one. A fault in the log raises `ValueError`.
 """
@@ -42,13 +42,13 @@ class Conversion:
         self._log, self._new_id = self._step.log, new_id
         self._sequence = self._answered = 0
         self._turn: source.Turn | None = None
-        """Theirs, while it has no response."""
+        """The source turn that awaits a response."""
         self._calls: dict[tuple[str, str], str] = {}
-        """Our id for their turn's and call's."""
+        """Maps a source turn id and call id to our call id."""
         self._waits: dict[str, list[str]] = {}
-        """By our call: its operations."""
+        """Maps our call id to its operations."""
         self._owners: dict[str, str] = {}
-        """The same, the other way round."""
+        """Maps an operation to its call."""
         self._operations: dict[str, source.Operation] = {}
         """The last snapshot of each one whose end no status has recorded."""
         self._replies: list[tuple[int, int]] = []
@@ -247,7 +247,7 @@ def _said(response: source.Response) -> Iterator[ReplyPart]:
 
 
 def _usage(theirs: source.Usage) -> Usage:
-    """Their input and output include the other counts."""
+    """Convert usage. The source's input and output counts include the other counts."""
     cached, written = theirs.cached_input_tokens, theirs.cache_write_input_tokens
     return Usage(
         input=max(0, theirs.input_tokens - cached - written),

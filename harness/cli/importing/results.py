@@ -1,4 +1,4 @@
-"""Unreal Agent stores an operation's state, and not its result. This words that state as its tools do."""
+"""Builds results from operation states, since Unreal Agent stores only the state."""
 
 from base64 import b64decode
 from typing import Any
@@ -20,7 +20,7 @@ class Result(Go, frozen=True):
 
 
 class State(Go, frozen=True):
-    """What is needed of all the built-in types."""
+    """The state fields needed from any built-in operation type."""
 
     result: Result | None = None
     terminal_error: str = ""

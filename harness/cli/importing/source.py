@@ -132,7 +132,7 @@ class Item(Go, frozen=True):
 
 
 class Entry(Go, frozen=True):
-    """A line past the first."""
+    """Any line after the header."""
 
     item: Item | None = None
     operations: list[Operation] | None = None
@@ -160,7 +160,7 @@ def header(line: bytes) -> Session:
 
 
 def entry(line: bytes) -> Entry | None:
-    """`None` for a last line that a crash tore."""
+    """Parse a line. Return `None` for a last line that a crash cut short."""
     try:
         value = _json(line)
     except ValueError:

@@ -18,18 +18,18 @@ from harness.protocols import Commit, Store
 from harness.records.log import images_in
 
 MAX_IMAGE_BYTES = 32 * 2**20
-"""Of one page. Images past it are named, and not shown."""
+"""The image budget of one page. Further images are named instead of shown."""
 
 
 @click.command()
 @click.argument("session", metavar="ID")
-@click.option("--full", is_flag=True, help="Leave nothing out of long texts, and print the instructions.")
-@click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
+@click.option("--full", is_flag=True, help="Print long texts in full, and the instructions.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON event per line.")
 @click.option("--html", is_flag=True, help="Print one self-contained page, with a timeline.")
 @click.option("--atif", is_flag=True, help="Print an ATIF trajectory.")
 @store_option
 def show(session: str, full: bool, as_json: bool, html: bool, atif: bool, store: Store) -> None:
-    """Print a session, also while it runs. Of a damaged log, print what precedes the damage and exit 1."""
+    """Print a session, even while it runs. If the log is damaged, print the intact part and exit 1."""
     if as_json + html + atif > 1:
         raise click.UsageError("give only one of --json, --html and --atif")
     if as_json:
@@ -68,7 +68,7 @@ async def _read(store: Store, session: str) -> tuple[Transcript, list[Commit], L
 
 
 async def _images(store: Store, session: str, commits: list[Commit]) -> dict[str, bytes]:
-    """By hash. One that is shown twice takes room twice."""
+    """Load images by hash. An image that is shown twice counts twice towards the budget."""
     found, room = {}, MAX_IMAGE_BYTES
     images = [image for commit in commits for record in commit.records for image in images_in(record)]
     for sha256, uses in Counter(image.sha256 for image in images).items():

@@ -4,13 +4,14 @@ import time
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
+from typing import assert_never
 from xml.etree.ElementTree import Element, tostring
 
 from attrs import astuple
 
 from harness.cli.show.markup import tag
 from harness.cli.show.timeline import anchor, timeline
-from harness.cli.show.transcript import Call, Entry, Note, Transcript, Turn, clock, duration, words
+from harness.cli.show.transcript import CallEntry, Entry, Note, Transcript, Turn, clock, duration, words
 from harness.cli.terminal import describe_call
 from harness.records.content import Image, Part
 from harness.records.usage import Bill
@@ -140,7 +141,7 @@ def _entry(number: int, entry: Entry, transcript: Transcript, images: Mapping[st
             said = tag("p", entry.text) if entry.text.strip() else None
             kind = "compaction" if entry.summary else "model"
             return article(kind, entry.at, anchor(entry), heading(entry.name, entry.facts), said, *calls)
-        case Call():
+        case CallEntry():
             title = heading(
                 f"{entry.id} {entry.outcome}", describe_call(entry.tool, entry.arguments), "summary"
             )
@@ -155,6 +156,8 @@ def _entry(number: int, entry: Entry, transcript: Transcript, images: Mapping[st
                 details = tag("details", heading(entry.kind, entry.remark, "summary"), *parts)
                 return article(entry.kind, entry.at, f"note-{number}", details)
             return article(entry.kind, entry.at, f"note-{number}", heading(entry.kind, entry.remark), *parts)
+        case _:
+            assert_never(entry)
 
 
 def _part(name: str, part: Part, images: Mapping[str, bytes]) -> Element:

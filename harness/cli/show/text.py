@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterator
+from typing import assert_never
 
 from click import style
 
-from harness.cli.show.transcript import Call, Entry, Note, Transcript, Turn, duration, words
+from harness.cli.show.transcript import CallEntry, Entry, Note, Transcript, Turn, duration, words
 from harness.cli.terminal import describe_call, describe_spend, one_line, printable
 
 MAX_LINES, MAX_COLUMNS = 12, 400
-"""Of a call's arguments or result."""
+"""The limits for showing a call's arguments or result."""
 MARGIN = " " * 10
 COLOURS = {"user": "yellow", "completed": "green", "compaction": "magenta"}
 ALARMING = ("crash", "failed", "refused", "limit_reached")
@@ -52,7 +53,7 @@ def _entry(entry: Entry, full: bool) -> Iterator[str]:
                 first, *rest = _lines(call.whole, full) or [""]
                 yield f"{MARGIN}{style(f'> {call.id} {one_line(call.tool)}', bold=True)} {first}".rstrip()
                 yield from (f"{MARGIN}    {line}" for line in rest)
-        case Call():
+        case CallEntry():
             remark = describe_call(entry.tool, entry.arguments, 60)
             yield heading(f"{entry.id} {entry.outcome}", remark, _colour(entry.status))
             yield from _body("\n".join(map(words, entry.result)), full, "| ")
@@ -60,6 +61,8 @@ def _entry(entry: Entry, full: bool) -> Iterator[str]:
             yield heading(entry.kind, entry.remark, _colour(entry.kind))
             if full or entry.kind != "setup":
                 yield from _body("\n".join(map(words, entry.content)), full or entry.kind == "user")
+        case _:
+            assert_never(entry)
 
 
 def _colour(kind: str) -> str | None:

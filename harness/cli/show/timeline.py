@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from harness.cli.show.markup import tag
-from harness.cli.show.transcript import Call, Note, Transcript, Turn, clock, duration
+from harness.cli.show.transcript import CallEntry, Note, Transcript, Turn, clock, duration
 from harness.cli.terminal import describe_call, one_line
 from harness.records.content import text_of
 
@@ -53,7 +53,7 @@ def _along(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
     return ys[i] + (x - xs[i]) * slope
 
 
-def anchor(entry: Turn | Call) -> str:
+def anchor(entry: Turn | CallEntry) -> str:
     return f"turn-{entry.id}" if isinstance(entry, Turn) else f"call-{entry.id}"
 
 
@@ -111,7 +111,7 @@ def _turn(turn: Turn, transcript: Transcript, axis: Axis) -> Element:
     )
 
 
-def _call(call: Call, transcript: Transcript, axis: Axis) -> Iterator[Element]:
+def _call(call: CallEntry, transcript: Transcript, axis: Axis) -> Iterator[Element]:
     end = call.end or transcript.now
     link = {"href": f"#{anchor(call)}", "title": f"{call.id} {call.outcome}"}
     if call.start != call.asked:

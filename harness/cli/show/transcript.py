@@ -18,7 +18,7 @@ from harness.records.usage import Bill
 
 
 @define(eq=False)
-class Call:
+class CallEntry:
     id: str
     tool: str
     arguments: str
@@ -58,11 +58,11 @@ class Turn:
     at: float
     end: float | None = None
     number: int | None = None
-    """What `fork --turn` takes. Only an answered regular turn has one."""
+    """The number for `fork --turn`. Only an answered regular turn has one."""
     problem: str = "no reply yet"
     text: str = ""
     bill: Bill = Bill()
-    calls: list[Call] = field(factory=list)
+    calls: list[CallEntry] = field(factory=list)
 
     @property
     def name(self) -> str:
@@ -83,7 +83,7 @@ class Note:
     content: tuple[Part, ...] = ()
 
 
-Entry: TypeAlias = Turn | Call | Note
+Entry: TypeAlias = Turn | CallEntry | Note
 
 
 @define
@@ -94,9 +94,9 @@ class Transcript:
     now: float = 0.0
     """The latest time so far: a clock that was set back does not make time run backwards."""
     entries: list[Entry] = field(factory=list)
-    """A turn stands where it began, and a call where it ended."""
+    """Turns are ordered by their start, and calls by their end."""
     turns: list[Turn] = field(factory=list)
-    calls: dict[str, Call] = field(factory=dict)
+    calls: dict[str, CallEntry] = field(factory=dict)
     pauses: list[tuple[float, float]] = field(factory=list)
     """When the session was at rest, closed or perhaps dead."""
     _answered: int = 0
@@ -164,7 +164,7 @@ class Transcript:
         if response.answered and not turn.summary:
             turn.number = self._answered = self._answered + 1
             made = (part for part in response.content if isinstance(part, ToolCall))
-            turn.calls = [Call(call.id, call.name, call.arguments, self.now) for call in made]
+            turn.calls = [CallEntry(call.id, call.name, call.arguments, self.now) for call in made]
             self.calls |= {call.id: call for call in turn.calls}
 
     def _abandon_turn(self) -> None:
@@ -174,7 +174,7 @@ class Transcript:
 
 
 def note_on(record: log.Record, at: float) -> Note | None:
-    """Of a record that is no part of a turn or a call, if a person would want to know."""
+    """Describe a record outside any turn or call, if it is of interest to a reader."""
     match record.payload if isinstance(record, inputs.Input) else record:
         case inputs.Message(content=content):
             return Note(at, "user", "", content)

@@ -54,6 +54,8 @@ NEEDS_A_WITNESS = {
 
 @frozen
 class Breach:
+    """One violation of a guarantee in one session."""
+
     guarantee: str
     session: str
     message: str
@@ -64,11 +66,13 @@ class Breach:
 
 @frozen
 class Audit:
+    """The result of `audit`."""
+
     breaches: tuple[Breach, ...]
     checked: Mapping[str, str]
-    """By guarantee, the part of it that a log can show."""
+    """For each checked guarantee, the part that a log can show."""
     skipped: Mapping[str, str]
-    """By guarantee, why."""
+    """For each skipped guarantee, the reason."""
 
 
 def judge(evidence: Evidence, checkers: Iterable[Checker] = CHECKERS) -> list[Breach]:
@@ -89,7 +93,22 @@ def _findings(checker: Checker, evidence: Evidence) -> Iterator[str]:
 
 
 async def audit(store: Store, session: str, *, context_builder: ContextBuilder | None = None) -> Audit:
-    """Check a stored session against the guarantees that a log can show. It takes no lock."""
+    """Check a stored session against the guarantees that a log can show.
+
+    Auditing takes no lock and writes nothing, so it is safe to cancel.
+
+    Args:
+        store: The store that holds the session.
+        session: The session's id.
+        context_builder: The builder that the session ran with, if not the default.
+
+    Returns:
+        The breaches, and the guarantees that were checked and skipped.
+
+    Raises:
+        SessionNotFound: The session does not exist.
+        LogError: No commit is readable. Later damage is reported as a breach.
+    """
     commits, damage = await read_log(store, session)
     if damage and not commits:
         raise damage

@@ -1,6 +1,6 @@
 """The guarantees about what the model is told, and when.
 
-A text is known by its first bytes, which is all that is sure to outlast a repair that clips it.
+A text is identified by its first bytes, since only those are sure to survive a repair that clips it.
 """
 
 import re
@@ -115,30 +115,32 @@ def _told_once(
 ) -> Iterator[str]:
     """No request shows a thing more often than it was said, or lacks one that is undelivered."""
     most = Counter(key for _, record in evidence.records for key in said(record))
-    askings = {asking.seq: asking for asking in evidence.askings}
+    by_seq = {replayed.seq: replayed for replayed in evidence.replayed_requests}
     places: dict[int, dict[bytes, list[int]]] = {}
     for seq, _, news in evidence.with_news():
-        if not (asking := askings.get(seq)):
+        if not (replayed := by_seq.get(seq)):
             continue
-        if id(asking.prefix) not in places:
-            found = places[id(asking.prefix)] = defaultdict[bytes, list[int]](list)
-            for index, key in shown(asking.prefix):
+        if id(replayed.prefix) not in places:
+            found = places[id(replayed.prefix)] = defaultdict[bytes, list[int]](list)
+            for index, key in shown(replayed.prefix):
                 found[key].append(index)
             for key, indexes in found.items():
                 if len(indexes) > most[key] > 0:
                     name = key.decode(errors="ignore")
-                    yield f"from turn {asking.turn.id} on, {what} {name!r} comes {len(indexes)} times"
-        due = Counter(key for record in news for key in said(record) if not asking.turn.summarise)
+                    yield f"from turn {replayed.turn.id} on, {what} {name!r} comes {len(indexes)} times"
+        due = Counter(key for record in news for key in said(record) if not replayed.turn.summarise)
         for key, count in due.items():
-            if bisect_left(places[id(asking.prefix)][key], asking.size) < count:
-                yield f"turn {asking.turn.id} lacks {what} {key.decode(errors='ignore')!r}, which is due"
+            if bisect_left(places[id(replayed.prefix)][key], replayed.size) < count:
+                yield f"turn {replayed.turn.id} lacks {what} {key.decode(errors='ignore')!r}, which is due"
 
 
 def _told_whole(evidence: Evidence, what: str, contents: dict[int, tuple[Part, ...]]) -> Iterator[str]:
     """The next turn holds all the text and images of each record, unless a repair or a builder cut them."""
     if evidence.builder:
         return
-    askings = {asking.seq: asking for asking in evidence.askings if not asking.turn.summarise}
+    by_seq = {
+        replayed.seq: replayed for replayed in evidence.replayed_requests if not replayed.turn.summarise
+    }
     unsent: list[int] = []
     size = 0
     for seq, record in evidence.records:
@@ -146,13 +148,13 @@ def _told_whole(evidence: Evidence, what: str, contents: dict[int, tuple[Part, .
             unsent.append(seq)
         elif isinstance(record, Repair) and record.kind != "reasoning":
             unsent.clear()
-        elif asking := askings.get(seq):
-            fresh = asking.prefix[size if asking.extends else 0 : asking.size]
+        elif replayed := by_seq.get(seq):
+            fresh = replayed.prefix[size if replayed.extends else 0 : replayed.size]
             shown = "\n".join(_spelled(part) for item in fresh for part in item.content)
             for each in unsent:
                 if not all(_spelled(part) in shown for part in contents[each]):
-                    yield f"turn {asking.turn.id} lacks part of the {what} in record {each}"
-            unsent, size = [], asking.size
+                    yield f"turn {replayed.turn.id} lacks part of the {what} in record {each}"
+            unsent, size = [], replayed.size
 
 
 def _spelled(part: object) -> str:

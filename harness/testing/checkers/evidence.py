@@ -1,7 +1,7 @@
-"""What a checker judges: one session's log and, from a simulation, what the world saw.
+"""The input of a checker: one session's log and, in a simulation, the observations.
 
-The core is used here only to produce what is judged: the requests and states of a replay. What is
-expected of them is worked out from the records, with none of its code.
+The core is used only to replay requests and states. The expected values are computed from the records, with
+none of the core's code.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,12 +30,12 @@ class ReplayedRequest:
     seq: int
     turn: Turn
     head: Request
-    """Without its items."""
+    """The request without its items."""
     prefix: list[Item]
     """One list for all the regular turns that extend each other, so that memory stays linear."""
     size: int
     extends: bool
-    """It starts with all that the last regular request held."""
+    """Whether the last regular request is a prefix of this one."""
 
     @property
     def request(self) -> Request:
@@ -44,48 +44,56 @@ class ReplayedRequest:
 
 @define(slots=False, eq=False)
 class Evidence:
+    """The input of a checker: one session's log and, in a simulation, the observations."""
+
     session: str
+    """The session's id."""
     commits: Sequence[Commit]
+    """The session's log."""
     observations: Sequence[Observation] = ()
-    """Of this session and of the process, in order. There are none for a real log."""
+    """The observations of this session and of the process, in order. Empty for a real log."""
     builder: ContextBuilder | None = None
+    """The context builder to replay with."""
     blobs: Mapping[str, bytes] = field(factory=dict)
-    """The images that the world made."""
+    """The images that the simulation made, by hash."""
     lost_blobs: Sequence[str] = ()
     """Images that the log names and the store lacks."""
     unfinished: bool = True
-    """Whether the session may be anywhere in its work. Otherwise it had its chance to come to rest."""
+    """Whether the session may be mid-work. If false, it had time to come to rest."""
     others: Mapping[str, "Evidence"] = field(factory=dict, repr=False)
     """Every session of the simulation, by id."""
 
     def seen(self, kind: type[S]) -> list[S]:
+        """Return the observations of one class."""
         return [each for each in self.observations if isinstance(each, kind)]
 
     def logged(self, kind: type[R]) -> list[tuple[int, R]]:
+        """Return the records of one class, each with its sequence number."""
         return [(seq, record) for seq, record in self.records if isinstance(record, kind)]
 
     @cached_property
     def records(self) -> list[tuple[int, Record]]:
-        """Each with its sequence number."""
+        """Every record, as a pair of its sequence number and the record."""
         return [each for commit in self.commits for each in enumerate(commit.records, commit.seq)]
 
     @cached_property
     def inherited(self) -> int:
-        """Records up to this one were copied from a parent, without their operations."""
+        """The last sequence number copied from a parent, or 0. Operations are not copied."""
         return max((seq for seq, _ in self.logged(Fork)), default=0)
 
     @property
-    def askings(self) -> list[ReplayedRequest]:
-        """As far as the log can be replayed."""
+    def replayed_requests(self) -> list[ReplayedRequest]:
+        """Each turn with its request, as far as the log can be replayed."""
         return self._replay[0]
 
     @property
     def requests(self) -> Iterator[Request]:
-        """Each turn's, as a replay builds it."""
-        return (asking.request for asking in self.askings)
+        """Each turn's request, as a replay builds it."""
+        return (each.request for each in self.replayed_requests)
 
     @property
     def replay_error(self) -> Exception | None:
+        """The error that ended the replay early, if any."""
         return self._replay[1]
 
     def with_news(self) -> Iterator[tuple[int, Record, list[Record]]]:
@@ -107,7 +115,7 @@ class Evidence:
 
     @cached_property
     def _replay(self) -> tuple[list[ReplayedRequest], Exception | None]:
-        askings: list[ReplayedRequest] = []
+        replayed: list[ReplayedRequest] = []
         prefix: list[Item] = []
         last: Request | None = None
         try:
@@ -120,12 +128,12 @@ class Evidence:
                     own = prefix = prefix if extends else []
                     prefix += items[len(prefix) :]
                     last = request
-                askings.append(
+                replayed.append(
                     ReplayedRequest(seq, turn, evolve(request, items=()), own, len(items), extends)
                 )
         except Exception as error:  # A log that no session wrote can break the fold in any way.
-            return askings, error
-        return askings, None
+            return replayed, error
+        return replayed, None
 
 
 def extends_request(request: Request, earlier: Request) -> bool:

@@ -19,9 +19,9 @@ class Observation:
     at: float
     """Seconds since the plan began."""
     life: int
-    """Which process it was, from 0."""
+    """The index of the process, from 0."""
     session: str
-    """Blank for what concerns the whole process."""
+    """Empty if the observation concerns the whole process."""
 
 
 @frozen(kw_only=True)
@@ -119,13 +119,13 @@ class Rested(Observation):
 
 @frozen(kw_only=True)
 class Left(Observation):
-    """A session closed in good order, with this state."""
+    """A session closed cleanly, with this state."""
 
     state: State = field(repr=False)
 
 
 @frozen(kw_only=True)
 class Stuck(Observation):
-    """A process hung, spun, or raised what no fault explains."""
+    """A process hung, spun, or raised an error that no fault explains."""
 
     why: str

@@ -16,8 +16,8 @@ MOVES = {
     "awaiting": {"awaiting", "completed", "failed", "canceling"},
     "canceling": {"canceled", "completed", "failed"},
 }
-"""Written out again here, so that a change to the lifecycle table cannot excuse itself."""
-_LICENCE = {"started": ("awaiting",), "signalled": ("canceling",), "erased": ENDINGS}
+"""A deliberate copy, so that a wrong change to the lifecycle table is caught."""
+_REQUIRED_STATUSES = {"started": ("awaiting",), "signalled": ("canceling",), "erased": ENDINGS}
 
 
 def legal_transitions(evidence: Evidence) -> Iterator[str]:
@@ -44,7 +44,7 @@ def commit_before_effect(evidence: Evidence) -> Iterator[str]:
     for seq, move in evidence.logged(Transition):
         moves.setdefault(move.id, []).append((seq, move.status))
     for effect in evidence.seen(Effect):
-        call, wanted = effect.operation.id, _LICENCE[effect.what]
+        call, wanted = effect.operation.id, _REQUIRED_STATUSES[effect.what]
         if not any(seq <= effect.on_disk and status in wanted for seq, status in moves.get(call, ())):
             yield f"operation {call} was {effect.what} before the record that calls for it was on disk"
     for asked in evidence.seen(Asked):

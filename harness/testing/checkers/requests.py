@@ -35,10 +35,10 @@ def turn_of(evidence: Evidence, asked: Asked) -> ReplayedRequest | None:
     """The first turn whose replayed request is the one that was sent, or that a refresh repeated."""
     sent = asked.request
     head = evolve(sent, items=(), purpose="regular" if sent.purpose == "refresh" else sent.purpose)
-    for asking in evidence.askings:
-        same = asking.size == len(sent.items) and asking.head == head
-        if same and tuple(asking.prefix[: asking.size]) == sent.items:
-            return asking
+    for replayed in evidence.replayed_requests:
+        same = replayed.size == len(sent.items) and replayed.head == head
+        if same and tuple(replayed.prefix[: replayed.size]) == sent.items:
+            return replayed
     return None
 
 
@@ -49,12 +49,12 @@ def replay_equal(evidence: Evidence) -> Iterator[str]:
         yield f"the log cannot be replayed: {type(error).__name__}: {error}"
         return
     for asked in evidence.seen(Asked):
-        if not (asking := turn_of(evidence, asked)):
+        if not (replayed := turn_of(evidence, asked)):
             yield f"no turn of the log gives the {asked.request.purpose} request sent at {asked.at:g} s"
             continue
-        rebuilt = evolve(asking.request, purpose=asked.request.purpose)
+        rebuilt = evolve(replayed.request, purpose=asked.request.purpose)
         if offline(asked.encoded_for).encoder().encode(rebuilt, evidence.blobs) != asked.body:
-            yield f"turn {asking.turn.id} is rebuilt with another body than was sent"
+            yield f"turn {replayed.turn.id} is rebuilt with another body than was sent"
     state, commits = State(), iter(evidence.commits)
     for left in sorted(evidence.seen(Left), key=lambda each: each.state.seq):
         while state.seq < left.state.seq and (commit := next(commits, None)):
@@ -64,23 +64,23 @@ def replay_equal(evidence: Evidence) -> Iterator[str]:
 
 
 def stable_prefix(evidence: Evidence) -> Iterator[str]:
-    askings = {asking.seq: asking for asking in evidence.askings}
+    by_seq = {replayed.seq: replayed for replayed in evidence.replayed_requests}
     excused, size = False, 0
     for seq, record in evidence.records:
         match record:
             case Compaction() | Repair() | Setup() | Input(payload=Configure(model=str())):
                 excused = True
-        if not (asking := askings.get(seq)):
+        if not (replayed := by_seq.get(seq)):
             continue
-        plan, turn = asking.turn.summarise, asking.turn.id
+        plan, turn = replayed.turn.summarise, replayed.turn.id
         shrunk = plan is not None and (plan.start > 1 or plan.end < size)
-        if not (asking.extends or shrunk):
+        if not (replayed.extends or shrunk):
             if not excused:
                 yield f"turn {turn} does not extend the turn before it, and nothing logged explains that"
-            elif _holds_signed_reasoning(asking):
+            elif _holds_signed_reasoning(replayed):
                 yield f"turn {turn} starts a new prefix, and keeps reasoning that was signed for the old one"
         if not plan:
-            excused, size = False, asking.size
+            excused, size = False, replayed.size
 
     last = None
     for asked in evidence.seen(Asked):
@@ -91,8 +91,8 @@ def stable_prefix(evidence: Evidence) -> Iterator[str]:
             last = asked
 
 
-def _holds_signed_reasoning(asking: ReplayedRequest) -> bool:
-    parts = (part for item in asking.prefix[: asking.size] for part in item.content)
+def _holds_signed_reasoning(replayed: ReplayedRequest) -> bool:
+    parts = (part for item in replayed.prefix[: replayed.size] for part in item.content)
     return any(isinstance(part, Opaque) and part.signed for part in parts)
 
 
@@ -100,16 +100,16 @@ def valid_request(evidence: Evidence) -> Iterator[str]:
     for asked in evidence.seen(Asked):
         if refused := refusal(asked.wire, asked.parsed):
             yield f"{asked.wire} refuses the request sent at {asked.at:g} s: {refused.message}"
-    for asking in evidence.askings:
-        if not asking.size or isinstance(asking.prefix[asking.size - 1], AssistantItem):
-            yield f"turn {asking.turn.id} does not end in a message or a result"
+    for replayed in evidence.replayed_requests:
+        if not replayed.size or isinstance(replayed.prefix[replayed.size - 1], AssistantItem):
+            yield f"turn {replayed.turn.id} does not end in a message or a result"
     # Whatever else is wrong with a request is also wrong with the longest one that extends it.
-    for asking in {id(asking.prefix): asking for asking in evidence.askings}.values():
-        request = asking.request
+    for replayed in {id(replayed.prefix): replayed for replayed in evidence.replayed_requests}.values():
+        request = replayed.request
         for wire, name in _judges(request.model).items():
             body = offline(name).encoder().encode(request, defaultdict(bytes))
             if refused := refusal(wire, json.loads(body), signatures=False):
-                yield f"{wire} would refuse turn {asking.turn.id}: {refused.message}"
+                yield f"{wire} would refuse turn {replayed.turn.id}: {refused.message}"
 
 
 def _judges(model: str) -> dict[Wire, str]:

@@ -24,10 +24,20 @@ from harness.util.checks import check_part
 
 
 class Simulator:
-    """With no arguments it runs the built-in parts. Call its methods from outside Trio.
+    """Runs plans of inputs and faults against the harness, and checks its guarantees.
 
-    `store` makes a new store over the simulated disk, once for each process. `checkers` are run besides
-    the guarantees, less those named in `skip`.
+    With no arguments it runs the built-in parts. Its methods block; call them from outside Trio.
+
+    Args:
+        wake_policy: Replaces the default wake policy.
+        context_builder: Replaces the default context builder.
+        inbox: A function from the logged input ids to an inbox.
+        store: Makes a new store over the simulated disk, once for each process.
+        checkers: Extra checks. Each takes `Evidence` and yields a line per breach, or asserts.
+        skip: The names of built-in guarantees to leave unchecked.
+
+    Raises:
+        ConfigError: A part is invalid, or `skip` names an unknown guarantee.
     """
 
     def __init__(
@@ -54,7 +64,7 @@ class Simulator:
         self._checkers = (*(each for each in CHECKERS if each.__name__ not in skipped), *checkers)
 
     def run(self, plan: Plan) -> Trace:
-        """Breaches are in the trace, and are not raised."""
+        """Run one plan and return its trace. Breaches are listed in the trace, not raised."""
         try:
             return run_plan(plan, self._parts, self._store, self._checkers)
         except Exception as error:
@@ -62,7 +72,11 @@ class Simulator:
             raise
 
     def check(self, plan: Plan) -> Trace:
-        """On a breach, raise `AssertionError` with the shrunk plan, its timeline and how to replay it."""
+        """Run one plan, and return its trace if every guarantee held.
+
+        Raises:
+            AssertionError: On a breach. The message has the shrunk plan, its timeline and a replay command.
+        """
         trace = self.run(plan)
         if not trace.breaches:
             return trace
@@ -71,14 +85,28 @@ class Simulator:
         raise AssertionError(self._report(self.run(small)))
 
     def explore(self, count: int, *, seed: int = 0) -> None:
-        """Check the random plans numbered from `seed`."""
+        """Check `count` random plans, numbered from `seed`.
+
+        Raises:
+            AssertionError: On the first breach, as for `check`.
+        """
         for number in range(seed, seed + count):
             self.check(random_plan(number))
 
     def sweep(self, plan: Plan, *, depth: int = 1) -> int:
-        """Check `plan` with a fault at each of its crash points, and return how many plans that made.
+        """Check a plan with a fault at each of its crash points.
 
-        With `depth=2`, each is followed by a process that redoes the last life and dies at each of its own.
+        Args:
+            plan: The plan to add faults to.
+            depth: With 2, each crash is followed by a process that repeats the last life and crashes at each
+                of its own points.
+
+        Returns:
+            The number of plans checked.
+
+        Raises:
+            AssertionError: On the first breach, as for `check`.
+            ConfigError: `depth` is less than 1.
         """
         count = 0
         for each in self.faulted(plan, depth=depth):
@@ -87,7 +115,7 @@ class Simulator:
         return count
 
     def faulted(self, plan: Plan, *, depth: int = 1) -> Iterator[Plan]:
-        """The plans of a sweep."""
+        """Yield the plans that `sweep` would check. The arguments are the same."""
         if depth < 1:
             raise ConfigError(f"depth must be at least 1, not {depth}")
         for index, points in enumerate(self.run(plan).points):
@@ -121,7 +149,7 @@ class Simulator:
         return f"{lead} with:\n{shlex.join(command)}"
 
     def _address(self) -> str | None:
-        """Where a module keeps this simulator, so that another process can get the same parts."""
+        """Find the module variable that holds this simulator, so that another process can load it."""
         for module in list(sys.modules.values()):
             for name, value in list(getattr(module, "__dict__", {}).items()):
                 if value is self and getattr(module, "__file__", None):
@@ -134,9 +162,10 @@ def random_plan(number: int) -> Plan:
 
 
 def _faults(points: Iterable[str], *, every_kind: bool) -> Iterator[Fault]:
-    """Dying before a call that changes nothing leaves what dying after it does, so only one is tried.
+    """Yield the distinct faults for these crash points.
 
-    Likewise, fates differ only while something is unsynced, and a disk fills only by a write.
+    A crash before a read-only call equals a crash after it, so only one is tried. Likewise, fates differ only
+    while data is unsynced, and only a write can fill the disk.
     """
     for nth, point in enumerate(points, 1):
         if point not in ("read", "size", "list_folder"):

@@ -1,4 +1,4 @@
-"""The programs that use the harness in a simulation: one for each of the plan's lives, and the healer."""
+"""The programs that use the harness in a simulation: one for each life, and a final recovery."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -81,7 +81,7 @@ class Callers:
                 with self._expecting(name, errors.InputError):
                     await append_offline(store, name, Approval(call.id, life.errand == "approve"), self.world)
 
-    async def heal(self, life: Life, store: Store) -> None:
+    async def recover(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, and every call approved."""
         agent = self._agent(life, store)
         forked = any(step.do == "fork" for each in self.world.plan.lives for step in each.steps)
@@ -105,7 +105,7 @@ class Callers:
 
     def _agent(self, life: Life, store: Store) -> Agent:
         world, plan = self.world, self.world.plan
-        settings = DEFAULTS | plan.settings | life.settings | (_NO_BUDGETS if world.healing else {})
+        settings = DEFAULTS | plan.settings | life.settings | (_NO_BUDGETS if world.recovering else {})
         tools: list[Any] = [SimulatedTool(self.machine, name) for name in RECOVERIES]
         shared: dict[str, Any] = {
             "model": SimulatedModel(self.script, plan.model),
@@ -193,7 +193,7 @@ class Callers:
         world.point("ack")
 
     async def _read(self, session: Session) -> None:
-        """A reader that catches up from the log, and then stalls for good."""
+        """A reader that catches up from the log, and then stalls permanently."""
         events, last, until = session.events(), 0, session.snapshot.seq
         while last < until:
             if (seq := (await anext(events)).seq) is not None:

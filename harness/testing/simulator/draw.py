@@ -15,11 +15,11 @@ from harness.testing.simulator.plan import (
     DISK_POINTS,
     WORLD_POINTS,
     Act,
-    Answer,
-    Call,
     Fault,
     Life,
     Plan,
+    PlannedAnswer,
+    PlannedCall,
     Step,
 )
 
@@ -71,7 +71,7 @@ class _Draw:
         self.forked = False
 
     def chance(self, share: float, trouble: str | None = None) -> bool:
-        """The smallest draw says no, so that Hypothesis shrinks towards calm."""
+        """The smallest draw is false, so that Hypothesis shrinks towards fewer faults."""
         return (trouble is None or trouble in self.troubles) and self.random.randrange(100) >= 100 * (
             1 - share
         )
@@ -111,7 +111,7 @@ class _Draw:
         steps += [self.step() for _ in range(self.random.randrange(5))]
         faults = self.faults() if self.chance(0.7) else ()
         if steps and self.chance(0.4):
-            # Blind faults seldom hit the moment after a step, which is when most is half done.
+            # Random faults seldom hit the moment after a step, when the most work is half done.
             aim = steps[-1]
             if aim.do in ("stop", "cancel", "abandon") and self.chance(0.6):
                 faults = (Fault(self.one(("signal", "sync:canceling", "write:canceled")), 1, "kill"),)
@@ -161,20 +161,20 @@ class _Draw:
         points = DISK_POINTS if kind in ("error", "full") or self.chance(0.2) else WORLD_POINTS
         return Fault(self.one(points), self.one((1, 1, 2, 3)), kind, fate)
 
-    def answers(self) -> Iterator[Answer]:
-        """Trouble comes in runs, or no bound on retries would ever be met."""
+    def answers(self) -> Iterator[PlannedAnswer]:
+        """Failures come in runs, or no retry limit would ever be reached."""
         if self.chance(0.7):
-            yield Answer(
+            yield PlannedAnswer(
                 calls=tuple(self.call() for _ in range(self.one((1, 2, 3)))), thinks=self.chance(0.5)
             )
         for _ in range(self.random.randrange(5)):
             answer = self.answer()
             yield from [answer] * (self.one((1, 1, 2, 3)) if answer.fails or answer.says == "cut" else 1)
 
-    def answer(self) -> Answer:
+    def answer(self) -> PlannedAnswer:
         if self.chance(0.3, "model"):
-            return Answer(takes=self.time(), fails=self.one(get_args(FailureKind)))
-        return Answer(
+            return PlannedAnswer(takes=self.time(), fails=self.one(get_args(FailureKind)))
+        return PlannedAnswer(
             calls=tuple(self.call() for _ in range(self.one((0, 1, 1, 2, 3)))),
             says=self.one(("nothing", "refusal", "cut")) if self.chance(0.4, "model") else "text",
             size=self.size() // 4,
@@ -182,9 +182,9 @@ class _Draw:
             takes=self.time(),
         )
 
-    def call(self) -> Call:
+    def call(self) -> PlannedCall:
         tool = "agent" if self.chance(0.4, "agents") else self.one(("command", "command", "lookup", "action"))
-        return Call(
+        return PlannedCall(
             tool="no such tool!" if self.chance(0.15, "bad_calls") else tool,
             takes=self.time() + self.one((0, 0, 3)),
             ends="never" if self.chance(0.2, "slow") else "failed" if self.chance(0.15) else "completed",

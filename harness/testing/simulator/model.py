@@ -17,14 +17,14 @@ from harness.testing.checkers.requests import MODELS, offline
 from harness.testing.server.blocks import Block, Wire, flatten, signature
 from harness.testing.server.rules import AFTER
 from harness.testing.simulator.outside import padded
-from harness.testing.simulator.plan import Answer, Call
+from harness.testing.simulator.plan import PlannedAnswer, PlannedCall
 from harness.testing.simulator.world import SESSION, World
 
 PRICE = 0.01
-"""Of any request, in dollars."""
+"""The price of every request, in dollars."""
 TYPED_ANSWER = '{"count": 1}'
 _STOPS: dict[str, StopReason] = {"cut": "length", "refusal": "refusal"}
-_DEFAULTS = {each.name: each.default for each in fields(Call)}
+_DEFAULTS = {each.name: each.default for each in fields(PlannedCall)}
 
 
 class Script:
@@ -34,10 +34,12 @@ class Script:
         self.world = world
         self.attempts = 0
 
-    def next(self) -> Answer | None:
+    def next(self) -> PlannedAnswer | None:
         answers, self.attempts = self.world.plan.answers, self.attempts + 1
         return (
-            answers[self.attempts - 1] if self.attempts <= len(answers) and not self.world.healing else None
+            answers[self.attempts - 1]
+            if self.attempts <= len(answers) and not self.world.recovering
+            else None
         )
 
 
@@ -65,7 +67,7 @@ class SimulatedModel:
         if (tokens := sum(block.tokens for block in blocks)) > world.plan.window:
             return Failure("overflow", f"{tokens} tokens are too many")
         scripted, number = self._script.next(), self._script.attempts
-        answer = scripted or Answer()
+        answer = scripted or PlannedAnswer()
         exchange.text("reply")
         await trio.sleep(answer.takes)
         world.point("reply")
@@ -120,7 +122,7 @@ class SimulatedModel:
             yield part
 
 
-def _call(call: Call) -> ToolCall:
+def _call(call: PlannedCall) -> ToolCall:
     given = {name: value for name, value in asdict(call).items() if value != _DEFAULTS[name]}
     arguments = {name: given[name] for name in given if name not in ("tool", "wire_id", "garbled")}
     if call.tool == "agent":

@@ -40,11 +40,11 @@ class _Command:
     boot: int
     ends_at: float
     outcome: Outcome
-    """What it will have come to by then."""
+    """The outcome at that time."""
 
 
 class Machine:
-    """It is also the local operation manager's `OperationDirs`."""
+    """The simulated machine. Also the local operation manager's `OperationDirs`."""
 
     def __init__(self, world: World) -> None:
         self.world = world
@@ -145,7 +145,7 @@ def _session(operation: Operation) -> str:
 
 
 class SimulatedTool:
-    """It is its own executor. The call's arguments say how the work goes."""
+    """A tool that is its own executor. The call's arguments script the work."""
 
     version = 1
 

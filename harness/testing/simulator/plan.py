@@ -1,4 +1,4 @@
-"""A plan: all that one simulation depends on, as JSON that a person can write. Times are in seconds."""
+"""Plans: the whole input of one simulation, as JSON that a person can write. Times are in seconds."""
 
 import json
 import re
@@ -72,19 +72,19 @@ def _check_size(_: object, __: object, size: int) -> None:
 
 @frozen
 class Fault:
-    """It strikes the `nth` time that its process reaches the point `at`."""
+    """A fault that fires the `nth` time that its process reaches the point `at`."""
 
     at: str = field(validator=_check_point)
     """`sync:turn` is the sync of a line that holds the JSON string "turn"; `any` is every point."""
     nth: int = field(default=1, validator=validators.ge(1))
     kind: Literal["kill", "power", "error", "full"] = "kill"
-    """`error` fails one disk call, and `full` every write from then on. Both pass over other points."""
+    """`error` fails one disk call, and `full` every write from then on. Both skip other points."""
     fate: Fate = "lost"
 
 
 @frozen
 class Step:
-    """What a caller does, in a task of its own, `at` seconds after the session opened."""
+    """A caller's action, run in its own task `at` seconds after the session opened."""
 
     do: Act
     at: float = _seconds()
@@ -105,20 +105,20 @@ class Life:
     faults: tuple[Fault, ...] = ()
     session: Literal["main", "fork"] = "main"
     downtime: float = _seconds()
-    """Before it starts."""
+    """The time that passes before the process starts."""
     instructions: str = ""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
-    """On top of the plan's. Budgets go here, since the last process must be able to finish."""
+    """Overrides the plan's settings. Budgets go here, since the last process must be able to finish."""
     resume: bool = True
     """If false, it opens the session without resuming it, as a host does."""
     followed: bool = False
-    """A reader takes every event."""
+    """Whether a reader consumes every event."""
     errand: Literal["approve", "deny", "stop"] | None = None
-    """In place of its steps, it does what `harness approve` or `harness stop` does."""
+    """Act as `harness approve`, `harness deny` or `harness stop` does, instead of taking steps."""
 
 
 @frozen
-class Call:
+class PlannedCall:
     """`command` re-attaches, `lookup` repeats, `action` is reported, and `agent` is a subagent."""
 
     tool: str = "command"
@@ -132,14 +132,14 @@ class Call:
     timeout: float | None = field(default=None, converter=converters.optional(float), validator=_check_time)
     wire_id: str = ""
     garbled: bool = False
-    """Its arguments are not JSON."""
+    """Whether the arguments are invalid JSON."""
 
 
 @frozen
-class Answer:
-    """What the model does with one attempt. A summary or a refresh takes only `takes`, `fails` and `says`."""
+class PlannedAnswer:
+    """The model's response to one attempt. A summary or refresh uses only `takes`, `fails` and `says`."""
 
-    calls: tuple[Call, ...] = ()
+    calls: tuple[PlannedCall, ...] = ()
     says: Literal["text", "nothing", "refusal", "cut"] = "text"
     size: int = field(default=0, validator=_check_size)
     thinks: bool = False
@@ -149,27 +149,39 @@ class Answer:
 
 @frozen
 class Plan:
-    """After its lives, faults stop, and one more process must bring every session to rest."""
+    """The whole input of one simulation: processes, faults and model responses.
+
+    After the last life, faults stop, and one more process must bring every session to rest.
+    """
 
     lives: tuple[Life, ...] = ()
-    answers: tuple[Answer, ...] = ()
-    """In the order of the attempts, whichever session makes them. After the last, the model just answers."""
+    """The processes, which run one after another."""
+    answers: tuple[PlannedAnswer, ...] = ()
+    """The model's responses, in order of attempt across all sessions. After the last, it just answers."""
     seed: int = 0
-    """Of the scheduler, and of what a power loss tears."""
+    """Seeds the scheduler and the damage from a power loss."""
     model: Wire = "messages"
+    """The provider protocol whose encoder is used."""
     window: int = field(default=100_000, validator=validators.ge(1000))
+    """The model's context window, in tokens."""
     typed: bool = False
     """Ask for a typed answer. The model gives one only once `answers` has run out."""
     latency: float = _seconds()
-    """Of the disk."""
+    """The disk's latency, in seconds."""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
+    """Arguments for `Settings`, for every life."""
 
     def to_json(self) -> str:
+        """Return the plan as one line of JSON, without default values."""
         return json.dumps({"version": VERSION, **_converter.unstructure(self)}, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Plan":
-        """Raises `ConfigError`. A `note` is passed over."""
+        """Parse a plan. A top-level `note` is ignored.
+
+        Raises:
+            ConfigError: The text is not JSON, or not a valid plan.
+        """
         try:
             fields = json.loads(text)
         except (ValueError, RecursionError) as error:

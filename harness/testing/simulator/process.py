@@ -1,6 +1,6 @@
 """One simulated process is one `trio.run`. All use of Trio's private names is here.
 
-Cancelling is not dying, since shielded clean-up would still write. So the world is cut off first, and only
+A cancellation is no crash, as shielded clean-up would still write. So the world is cut off first, and only
 then is every task unwound, shielded or not.
 """
 
@@ -18,7 +18,7 @@ from harness.testing.disk import Crashed
 from harness.testing.simulator.world import World
 
 HORIZON = 10**7
-"""Seconds. Every operation has a deadline, so a process that lives longer is stuck."""
+"""In seconds. Every operation has a deadline, so a process that lives longer is stuck."""
 
 
 def run_process(world: World, main: Callable[[], Awaitable[None]]) -> None:

@@ -1,4 +1,4 @@
-"""Runs one plan: its lives, then the healer, then a power loss, and judges what is left on the disk."""
+"""Runs one plan: its lives, then a final recovery, then a power loss, and judges what is left on the disk."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,8 +35,8 @@ def run_plan(
     async def live(life: Life) -> None:
         await callers.live(life, WatchedStore(world, store()))
 
-    async def heal() -> None:
-        await callers.heal(last, WatchedStore(world, store()))
+    async def recover() -> None:
+        await callers.recover(last, WatchedStore(world, store()))
 
     async def collect() -> None:
         stored = store()
@@ -68,9 +68,9 @@ def run_plan(
         world.begin(life)
         run_process(world, partial(live, life))
         world.note_missed_faults()
-    world.healing = True
+    world.recovering = True
     world.begin(last := Life(instructions=plan.lives[-1].instructions if plan.lives else ""))
-    run_process(world, heal)
+    run_process(world, recover)
     world.end(power=True)
     world.begin(Life())
     run_process(world, collect)

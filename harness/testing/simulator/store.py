@@ -1,4 +1,4 @@
-"""Watches what a store is asked and what it promises."""
+"""A store wrapper that records each call and each acknowledgement."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from contextlib import aclosing, suppress

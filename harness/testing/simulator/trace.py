@@ -1,4 +1,4 @@
-"""What came of one plan, and how it reads."""
+"""The result of running one plan, and its timeline as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

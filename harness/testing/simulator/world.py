@@ -1,6 +1,6 @@
-"""All that outlives a simulated process: time, the disk, and the record of what was seen.
+"""The state that outlives a simulated process: time, the disk and the observations.
 
-Once the process is dead, every way out of it raises `Crashed` and nothing more is seen.
+Once the process is dead, each of its effects raises `Crashed` and nothing more is observed.
 """
 
 import re
@@ -30,7 +30,7 @@ _LAST = re.compile(rb'"last":(\d+),[^\n]*\]\}\n?\Z')
 
 
 class World:
-    """It is also the agents' `Sources`."""
+    """The simulated environment. Also the agents' `Sources`."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -42,13 +42,13 @@ class World:
         self.points: list[list[str]] = []
         """The crash points that each process reached."""
         self.life = -1
-        self.healing = False
+        self.recovering = False
         self.dead = False
         self.died = trio.Event()
         self.disk_failed = False
         """In this process."""
         self.promised: dict[str, int] | None = None
-        """How far each log is durable by the store's own word, for one whose files we cannot read."""
+        """How far the store says that each log is durable, for stores whose files we cannot read."""
         parts = sum(len(life.steps) for life in plan.lives) + sum(1 + len(a.calls) for a in plan.answers)
         self._most_points = MAX_POINTS + MORE_POINTS * parts
         self._began = 0.0
@@ -79,7 +79,7 @@ class World:
         self.disk.restart()
 
     def end(self, *, power: bool = False, fate: Fate = "lost") -> None:
-        """The process is gone. It is the caller's to raise `Crashed`, if it runs within it."""
+        """End the process. A caller that runs inside the process must then raise `Crashed`."""
         self._mark_dead(power)
         self.disk.fate = fate
         self.disk.crash(power=power)
