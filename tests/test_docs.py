@@ -105,3 +105,8 @@ def test_the_api_reference_is_current():
     pytest.importorskip("temporalio", reason="the extra temporal is not installed")
     written = {page.name: page.read_text("utf-8") for page in api.DIRECTORY.glob("*.md")}
     assert written == api.pages(), "run `python -m docs.api`"
+
+
+def test_every_public_name_has_a_docstring():
+    pytest.importorskip("temporalio", reason="the extra temporal is not installed")
+    assert api.undocumented() == []
