@@ -181,7 +181,7 @@ class Agent:
             prompt: Text, an image, or a list of those. Without it, finish the work that `session` has left.
             session: The id of the session to create or continue. By default a new, random one.
             input_id: Makes the call safe to repeat. If the session has this id already, nothing is sent:
-                the work that is left is finished, and the result is that message's.
+                any work that is left on that message is finished, and the result is that message's.
             deps: Any object, for tools to read as `ToolContext.deps`. It is never logged.
 
         Raises:

@@ -14,6 +14,14 @@ class ConfigError(HarnessError):
     """The program or command line must change: a missing key, a bad setting, an illegal name."""
 
 
+class ServiceUnavailable(ConfigError):
+    """A worker, an MCP server or a subagent's provider cannot be reached. Its address may also be wrong.
+
+    Running work is kept: resume the session later, as a `Host` does by itself. An executor with `"reattach"`
+    recovery, or an operation manager, raises this to say that it cannot tell yet how an operation ended.
+    """
+
+
 class InputError(HarnessError):
     """The sender must change what it sent. Nothing was logged."""
 
@@ -23,16 +31,18 @@ class ToolError(HarnessError):
 
 
 class ModelError(HarnessError):
-    """The model failed permanently, and the failure is logged. Fix the cause, then reopen the session.
+    """The model did not answer, and the failure is logged. Commands run on. Resume the session to retry.
 
     Args:
         message: The cause.
         session_id: The session that failed. Also an attribute.
         usage: The tokens used before the failure. Also an attribute.
+        transient: Whether the cause was an outage, which needs nothing fixed. Also an attribute.
     """
 
-    def __init__(self, message: str, session_id: str, usage: "Usage") -> None:
-        super().__init__(message, session_id, usage)
+    def __init__(self, message: str, session_id: str, usage: "Usage", transient: bool = False) -> None:
+        super().__init__(message, session_id, usage, transient)
+        self.transient = transient
         self.session_id = session_id
         self.usage = usage
 

@@ -115,8 +115,8 @@ class SessionMethods(ABC):
         """Change the model or its effort from the next turn on. Returns and is cancelled as `send` is.
 
         Args:
-            model: A name, or a model object. An object serves until the session closes, and is never looked
-                up by name: the next opening goes back to the agent's model.
+            model: A name or, for a `Session`, a model object. An object serves until the session closes, and
+                is never looked up by name: the next opening goes back to the agent's model.
             effort: The reasoning effort, such as "low" or "high".
             input_id: As for `send`.
 
@@ -142,6 +142,8 @@ class _Addressed(SessionMethods):
     _session_id: str
 
     async def submit(self, submission: Submission) -> bool:
+        if submission.model:
+            raise ConfigError("a host closes idle sessions, so it cannot keep a model object: give its name")
         return await self._host.submit(self._session_id, submission)
 
 

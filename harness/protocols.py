@@ -347,12 +347,13 @@ class SessionLink(Protocol):
     def progress(self, call: str, text: str) -> None:
         """Send a call's progress to event readers. Nothing is logged."""
 
-    async def spend(self, call: str, total: Bill) -> None:
+    async def spend(self, call: str, total: Bill, turns: int = 0) -> None:
         """Count a call's spending in the session's totals and budget.
 
         Args:
             call: The call's id.
             total: The call's whole spending so far, over all its runs.
+            turns: Likewise, the replies of the models that it has used.
         """
 
     async def peek(self, call: str) -> str:

@@ -6,10 +6,9 @@ from contextlib import asynccontextmanager
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
 from harness.core.results import Result
-from harness.errors import ModelError
 from harness.logs.events import EventStream
 from harness.logs.locking import LockedLog
-from harness.logs.queries import answer_to, with_output
+from harness.logs.queries import answer_to, earlier_answer, with_output
 from harness.methods import DETACH_TIMEOUT, Content, SessionMethods, Submission, check_input_id, check_reason
 from harness.records.inputs import HardStop, StopWhenIdle
 from harness.util.checks import check_seconds
@@ -24,7 +23,8 @@ class Session(SessionMethods):
 
     def __init__(self, runtime: SessionRuntime) -> None:
         self.runtime = runtime
-        self.failure_raised = False
+        self.seen_seq = runtime.found_seq
+        """A failure up to this record has been raised already."""
 
     @property
     def id(self) -> str:
@@ -38,9 +38,7 @@ class Session(SessionMethods):
 
     async def submit(self, submission: Submission) -> bool:
         require_trio()
-        new = await self.runtime.submit(submission)
-        self.failure_raised &= self.snapshot.status == "failed"
-        return new
+        return await self.runtime.submit(submission)
 
     async def wait(self, *, input_id: str | None = None) -> Result:
         """Wait until the session rests. Cancelling this call ends only the wait.
@@ -49,7 +47,9 @@ class Session(SessionMethods):
             input_id: Return the answer to this message, even if later messages have been answered since.
 
         Raises:
-            ModelError: The model failed before it answered.
+            ModelError: The model failed before it answered. Running functions have finished by then.
+            ServiceUnavailable: A worker or a subagent's provider stayed out of reach.
+            ConfigError: The stored answer does not fit the agent's `output` type.
             InputError: The session has no input with that id.
             SessionClosed: The session was detached before it came to rest.
             StorageError: The store failed.
@@ -58,7 +58,9 @@ class Session(SessionMethods):
         check_input_id(input_id)
         runtime = self.runtime
         latest = await runtime.rest()
-        self.failure_raised = latest.status == "failed"
+        self.seen_seq = latest.seq
+        if latest.status == "failed" and input_id in (None, runtime.state.answer.message_id):
+            raise runtime.failure()
         return await answer_to(
             input_id, latest, store=runtime.store, state=runtime.state, output=runtime.config.output
         )
@@ -95,10 +97,20 @@ class Session(SessionMethods):
 
 
 async def send_or_resume(session: Session, prompt: Content, input_id: str | None) -> None:
-    """Send `prompt`. If the session has `input_id` already, resume the work that is left instead."""
-    repeated = not await session.send(prompt, input_id=input_id)
-    if repeated and (session.runtime.state.lifecycle.allows("resume") or session.snapshot.status == "copied"):
-        await session.resume()
+    """Send `prompt`. If the session has `input_id` already, resume any work that is left on that message."""
+    if await session.send(prompt, input_id=input_id) or input_id is None:
+        return
+    runtime, state = session.runtime, session.runtime.state
+    if state.lifecycle.allows("resume") or session.snapshot.status not in (
+        "working",
+        "done",
+        "needs_approval",
+    ):
+        newest = input_id == state.answer.message_id
+        if newest or not await earlier_answer(
+            runtime.store, input_id, session.snapshot, runtime.config.output
+        ):
+            await session.resume()
 
 
 @asynccontextmanager
@@ -106,6 +118,5 @@ async def open_session(config: AgentConfig, log: LockedLog, options: OpenOptions
     """`open_runtime` with a handle. A failure that `wait` has not raised is raised on leaving."""
     async with open_runtime(config, log, options) as runtime:
         yield (session := Session(runtime))
-    result = runtime.result
-    if result.status == "failed" and result.seq > runtime.found_seq and not session.failure_raised:
-        raise ModelError(result.reason, result.session_id, result.usage)
+    if runtime.result.status == "failed" and runtime.state.lifecycle.halt_seq > session.seen_seq:
+        raise runtime.failure()

@@ -12,7 +12,7 @@ from harness.actors import inbox
 from harness.actors.coordinator import Coordinator
 from harness.actors.operation import OperationActor
 from harness.actors.runtime import SessionRuntime
-from harness.core import calls, compaction, context, fold
+from harness.core import answers, calls, compaction, context, fold
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
 from harness.core.machine import Machine
@@ -22,7 +22,7 @@ from harness.core.turns import Turns
 from harness.logs import forking
 from harness.logs.events import EventBroadcaster
 from harness.records.content import Text
-from harness.records.inputs import Configure, Crash, Input
+from harness.records.inputs import Configure, Crash, HardStop, Input
 from harness.records.log import Commit, images_in
 from harness.records.operations import Operation, Transition
 from harness.records.requests import ResultItem
@@ -287,16 +287,57 @@ def lift_a_stop_on_closing(original, lifecycle, reason):
     lifecycle.phase = "active"
 
 
-@bug("answers_are_typed", Turns, "_check_answer")
-def accept_any_answer(original, turns):
+@bug("work_survives", StepBuilder, "fail")
+def cancel_the_calls_on_a_failure(original, step, *args, **kwargs):
+    original(step, *args, **kwargs)
+    calls.stop_all(step, HardStop())
+
+
+@bug("work_survives", Machine, "_at_risk")
+def park_without_waiting_for_functions(original, machine):
+    return original(machine) and not machine.state.lifecycle.failed
+
+
+@bug("work_survives", calls, "stop_all")
+def cancel_what_is_safe_to_repeat_with_its_caller(original, step, stop):
+    original(step, evolve(stop, abandoned=False))
+
+
+@bug("done_means_answered", fold, "_reply_text")
+def take_earlier_text_for_the_answer(original, state, response):
+    original(state, response)
+    state.answer.whole |= bool(state.answer.text) and response.stop == "end" and not state.answer.call_in_text
+
+
+@bug("done_means_answered", Turns, "_replied")
+def take_a_refusal_for_an_answer(original, turns, turn, reply, bill):
+    with patch.object(StepBuilder, "fail"):
+        original(turns, turn, reply, bill)
+    turns.step.state.answer.whole |= reply.stop == "refusal"
+
+
+@bug("done_means_answered", fold.prompts, "is_call_in_text")
+def take_a_call_in_text_for_an_answer(original, text):
+    return False
+
+
+@bug("writes_come_first", fold, "_transition")
+def forget_the_order_once_a_call_starts(original, state, move):
+    original(state, move)
+    for call in state.calls.values():
+        call.operation = call.operation and evolve(call.operation, after=None)
+
+
+@bug("answers_are_typed", answers, "after_text")
+def accept_any_answer(original, step):
     pass
 
 
 @bug("subagents_are_counted", Machine, "usage_reported")
-def count_a_subagent_anew_after_a_crash(original, machine, call_id, total):
+def count_a_subagent_anew_after_a_crash(original, machine, call_id, total, turns):
     if call_id in machine._resumed and (call := machine.state.calls.get(call_id)):
         total += call.spent
-    original(machine, call_id, total)
+    original(machine, call_id, total, turns)
 
 
 @bug("subagents_are_counted", subagent.Subagent, "_run_child")

@@ -15,7 +15,7 @@ from harness.records.log import (
     ToolCallStatus,
     Turn,
 )
-from harness.records.operations import Transition
+from harness.records.operations import Operation, Transition
 from harness.testing import Evidence, Simulator
 from harness.testing.checkers.observations import Followed, Left, Rested
 
@@ -24,6 +24,7 @@ def cancels_bind(evidence: Evidence) -> Iterator[str]:
     """By the end of the commit that holds a cancel, a denial or a stop, its calls are canceling or over."""
     live: set[str] = set()
     unapproved: set[str] = set()
+    repeatable = {each.id for _, each in evidence.logged(Operation) if each.recovery == "repeat"}
     for commit in (each for each in evidence.commits if each.seq > evidence.inherited):
         doomed: set[str] = set()
         for record in commit.records:
@@ -38,8 +39,8 @@ def cancels_bind(evidence: Evidence) -> Iterator[str]:
                     doomed |= set() if approved else {call}
                 case Input(payload=Cancel(call=call)):
                     doomed.add(call)
-                case Input(payload=HardStop()):
-                    doomed |= live
+                case Input(payload=HardStop(abandoned=abandoned)):
+                    doomed |= live - (repeatable - unapproved if abandoned else set())
         for call in sorted(doomed & live):
             yield f"record {commit.seq}: call {call} goes on after it was canceled"
 
@@ -55,6 +56,24 @@ def stops_hold(evidence: Evidence) -> Iterator[str]:
                 stopped = False
             case Turn() | Transition(status="awaiting") if stopped:
                 yield f"record {seq}: the session works on after a stop"
+
+
+def writes_come_first(evidence: Evidence) -> Iterator[str]:
+    """A call that comes after a lane starts only once its reply's earlier calls in that lane have ended."""
+    earlier: list[Operation] = []
+    awaited: dict[str, set[str]] = {}
+    ended: set[str] = set()
+    for seq, record in evidence.records:
+        match record:
+            case ModelResponse():
+                earlier = []
+            case Operation():
+                awaited[record.id] = {each.id for each in earlier if each.lane and each.lane == record.after}
+                earlier.append(record)
+            case ToolCallStatus(final=True):
+                ended.add(record.call)
+            case Transition(id=call, status="awaiting") if awaited[call] - ended:
+                yield f"record {seq}: call {call} starts before call {min(awaited[call] - ended)} has ended"
 
 
 def answers_are_typed(evidence: Evidence) -> Iterator[str]:
@@ -115,5 +134,12 @@ def _tokens(evidence: Evidence) -> int:
     return sum(record.bill.usage.total for record in _own(evidence, ModelResponse | Spend))
 
 
-FEATURES = (cancels_bind, stops_hold, answers_are_typed, subagents_are_counted, readers_miss_nothing)
+FEATURES = (
+    cancels_bind,
+    stops_hold,
+    writes_come_first,
+    answers_are_typed,
+    subagents_are_counted,
+    readers_miss_nothing,
+)
 SIMULATOR = Simulator(checkers=FEATURES)

@@ -140,16 +140,16 @@ class LifecycleMachine(RuleBasedStateMachine):
     @rule()
     def crash(self):
         self.open()
-        expected = []
+        lost, expected = [], []
         for row in self.having(*RUNNING):
             if row.recovery == "report":
                 row.status = "failed"
-                expected.append((ReleaseOperation, row.id))
+                lost.append((ReleaseOperation, row.id))
             else:
                 expected += [(CancelOperation, row.id)] * (row.status == "canceling") + [
                     (StartOperation, row.id)
                 ]
-        self.step(*expected)
+        self.step(*lost, *expected)
 
     @invariant()
     def the_log_agrees_with_the_model(self):

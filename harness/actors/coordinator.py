@@ -6,6 +6,7 @@ acts and acknowledges. Apart from messages, the Coordinator waits only for the s
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import assert_never
 
 import trio
@@ -17,14 +18,17 @@ from harness.actors.model import ModelActor
 from harness.actors.operation import OperationActor
 from harness.core.machine import Machine
 from harness.core.results import Result
+from harness.core.retry import is_transient
 from harness.core.step import ModelAction, Step
 from harness.core.turns import RequestFinished
+from harness.errors import SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Sources
 from harness.records.log import CloseReason
 from harness.util.future import Future
-from harness.util.sources import log_time
+from harness.util.retries import retrying
+from harness.util.sources import SessionSources, log_time
 
 TICK = 0.001
 """The shortest wait, since the log's times are rounded to it."""
@@ -40,6 +44,9 @@ class Coordinator:
     operations: OperationActor
     events: EventBroadcaster
     show: Callable[[Result], None]
+    retry_timeout: float
+    leaving: trio.Event
+    """Set once the owner stops or detaches the session, and so will not wait for a store to come back."""
     _unacknowledged: list[tuple[Future[bool], bool]] = field(factory=list, init=False)
 
     async def run(self) -> CloseReason:
@@ -50,12 +57,24 @@ class Coordinator:
             self._acknowledge(step)
             if step.closed:
                 return step.closed
-            await self._receive(until=step.wake_at)
+            await self._receive(until=step.wake_at, resting=not self.machine.is_busy())
 
     async def _commit(self, step: Step) -> None:
-        if step.commit:
+        if not step.commit:
+            return
+        try:
             await self.log.append(step.commit)
-            self.events.publish(step.commit)
+        except StorageError as error:
+            if not (is_transient(error) and self.machine.has_unstored_work(step)):
+                raise
+            await retrying(
+                partial(self.log.append_again, step.commit),
+                self.retry_timeout,
+                when=lambda error: is_transient(error) and not isinstance(error, SessionBusy),
+                until=self.leaving,
+                tell=self.events.reset,
+            )
+        self.events.publish(step.commit)
 
     def _act(self, step: Step) -> None:
         for action in step.actions:
@@ -71,7 +90,7 @@ class Coordinator:
             committed.resolve(new)
         self._unacknowledged.clear()
 
-    async def _receive(self, until: float) -> None:
+    async def _receive(self, until: float, resting: bool) -> None:
         """Grace windows, heartbeats, refreshes and time budgets are all this one deadline."""
         batch = []
         with trio.move_on_after(max(until - self.sources.now(), TICK)):
@@ -79,6 +98,8 @@ class Coordinator:
         with suppress(trio.WouldBlock):
             while len(batch) < QUEUE:
                 batch.append(self.messages.receive_nowait())
+        if resting and isinstance(self.sources, SessionSources):
+            self.sources.resync()
         self.machine.set_time(log_time(self.sources.now()))
         for message in batch:
             self._handle(message)
@@ -90,12 +111,14 @@ class Coordinator:
                 machine.request_finished(message)
             case messages.OperationFinished():
                 machine.operation_finished(message.call, message.outcome)
+            case messages.OperationUnreachable():
+                machine.operation_unreachable(message.call, message.reason)
             case messages.InputAccepted():
                 if message.item:
                     machine.accept(message.item)
                 self._unacknowledged.append((message.committed, message.item is not None))
             case messages.UsageReported():
-                machine.usage_reported(message.call, message.total)
+                machine.usage_reported(message.call, message.total, message.turns)
                 self._unacknowledged.append((message.committed, True))
             case messages.OutputSampled():
                 machine.output_sampled(message.outputs)

@@ -9,10 +9,9 @@ from harness.actors.messages import CoordinatorMessage, InboxMessage, InputAccep
 from harness.actors.registry import ModelRegistry
 from harness.core.admission import check_input
 from harness.core.items import content_tokens
-from harness.errors import ConfigError, InputError
 from harness.logs.locking import LockedLog, store_images
 from harness.protocols import Inbox, Model
-from harness.records.inputs import Configure, Input, Message
+from harness.records.inputs import Configure, HardStop, Input, Message, Resume
 
 SURELY_FITS = 2000
 """A context this small does not wait for the model's window to be looked up."""
@@ -50,7 +49,7 @@ class InboxActor:
                 continue
             try:
                 item = await self._admit(message.item, message.model)
-            except (InputError, ConfigError) as error:
+            except Exception as error:  # Even from the program's own inbox, it concerns only the sender.
                 message.committed.resolve(error)
             else:
                 await self.coordinator.send(InputAccepted(item, message.committed))
@@ -59,7 +58,7 @@ class InboxActor:
         state, payload, info = self.log.state, item.payload, None
         tokens = content_tokens(payload.content) if isinstance(payload, Message) else 0
         # A redelivery is acknowledged even if it would be refused by now.
-        if item.id not in state.input_ids and item.id not in self._queued:
+        if is_new := item.id not in state.input_ids and item.id not in self._queued:
             if tokens and tokens + state.context.tokens > SURELY_FITS:
                 await self.models.describe(state.model)
             if model:
@@ -68,15 +67,17 @@ class InboxActor:
                 await self.models.prepare(payload.model)
             self._queued = {key: size for key, size in self._queued.items() if key not in state.input_ids}
             check_input(state, payload, (self.models.window(state.model), sum(self._queued.values())))
-        if not self.policy.admit(item):
+            if isinstance(payload, Message):
+                payload = evolve(
+                    payload, content=await store_images(self.log.store, self.log.id, payload.content)
+                )
+        # A policy that could refuse a stop could keep a cancelled caller waiting forever.
+        ours = isinstance(payload, HardStop) or payload == Resume(automatic=True)
+        if not (is_new if ours else self.policy.admit(item)):
             return None
         self._queued[item.id] = tokens
         if model and info:
             self.models.add(model, info)
         if isinstance(payload, Configure):
             payload = evolve(payload, private=payload.model in self.models.private)
-        elif isinstance(payload, Message):
-            payload = evolve(
-                payload, content=await store_images(self.log.store, self.log.id, payload.content)
-            )
         return Input(item.id, payload)

@@ -37,9 +37,16 @@ class OperationFinished:
 
 
 @frozen
+class OperationUnreachable:
+    call: str
+    reason: str
+
+
+@frozen
 class UsageReported:
     call: str
     total: Bill
+    turns: int
     committed: Future[bool]
 
 
@@ -56,5 +63,11 @@ class CloseRequested:
 
 InboxMessage: TypeAlias = InputSubmitted | UsageReported | CloseRequested
 CoordinatorMessage: TypeAlias = (
-    InputAccepted | RequestFinished | OperationFinished | UsageReported | OutputSampled | CloseRequested
+    InputAccepted
+    | RequestFinished
+    | OperationFinished
+    | OperationUnreachable
+    | UsageReported
+    | OutputSampled
+    | CloseRequested
 )

@@ -1,6 +1,6 @@
 """The actor that talks to the model: one request at a time, retried until it is answered or dropped."""
 
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from itertools import count
 
 import trio
@@ -9,13 +9,16 @@ from attrs import define, field, frozen
 from harness.actors.messages import CoordinatorMessage
 from harness.actors.registry import ModelRegistry
 from harness.config import AgentConfig
-from harness.core.retry import retry_delay
+from harness.core.retry import is_transient, retry_delay
 from harness.core.step import ModelAction, SendRequest
 from harness.core.turns import RequestFinished
+from harness.errors import HarnessError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
-from harness.protocols import Bill, Connectable, Model, Reply
+from harness.protocols import Bill, Connectable, Exchange, Failure, Model, Reply, Request
+from harness.records.requests import FailureKind
 from harness.records.settings import Settings
+from harness.util.retries import announce_retry
 
 
 @define(kw_only=True)
@@ -47,34 +50,68 @@ class ModelActor:
         async with AsyncExitStack() as connection:
             model = connected = None
             async for action in self._queue[1]:
-                chosen = self.models.get(action.request.model)
-                if chosen is not model or connected is None:
-                    await connection.aclose()
-                    model = connected = chosen
-                    if isinstance(chosen, Connectable):
-                        connected = await connection.enter_async_context(chosen.connect())
-                if action.request_id == self._wanted:
-                    with trio.CancelScope() as self._scope:
-                        await self.coordinator.send(await self._send(connected, action))
+                try:
+                    if (chosen := self.models.get(action.request.model)) is not model or connected is None:
+                        await connection.aclose()
+                        model, connected = chosen, None
+                        connected = await connection.enter_async_context(_connect(chosen))
+                    if action.request_id == self._wanted:
+                        with trio.CancelScope() as self._scope:
+                            await self.coordinator.send(await self._send(connected, action))
+                except Exception as error:
+                    await self.coordinator.send(
+                        RequestFinished(action.request_id, _failure(error), Bill(), error)
+                    )
 
     async def _send(self, model: Model, action: SendRequest) -> RequestFinished:
         request, settings, bill = action.request, self.config.settings, Bill()
-        exchange = _Exchange(
-            settings, self.log, self.events if request.purpose == "regular" else None, self._scope
-        )
-        attempts = 1 if request.purpose == "refresh" else settings.max_attempts
+        shown = self.events if request.purpose == "regular" else None
+        exchange, began, billed = _Exchange(settings, self.log, shown, self._scope), trio.current_time(), 0
+        reached = self.log.state.turn.quiet_since > 0
         for attempt in count(1):
-            last = await model.respond(request, exchange)
+            last, error = await _attempt(model, request, exchange)
             if isinstance(last, Reply) or last.billable or last.usage:
-                bill += Bill.of(last.usage, last.cost)
-            if isinstance(last, Reply):
+                bill, billed = bill + Bill.of(last.usage, last.cost), billed + 1
+            if isinstance(last, Reply) or request.purpose == "refresh":
                 break
-            if (delay := retry_delay(last, attempt, attempts, self.config.sources.random())) is None:
+            reached |= not last.unreachable
+            elapsed, jitter = trio.current_time() - began, self.config.sources.random()
+            delay = retry_delay(
+                last,
+                settings,
+                attempt=attempt,
+                billed=billed,
+                elapsed=elapsed,
+                reached=reached,
+                jitter=jitter,
+            )
+            if delay is None:
                 break
-            self.events.reset(f"{last.message}; trying again in {delay:.1f} s")
+            self.events.reset(announce_retry(last.message, delay))
             await trio.sleep(delay)
         await self.models.describe(request.model)
-        return RequestFinished(action.request_id, last, bill)
+        return RequestFinished(action.request_id, last, bill, error)
+
+
+def _connect(model: Model) -> AbstractAsyncContextManager[Model]:
+    return model.connect() if isinstance(model, Connectable) else nullcontext(model)
+
+
+async def _attempt(
+    model: Model, request: Request, exchange: Exchange
+) -> tuple[Reply | Failure, Exception | None]:
+    """A model of the program's own may raise. That must not cost the session its running calls."""
+    try:
+        return await model.respond(request, exchange), None
+    except Exception as error:
+        return _failure(error), error
+
+
+def _failure(error: Exception) -> Failure:
+    # Only our own messages are known to hold no secret, and this one is logged.
+    detail = f": {error}" if isinstance(error, HarnessError) else ""
+    kind: FailureKind = "retryable" if is_transient(error) else "final"
+    return Failure(kind, f"the model raised {type(error).__name__}{detail}", unreachable=True)
 
 
 @frozen

@@ -1,15 +1,18 @@
 """Gives each operation a task, and carries its outcome to the Coordinator."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import assert_never
 
 import trio
 from attrs import define, evolve
 
-from harness.actors.messages import CoordinatorMessage, OperationFinished, OutputSampled
+from harness.actors.messages import CoordinatorMessage, OperationFinished, OperationUnreachable, OutputSampled
 from harness.core.step import CancelOperation, OperationAction, ReleaseOperation, SampleOutput, StartOperation
+from harness.errors import ServiceUnavailable
 from harness.logs.locking import LockedLog, store_images
-from harness.protocols import Operation, Operations, Site
+from harness.protocols import Operation, Operations, Outcome, Site, Text
+from harness.util.retries import retrying
 
 SAMPLE_TIMEOUT = 10
 
@@ -19,6 +22,7 @@ class OperationActor:
     log: LockedLog
     operations: Operations
     coordinator: trio.MemorySendChannel[CoordinatorMessage]
+    retry_timeout: float
     tasks: trio.Nursery
     """Cancelled when the session closes."""
     releases: trio.Nursery
@@ -42,9 +46,16 @@ class OperationActor:
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self, operation: Operation) -> None:
-        outcome = await self.operations.run(operation)
-        content = await store_images(self.log.store, self.log.id, outcome.content)
-        await self.coordinator.send(OperationFinished(operation.id, evolve(outcome, content=content)))
+        try:
+            outcome = await self.operations.run(operation)
+        except ServiceUnavailable as error:
+            if operation.recovery != "report":
+                return await self.coordinator.send(OperationUnreachable(operation.id, str(error)))
+            outcome = Outcome("failed", (Text(f"Outcome unknown: {error}"),), unknown=True)
+        content = await retrying(
+            partial(store_images, self.log.store, self.log.id, outcome.content), self.retry_timeout
+        )
+        return await self.coordinator.send(OperationFinished(operation.id, evolve(outcome, content=content)))
 
     async def _sample(self, operations: tuple[Operation, ...]) -> None:
         outputs = {operation.id: "" for operation in operations}

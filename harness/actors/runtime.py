@@ -6,8 +6,10 @@
 - Nobody waits on a session that has ended.
 """
 
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from typing import cast
 
 import trio
 from attrs import frozen
@@ -33,13 +35,17 @@ from harness.core.step import MachineConfig, Translator
 from harness.errors import HarnessError, InputError, SessionClosed
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.locking import LockedLog
+from harness.logs.queries import failure_error
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
 from harness.records.inputs import Cancel, HardStop, Input
 from harness.util.environment import inherited_environment
 from harness.util.exceptions import ungrouped, unwrap_group
 from harness.util.future import Future
-from harness.util.sources import log_time
+from harness.util.sources import SessionSources, SystemSources, log_time
+
+_NO_OPERATIONS = nullcontext(cast(Operations, None))
+"""An offline session takes no action, so it never uses its operations."""
 
 
 @frozen(kw_only=True)
@@ -53,6 +59,8 @@ class OpenOptions:
     """Use the agent's model, even if an input had chosen another."""
     detach_timeout: Callable[[], float] | None = None
     """If given, an exception in the block detaches the session instead of stopping it."""
+    offline: bool = False
+    """Only log inputs, because the tools or the worker cannot be reached. The next owner acts on them."""
     parent: str = ""
     depth: int = 0
     events: EventBroadcaster | None = None
@@ -67,9 +75,9 @@ async def open_runtime(
     async with AsyncExitStack() as stack:
         tools = config.local_tools
         to_stop = {op.type for _, op in calls.operations(log.state) if op.recovery == "reattach"}
-        if not options.stop or to_stop - {tool.executor.type for tool in tools}:
+        if not options.offline and (not options.stop or to_stop - {tool.executor.type for tool in tools}):
             tools = await config.connect_tools(stack)
-        manager = await config.operations.enter(stack)
+        manager = None if options.offline else await config.operations.enter(stack)
         runtime = SessionRuntime(config, log, options)
         with ungrouped():
             async with trio.open_nursery() as nursery:
@@ -90,12 +98,13 @@ class SessionRuntime:
 
     def __init__(self, config: AgentConfig, log: LockedLog, options: OpenOptions) -> None:
         self.id, self.config, self.store = log.id, config, log.store
+        self.sources = SessionSources() if type(config.sources) is SystemSources else config.sources
         self.state = log.state
         """Ahead of the log while a commit is being stored."""
         self.found_seq = log.state.seq
         self.result = result_of(log.id, log.state, "working")
-        """With `bill`: only what is durable."""
-        self.bill = Bill()
+        """With `bill` and `turns`, which count subagents: only what is durable."""
+        self.bill, self.turns = Bill(), 0
         self.error: Exception | None = None
         self.opened = Future[None]()
         self.ended = trio.Event()
@@ -106,14 +115,20 @@ class SessionRuntime:
         self._pending: set[Future[bool]] = set()
         self._watchers = trio.lowlevel.ParkingLot()
         self._operations: Operations
+        self._machine: Machine
+        self._leaving = trio.Event()
+        self._detach_by = math.inf
+        """When subagents must have closed. Those of a session that parks may finish their functions."""
 
     async def submit(self, submission: Submission) -> bool:
         """Return once the input is durable, and say whether it was new."""
-        item = Input(submission.input_id or self.config.sources.new_id(), submission.payload)
+        item = Input(submission.input_id or self.sources.new_id(), submission.payload)
         return await self._deliver(InputSubmitted(item, Future(), submission.model))
 
     async def close(self, detach_timeout: float | None = None) -> None:
         """Close once the session rests or, with a timeout, detach. Raises the error that broke it, if any."""
+        if detach_timeout is not None:
+            self._leave_within(detach_timeout)
         with suppress(trio.BrokenResourceError):  # Through the Inbox, so that it overtakes no input.
             await self._inbox.send(CloseRequested(detach_timeout))
         await self.ended.wait()
@@ -121,6 +136,8 @@ class SessionRuntime:
             raise self.error
 
     async def stop(self, submission: Submission) -> None:
+        if isinstance(submission.payload, HardStop):
+            self._leave_within(0)
         with suppress(SessionClosed):
             await self.submit(submission)
         await self.close()
@@ -128,15 +145,17 @@ class SessionRuntime:
     async def abandon(self, error: BaseException) -> None:
         """Close because `error` has ended the owner's block."""
         if self._options.detach_timeout:
-            await self.close(self._options.detach_timeout())
+            while not self.ended.is_set():  # The owner's own time can get shorter meanwhile.
+                with trio.move_on_after(1):
+                    await self.close(self._options.detach_timeout())
         elif not self.opened.resolved:
             await self.close(0)
-        elif self.result.status == "failed":
+        elif self.result.status == "failed" and isinstance(error, Exception):
             await self.close()
         elif isinstance(error, HarnessError):  # Such as a refused input, which must not cost running work.
             await self.close(DETACH_TIMEOUT)
         else:
-            await self.stop(Submission(HardStop()))
+            await self.stop(Submission(HardStop(abandoned=True)))
 
     async def changed(self) -> None:
         """Wait until `result` is replaced, or the session ends."""
@@ -150,6 +169,10 @@ class SessionRuntime:
             raise self._why_ended()
         return self.result
 
+    def failure(self) -> Exception:
+        """The error to raise for a result whose status is `failed`."""
+        return self._machine.error or failure_error(self.result, self.state)
+
     def events(self, after: int) -> EventStream:
         return EventStream(self.store, self.id, after, self._events)
 
@@ -158,8 +181,8 @@ class SessionRuntime:
     def progress(self, call: str, text: str) -> None:
         self._events.tell("progress", text, call)
 
-    async def spend(self, call: str, total: Bill) -> None:
-        await self._deliver(UsageReported(call, total, Future()))
+    async def spend(self, call: str, total: Bill, turns: int = 0) -> None:
+        await self._deliver(UsageReported(call, total, turns, Future()))
 
     async def peek(self, call: str) -> str:
         found = self.state.calls.get(call)
@@ -173,18 +196,19 @@ class SessionRuntime:
     # The session's task
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, manager: OperationManager, tools: Sequence[Tool]) -> None:
+    async def run(self, manager: OperationManager | None, tools: Sequence[Tool]) -> None:
         """Protected from Ctrl-C, so that it reaches the caller, who stops the session in good order."""
-        self._events.attach(self.found_seq, self.config.sources)
+        self._events.attach(self.found_seq, self.state.nonce, self.sources)
         try:
             with trio.CancelScope() as scope:
-                machine = await self._open_machine(tools)
-                async with manager.open(self._context(machine, tools)) as self._operations:
+                self._machine = machine = await self._open_machine(tools)
+                context = self._context(tools)
+                async with manager.open(context) if manager else _NO_OPERATIONS as self._operations:
                     async with trio.open_nursery() as releases, trio.open_nursery() as tasks:
                         scope.shield = True
                         reason = await self._start_actors(machine, tasks, releases).run()
                         tasks.cancel_scope.cancel()
-                    if reason != "detached":
+                    if manager and reason not in ("detached", "parked", "failed"):
                         await self._operations.sweep()
         except Exception as error:
             self.error = unwrap_group(error)
@@ -206,22 +230,22 @@ class SessionRuntime:
             models=models.described,
             check_answer=config.output.problem if config.output else None,
         )
-        machine = Machine(self.state, machine_config, log_time(config.sources.now()))
+        machine = Machine(self.state, machine_config, log_time(self.sources.now()), offline=options.offline)
         machine.open(
-            None if options.stop else config.setup(tools),
-            config.sources.new_id(),
+            None if options.stop or (options.offline and self.found_seq) else config.setup(tools),
+            self.sources.new_id(),
             torn_bytes=self._log.owner.torn_bytes,
             parent=options.parent,
             resume=options.resume,
             reset_model=options.reset_model,
         )
         if options.stop:
-            machine.accept(Input(config.sources.new_id(), options.stop))
+            machine.accept(Input(self.sources.new_id(), options.stop))
         elif self.found_seq or config.settings.max_cost is not None:
             await models.prepare(self.state.model)
         return machine
 
-    def _context(self, machine: Machine, tools: Sequence[Tool]) -> SessionContext:
+    def _context(self, tools: Sequence[Tool]) -> SessionContext:
         config = self.config
         return SessionContext(
             session_id=self.id,
@@ -230,12 +254,12 @@ class SessionRuntime:
             env=inherited_environment() | dict(config.env),
             settings=config.settings,
             executors=[tool.executor for tool in tools],
-            sources=config.sources,
+            sources=self.sources,
             link=self,
             deps=self._options.deps,
             store=self.store,
             depth=self._options.depth,
-            detach_time_left=lambda: machine.detach_time_left(config.sources.now()),
+            detach_time_left=lambda: max(0, self._detach_by - trio.current_time()),
         )
 
     def _start_actors(self, machine: Machine, tasks: trio.Nursery, releases: trio.Nursery) -> Coordinator:
@@ -251,20 +275,33 @@ class SessionRuntime:
         return Coordinator(
             machine=machine,
             log=log,
-            sources=config.sources,
+            sources=self.sources,
             messages=receive,
             model=model,
             operations=OperationActor(
-                log=log, operations=self._operations, coordinator=send, tasks=tasks, releases=releases
+                log=log,
+                operations=self._operations,
+                coordinator=send,
+                retry_timeout=config.settings.retry_timeout,
+                tasks=tasks,
+                releases=releases,
             ),
             events=events,
             show=self._show,
+            retry_timeout=config.settings.retry_timeout,
+            leaving=self._leaving,
         )
 
     def _show(self, result: Result) -> None:
-        self.result, self.bill = result, self.state.budget.bill
+        budget = self.state.budget
+        self.result, self.bill, self.turns = result, budget.bill, budget.turns + budget.subagent_turns
         self.opened.resolve(None)
         self._watchers.unpark_all()
+
+    def _leave_within(self, seconds: float) -> None:
+        self._detach_by = min(self._detach_by, trio.current_time() + seconds)
+        if seconds < math.inf:
+            self._leaving.set()
 
     def _end(self) -> None:
         self._submitted.close()

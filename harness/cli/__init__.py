@@ -1,5 +1,6 @@
 """The `harness` command. Each subcommand is imported only when it is run."""
 
+import logging
 import resource
 import sys
 from contextlib import suppress
@@ -52,6 +53,7 @@ def cli() -> None:
 def main() -> None:
     """Run the command, printing any expected error as one line, and exit with its status."""
     _raise_file_limit()
+    logging.getLogger("harness").addHandler(logging.NullHandler())  # The reports show the retries.
     try:
         sys.exit(cli.main(prog_name="harness", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

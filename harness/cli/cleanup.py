@@ -68,7 +68,7 @@ async def _stop(store: Store, session_id: str, worker: str | None) -> int:
 
 def _may_have_processes(state: State) -> bool:
     """Only closing at rest ends the processes that `cmd &` started."""
-    return state.closed in (None, "detached")
+    return state.closed in (None, "detached", "parked", "failed")
 
 
 def _worker_of(state: State, given: str | None) -> str:

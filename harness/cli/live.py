@@ -31,6 +31,8 @@ def status_lines(result: Result, now: float) -> list[str]:
 class LiveReport(PlainReport):
     """Keeps the newest text in the live area, because it may be the answer, which goes to stdout."""
 
+    shows_text = True
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._text = ""
@@ -47,7 +49,7 @@ class LiveReport(PlainReport):
                     await trio.to_thread.run_sync(self._handle, event)
 
     def _handle(self, event: Event) -> None:
-        lines = progress_lines(event)
+        lines = progress_lines(event) if event.record else []
         if event.type == "model_response":
             self._reply_complete = bool(self._text)
         if event.type == "text_reset" and not self._reply_complete:

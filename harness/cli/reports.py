@@ -69,6 +69,9 @@ class JsonReport:
             "output": result.output if result else None,
             "reason": str(error) if error else result.reason if result else "",
             "approvals": [_pending(call) for call in result.approvals] if result else [],
+            "unknown": [_pending(call) for call in result.unknown] if result else [],
+            "cut": [_pending(call) for call in result.cut] if result else [],
+            "earlier_text": list(result.earlier_text) if result else [],
             "usage": asdict(result.usage if result else Usage()),
             "cost": result.cost if result else None,
             "unreported": result.unreported if result else 0,
@@ -85,6 +88,9 @@ def _pending(call: PendingCall) -> dict[str, object]:
 class PlainReport:
     """Prints nothing until there is progress, so that a run that fails at once prints one line."""
 
+    shows_text = False
+    """Whether `follow` prints the model's text as it comes."""
+
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
         heading = [f"session {session.id}"]
         async for event in events:
@@ -93,6 +99,9 @@ class PlainReport:
                 heading = []
 
     def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
+        if result and not self.shows_text:
+            for text in result.earlier_text:
+                click.echo(printable(text), err=True)
         if error or not result:
             return
         print_answer(result.text if result.output is None else json.dumps(result.output, ensure_ascii=False))
@@ -108,6 +117,8 @@ def progress_lines(event: Event) -> list[str]:
             return [f"> {call.id} {describe_call(call.name, call.arguments)}" for call in calls]
         case ToolCallStatus(call=call, status=status, final=True):
             return [f"< {call} {status}: {one_line(event.text)}"]
+        case None if event.type == "text_reset":
+            return [one_line(event.text, 500)]
         case Compaction(tokens_left_out=tokens):
             return [f"compacted: a summary replaces about {tokens:,} tokens"]
     return []
@@ -122,6 +133,10 @@ def closing_lines(result: Result) -> list[str]:
     if result.status == "limit_reached":
         lines.append(
             f"{one_line(result.reason)}: raise the limit to continue with harness resume {result.session_id}"
+        )
+    if result.unknown:
+        lines.append(
+            f"the outcome of these calls is unknown: {', '.join(call.id for call in result.unknown)}"
         )
     if result.approvals:
         lines += map(approval_line, result.approvals)

@@ -44,9 +44,11 @@ def is_redundant(state: State, input_id: str | None, payload: Payload) -> bool:
     """Whether the log of a closed session already says all that this input would."""
     if input_id in state.input_ids:
         return True
+    if isinstance(payload, inputs.Resume) and payload.automatic:
+        return state.closed != "parked"
     if isinstance(payload, inputs.Resume):
         return state.closed in ("done", "needs_approval")
-    return isinstance(payload, inputs.HardStop) and state.closed in ("done", "stopped")
+    return isinstance(payload, inputs.HardStop) and state.closed in ("done", "stopped") and not state.calls
 
 
 def _check_fits(state: State, tokens: int, window: int, queued: int) -> None:

@@ -1,47 +1,55 @@
-"""Finds the answer to one message in a log that may hold later messages and their answers."""
+"""Decides whether the model has answered. A session is `done` only once it has.
 
-from collections.abc import Callable
+A whole answer is a reply that ends normally, has text, makes no call, and comes after the last result.
+"""
 
-from attrs import define, field
+from harness.core import prompts
+from harness.core.step import StepBuilder
+from harness.records.log import Notice
 
-from harness.core.fold import apply
-from harness.core.state import State
-from harness.records.inputs import Input, Message
-from harness.records.log import Commit, ModelResponse, Record, Turn
+MAX_CUT_REPLIES = 3
+MAX_REMINDERS = 1
 
 
-@define
-class AnswerSearch:
-    """Fed a log in order, until `finished`.
+def after_cut(step: StepBuilder, *, had_calls: bool) -> None:
+    if not had_calls:
+        step.log(Notice("length", prompts.CUT_REPLY))
+    if step.state.answer.cut_replies >= MAX_CUT_REPLIES:
+        step.fail(f"the output limit cut {MAX_CUT_REPLIES} replies in a row: raise max_output_tokens")
 
-    A reply answers a message if its request held the message, and it leaves the model nothing to do but read
-    later messages. `text` stays `None` if the message was stopped, and the user then moved on to another.
-    """
 
-    input_id: str
-    accepts: Callable[[str], bool]
-    """Whether a reply's text has the form that an answer must have."""
-    text: str | None = None
-    finished: bool = False
-    _state: State = field(factory=State)
-    _sent: bool = False
+def after_text(step: StepBuilder) -> None:
+    """Check a reply that ended normally and made no call."""
+    state, check = step.state, step.config.check_answer
+    if state.answer.call_in_text:
+        _remind(step, prompts.CALL_IN_TEXT, "the model keeps writing its tool calls as text")
+    elif (
+        state.answer.whole
+        and check
+        and not (state.calls or state.news)
+        and (problem := check(state.answer.text))
+    ):
+        step.log(Notice("output", prompts.wrong_answer(problem)))
+        if state.answer.wrong_answers > step.config.settings.output_retries:
+            step.fail(f"the answer does not fit the output type: {problem}")
 
-    def add(self, commit: Commit) -> None:
-        for record in commit.records:
-            if not self.finished:
-                self._add(record, commit.at)
 
-    def _add(self, record: Record, at: float) -> None:
-        state = self._state
-        logged, turn = self.input_id in state.input_ids, state.turn.current
-        stopped = state.lifecycle.phase == "stopped"
-        apply(state, record, at)
-        match record:
-            case Input(payload=Message()) if logged and stopped:
-                self.finished = True
-            case Turn(summarise=None):
-                self._sent = logged
-            case ModelResponse(stop="end") if self._sent and turn and not turn.summarise:
-                idle = not state.calls and all(news.kind == "message" for news in state.news)
-                if idle and self.accepts(state.answer.text):
-                    self.text, self.finished = state.answer.text, True
+def require_answer(step: StepBuilder) -> None:
+    """Ask for the answer if the session would otherwise rest without one."""
+    state = step.state
+    if state.answer.message_id and not (state.answer.whole or state.calls or state.news):
+        _remind(step, prompts.NO_ANSWER, "the model gave two empty replies")
+
+
+def before_turn(step: StepBuilder) -> None:
+    """A model that spoke while its calls ran may think that it has answered already."""
+    state = step.state
+    if state.answer.spoke_early and not state.calls:
+        step.log(Notice("last_result", prompts.LAST_RESULT))
+
+
+def _remind(step: StepBuilder, text: str, failure: str) -> None:
+    if step.state.answer.reminders >= MAX_REMINDERS:
+        step.fail(failure)
+    else:
+        step.log(Notice("no_answer", text))

@@ -13,8 +13,10 @@ from harness.core.state import CallState, State
 from harness.core.step import CancelOperation, ReleaseOperation, StartOperation, StepBuilder
 from harness.errors import ToolError
 from harness.records.content import Part, ReplyPart, Text, ToolCall
+from harness.records.inputs import HardStop
 from harness.records.log import Record, ToolCallStatus
 from harness.records.operations import Ending, Operation, Outcome, Site, Transition
+from harness.records.text import JsonObject, dumps
 
 WIRE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 """The form of call id that every provider accepts."""
@@ -42,6 +44,7 @@ def admit(step: StepBuilder, call: ToolCall) -> None:
             known = ", ".join(config.tools) or "none"
             raise ToolError(f"There is no tool {call.name!r:.100}. The tools are: {known}.")
         work = tool.translate(parse_arguments(call.arguments))
+        state = None if work.state == parse_arguments(call.arguments) else _loggable(work.state)
     except ToolError as error:
         return refuse(step, call, prompts.not_run(str(error)))
     except Exception as error:
@@ -60,13 +63,22 @@ def admit(step: StepBuilder, call: ToolCall) -> None:
             version=tool.version,
             key=f"{config.session_id}/{step.state.nonce}/{call.id}",
             recovery=tool.recovery,
-            state=None if work.state == parse_arguments(call.arguments) else work.state,
+            state=state,
             timeout=work.timeout,
             lane=work.lane,
             light=work.light,
+            after=work.after,
         )
     )
     return None
+
+
+def _loggable(state: JsonObject) -> JsonObject:
+    """The state as a replay will read it. State that cannot be stored would cost the whole reply."""
+    try:
+        return parse_arguments(dumps(dict(state)).decode())
+    except (TypeError, ValueError, RecursionError, ToolError) as error:
+        raise ToolError(f"the tool's Work.state is not a JSON object ({error}).") from error
 
 
 def refuse(step: StepBuilder, call: ToolCall, why: str) -> None:
@@ -83,14 +95,17 @@ def start_queued(step: StepBuilder, sites: Mapping[str, Site | None]) -> None:
     unfinished = operations(state)
     free = settings.max_operations - sum(call.started and not op.light for call, op in unfinished)
     busy_lanes: set[str] = set()
+    busy_in_batch: set[tuple[str | None, int]] = set()
     for call, op in unfinished:
-        if not (call.started or call.needs_approval or op.lane in busy_lanes) and (op.light or free > 0):
+        held = call.needs_approval or op.lane in busy_lanes or (op.after, call.batch) in busy_in_batch
+        if not (call.started or held) and (op.light or free > 0):
             free -= not op.light
             deadline = round(step.now + (op.timeout or settings.operation_timeout), 3)
             step.log(Transition(op.id, "awaiting", sites.get(op.type), deadline))
             step.do(StartOperation(call.operation or op))
         if op.lane:
             busy_lanes.add(op.lane)
+            busy_in_batch.add((op.lane, call.batch))
 
 
 def cancel(step: StepBuilder, call: CallState, reason: str) -> None:
@@ -98,7 +113,17 @@ def cancel(step: StepBuilder, call: CallState, reason: str) -> None:
         finish(step, call, Outcome.of("canceled", prompts.not_run(reason)))
     elif call.operation and call.operation.status == "awaiting":
         step.log(Transition(call.id, "canceling", reason=reason))
-        step.do(CancelOperation(call.operation))
+        if call.id not in step.suspended:
+            step.do(CancelOperation(call.operation))
+        elif call.operation.recovery == "repeat":
+            finish(step, call, Outcome("canceled"))
+
+
+def stop_all(step: StepBuilder, stop: HardStop) -> None:
+    for call, op in operations(step.state):
+        repeatable = op.recovery == "repeat" and op.status != "canceling" and not call.needs_approval
+        if not (stop.abandoned and repeatable):
+            cancel(step, call, stop.reason or "the session was stopped")
 
 
 def finish(step: StepBuilder, call: CallState, outcome: Outcome) -> None:
@@ -110,32 +135,38 @@ def finish(step: StepBuilder, call: CallState, outcome: Outcome) -> None:
     elif status == "canceled" and operation.status == "awaiting":
         # Something other than this session ended it.
         status, content = "failed", (Text("Canceled from outside."), *content)
-    for record in ending_records(call.id, status, fit_result(step, content or (Text(prompts.NO_OUTPUT),))):
+    step.suspended.discard(call.id)
+    content = fit_result(step, content or (Text(prompts.NO_OUTPUT),))
+    for record in ending_records(call.id, status, content, unknown=outcome.unknown):
         step.log(record)
     if operation.status != "ready":
         step.do(ReleaseOperation(operation))
 
 
-def ending_records(call_id: str, status: Ending, content: tuple[Part, ...]) -> tuple[Record, Record]:
-    return Transition(call_id, status), ToolCallStatus(call_id, status, content)
+def ending_records(
+    call_id: str, status: Ending, content: tuple[Part, ...], *, unknown: bool = False
+) -> tuple[Record, Record]:
+    return Transition(call_id, status), ToolCallStatus(call_id, status, content, unknown=unknown)
 
 
-def recover(step: StepBuilder) -> list[str]:
-    """Restart or fail the calls that an earlier owner started. Returns the ids of those restarted."""
-    resumed = []
+def recover(step: StepBuilder) -> None:
+    """Take over the calls that an earlier owner started. Those that cannot be taken up again end unknown."""
     for call, op in operations(step.state):
-        if not call.started:
-            continue
-        if op.recovery == "report":
-            finish(step, call, Outcome.of("failed", prompts.OUTCOME_UNKNOWN))
-            continue
-        if op.status == "awaiting":
-            step.log(Transition(op.id, "awaiting", reason="resumed"))
-        else:
-            step.do(CancelOperation(op))
-        step.do(StartOperation(op))
-        resumed.append(op.id)
-    return resumed
+        if call.started and op.recovery == "report":
+            finish(step, call, Outcome("failed", (Text(prompts.OUTCOME_UNKNOWN),), unknown=True))
+        elif call.started:
+            step.suspended.add(call.id)
+
+
+def restart_suspended(step: StepBuilder, *, only_to_cancel: bool) -> None:
+    for _, op in operations(step.state) if step.suspended else ():
+        if op.id in step.suspended and (op.status == "canceling" or not only_to_cancel):
+            step.suspended.remove(op.id)
+            if op.status == "awaiting":
+                step.log(Transition(op.id, "awaiting", reason="resumed"))
+            else:
+                step.do(CancelOperation(op))
+            step.do(StartOperation(op))
 
 
 def answer_unfinished(step: StepBuilder) -> None:

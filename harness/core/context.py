@@ -42,8 +42,8 @@ class Context:
     def tokens(self) -> int:
         return self.fixed_tokens + self.delivered_tokens + self.undelivered_tokens + self.unseen_tokens
 
-    def stage(self, content: tuple[Part, ...]) -> None:
-        self.staged.append(UserItem(content))
+    def stage(self, content: tuple[Part, ...], *, first: bool = False) -> None:
+        self.staged.insert(0 if first else len(self.staged), UserItem(content))
         self._count(content)
 
     def fill(self, call: str, content: tuple[Part, ...], *, failed: bool = False) -> None:

@@ -6,7 +6,8 @@ from attrs import evolve
 
 from harness.core import prompts
 from harness.core.arguments import parse_arguments
-from harness.core.state import Attempts, BudgetState, CallState, News, State
+from harness.core.repeats import Repeats
+from harness.core.state import AnswerState, Attempts, BudgetState, CallState, News, State
 from harness.records import inputs
 from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Input
@@ -29,6 +30,9 @@ from harness.records.log import (
 from harness.records.operations import Operation, Transition, check_transition
 from harness.records.text import count_tokens, dumps
 from harness.records.usage import Bill
+
+LONGEST_REMARK = 1000
+"""Characters. Longer text beside a call may be an answer, rather than a note on the way."""
 
 
 def apply_commit(state: State, commit: Commit) -> None:
@@ -56,9 +60,7 @@ def apply(state: State, record: Record, at: float) -> None:
         case Input():
             _input(state, record)
         case Notice():
-            state.answer.wrong_answers += record.reason == "output"
-            state.answer.continuing = record.reason == "length"
-            _tell(state, record.text)
+            _notice(state, record)
         case Spend():
             _spend(state, record)
         case Compaction():
@@ -69,9 +71,7 @@ def apply(state: State, record: Record, at: float) -> None:
         case Setup():
             _setup(state, record)
         case Halt():
-            state.lifecycle.advance(record.status)
-            state.lifecycle.reason, state.compaction.tried = record.message, Attempts()
-            state.answer.cut_replies = state.answer.wrong_answers = state.budget.unmetered = 0
+            _halt(state, record)
         case Closed():
             _abandon_turn(state)
             state.lifecycle.close(record.reason)
@@ -89,16 +89,18 @@ def _input(state: State, item: Input) -> None:
     state.input_ids.add(item.id)
     match payload := item.payload:
         case inputs.Message():
-            state.context.stage(payload.content)
+            state.context.stage(prompts.from_user(payload.content))
             state.news.append(News(state.at, "message"))
-            state.answer.text, state.answer.message_id, state.answer.wrong_answers = "", item.id, 0
+            state.answer, state.budget.wasted = AnswerState(item.id), 0
             state.lifecycle.advance("message")
         case inputs.Heartbeat():
-            _tell(state, payload.text)
+            state.context.stage((Text(payload.text),))
+            state.news.append(News(state.at, "heartbeat"))
         case inputs.HardStop():
             state.lifecycle.advance("stop")
         case inputs.Resume():
-            state.lifecycle.advance("resume")
+            state.lifecycle.advance("retry" if payload.automatic else "resume")
+            state.budget.wasted *= payload.automatic
         case inputs.Configure():
             _choose_model(state, payload.model or state.model, payload.effort or state.effort)
             state.private_model = payload.private if payload.model else state.private_model
@@ -120,15 +122,33 @@ def _input(state: State, item: Input) -> None:
             assert_never(payload)
 
 
-def _tell(state: State, text: str) -> None:
-    state.context.stage((Text(text),))
+def _notice(state: State, notice: Notice) -> None:
+    answer = state.answer
+    answer.wrong_answers += notice.reason == "output"
+    answer.reminders += notice.reason == "no_answer"
+    answer.repeats.warned |= notice.reason == "repeating"
+    answer.continuing |= notice.reason == "length"
+    answer.spoke_early &= notice.reason != "last_result"
+    # Placed first, the reminder leaves a late result as the newest item.
+    state.context.stage((Text(notice.text),), first=notice.reason == "last_result")
     state.news.append(News(state.at, "notice"))
+
+
+def _halt(state: State, halt: Halt) -> None:
+    lifecycle, answer = state.lifecycle, state.answer
+    lifecycle.advance("parked" if halt.outage else halt.status)
+    lifecycle.halt, lifecycle.halt_seq, state.compaction.tried = halt, state.seq, Attempts()
+    if not halt.outage:
+        answer.cut_replies = answer.wrong_answers = answer.reminders = state.budget.unmetered = 0
+        answer.repeats = Repeats()
 
 
 def _abandon_turn(state: State) -> None:
     if state.turn.current:
         state.turn.current = None
         state.budget.bill += Bill(unreported=1)
+        state.budget.lost += 1
+        state.budget.wasted += 1
 
 
 def _compaction(state: State, record: Compaction) -> None:
@@ -173,6 +193,8 @@ def _response(state: State, response: ModelResponse) -> None:
         raise ValueError(f"a response to turn {response.turn}, which is not in flight")
     turn, state.turn.current = state.turn.current, None
     state.budget.bill += response.bill
+    if response.failure:
+        state.budget.wasted += response.bill.unreported + bool(response.bill.usage.total)
     overflowed = response.failure is not None and response.failure.kind == "overflow"
     if turn.summarise and overflowed:
         state.compaction.tried.summaries_overflowed += 1
@@ -184,6 +206,14 @@ def _response(state: State, response: ModelResponse) -> None:
         state.compaction.tried.overflowed, state.compaction.tokens_at_overflow = True, state.context.tokens
     elif response.answered:
         _answer(state, response)
+    elif response.failure and not turn.summarise and is_heartbeat_turn(state):
+        # The calls' results will wake the model anyway, so a heartbeat is not worth failing for.
+        del state.news[: state.turn.carried]
+        state.turn.quiet_since = state.at
+
+
+def is_heartbeat_turn(state: State) -> bool:
+    return all(news.kind == "heartbeat" for news in state.news[: state.turn.carried])
 
 
 def _answer(state: State, response: ModelResponse) -> None:
@@ -194,15 +224,13 @@ def _answer(state: State, response: ModelResponse) -> None:
         state.context.rewrite()
     del state.news[: state.turn.carried]
     state.budget.turns += 1
+    state.budget.lost = state.budget.wasted = 0
     state.compaction.tried, state.turn.quiet_since = Attempts(), state.at
     state.cache.used_at, state.cache.refreshes = None if outdated else state.turn.sent_at, 0
-    state.answer.cut_replies = state.answer.cut_replies + 1 if response.stop == "length" else 0
     state.budget.unmetered = (
         state.budget.unmetered + 1 if response.bill.unreported and not response.context_tokens else 0
     )
-    if (text := text_of(response.content)).strip():
-        state.answer.text = state.answer.text + text if state.answer.continuing else text
-    state.answer.continuing = False
+    _reply_text(state, response)
     for part in response.content:
         if isinstance(part, ToolCall):
             state.calls[part.id] = CallState(part.id, part.name, part.arguments, response.turn)
@@ -210,10 +238,34 @@ def _answer(state: State, response: ModelResponse) -> None:
             state.batch = response.turn
 
 
+def _reply_text(state: State, response: ModelResponse) -> None:
+    answer, text = state.answer, text_of(response.content)
+    spoke, calls = bool(text.strip()), any(isinstance(part, ToolCall) for part in response.content)
+    answer.cut_replies = answer.cut_replies + 1 if response.stop == "length" else 0
+    if any(news.kind == "message" for news in state.news):  # This reply is to the message before the newest.
+        answer.earlier += (text,) * spoke
+        return
+    if spoke:
+        answer.text = answer.text + text if answer.continuing else text
+    answer.call_in_text = bool(state.setup.tools) and not calls and prompts.is_call_in_text(text)
+    answer.whole = spoke and response.stop == "end" and not (calls or answer.call_in_text)
+    results_due = bool(state.calls) or any(news.kind == "result" for news in state.news)
+    if (answer.whole and results_due) or (calls and len(text) > LONGEST_REMARK):
+        answer.spoke_early, answer.earlier = True, (*answer.earlier, answer.text)
+    answer.reminders *= not calls
+    answer.continuing = False
+    answer.turns += 1
+
+
 def _call_status(state: State, status: ToolCallStatus) -> None:
     call, context = state.calls[status.call], state.context
     if status.final:
         del state.calls[call.id]
+        state.answer.repeats.add(call.batch, call.name, call.arguments, status)
+        if status.unknown:
+            state.answer.unknown += (call,)
+        if status.status == "canceled" and not call.needs_approval:
+            state.answer.cut += (call,)
         state.news.append(News(state.at, "result"))
         if call.id in context.slots:
             context.fill(call.id, status.content, failed=status.status != "completed")
@@ -248,3 +300,5 @@ def _spend(state: State, spend: Spend) -> None:
         state.cache.used_at = state.cache.used_at and spend.sent_at
     elif spend.call in state.calls:
         state.calls[spend.call].spent += spend.bill
+        state.calls[spend.call].turns_spent += spend.turns
+        state.budget.subagent_turns += spend.turns

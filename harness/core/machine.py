@@ -15,7 +15,8 @@ from typing import assert_never
 
 from attrs import evolve
 
-from harness.core import budget, calls, compaction, prompts
+from harness.core import answers, budget, calls, compaction, prompts
+from harness.core.heartbeats import Heartbeats
 from harness.core.results import Result, result_of
 from harness.core.state import State
 from harness.core.step import (
@@ -23,29 +24,34 @@ from harness.core.step import (
     CancelOperation,
     MachineConfig,
     ReleaseOperation,
-    SampleOutput,
     SendRequest,
     StartOperation,
     Step,
     StepBuilder,
+    internal_input,
 )
 from harness.core.turns import Turns
 from harness.records import inputs
+from harness.records.content import Text
 from harness.records.inputs import Input
-from harness.records.log import Closed, CloseReason, Created, Halt, Rest, Setup, Spend
+from harness.records.log import (
+    Closed,
+    CloseReason,
+    Created,
+    Halt,
+    ModelResponse,
+    Notice,
+    Rest,
+    Setup,
+    Spend,
+    ToolCallStatus,
+)
 from harness.records.operations import Outcome, Site
-from harness.records.text import clip
 from harness.records.usage import Bill
 
 SETTLE = 0.1
 """A resumed session waits this long before it wakes the model, so that results which are already there, and
 the message that it was opened for, share one turn."""
-HEARTBEAT_TOKENS = 200
-
-
-def internal_input(state: State, payload: inputs.Payload) -> Input:
-    """An input that the session sends to itself. Its place in the log makes its id unique."""
-    return Input(f"{state.nonce}-{state.seq + 1}", payload)
 
 
 def crash_record(state: State, torn_bytes: int) -> Input | None:
@@ -54,7 +60,7 @@ def crash_record(state: State, torn_bytes: int) -> Input | None:
 
 
 class Machine:
-    def __init__(self, state: State, config: MachineConfig, now: float) -> None:
+    def __init__(self, state: State, config: MachineConfig, now: float, *, offline: bool = False) -> None:
         self.state = state
         self._step = StepBuilder(state, config, now)
         self._turns = Turns(self._step, opened_at=now)
@@ -63,7 +69,9 @@ class Machine:
         self._dormant: Result | None = None
         """While dormant, the result that the stored log gives."""
         self._resumed: set[str] = set()
-        self._sampling = False
+        self._heartbeats = Heartbeats(self._step, sampled_at=now)
+        self._offline = offline
+        """It only logs inputs, because its tools or its worker cannot be reached."""
         self._closing = False
         self._detach_by: float | None = None
         self.request_finished = self._turns.request_finished
@@ -91,30 +99,33 @@ class Machine:
             step.log(setup)
         # Found by its name alone, a private model could be a server that was never meant to see the session.
         if setup and state.model != setup.model and (reset_model or state.private_model):
-            step.log(internal_input(state, inputs.Configure(setup.model)))
+            step.log_input(inputs.Configure(setup.model))
         if resume and was_closed and state.lifecycle.allows("resume"):
-            step.log(internal_input(state, inputs.Resume()))
-        self._resumed.update(calls.recover(step))
+            step.log_input(inputs.Resume())
+        calls.recover(step)
+        self._resumed |= step.suspended
 
     # Events
 
     def set_time(self, now: float) -> None:
         self._step.now = now
+        if now < self._opened_at or now < self.state.at:  # The wall clock was set back.
+            self._opened_at = self._turns.opened_at = self._heartbeats.sampled_at = now
+            self._settled_at = min(self._settled_at, now + SETTLE)
 
     def accept(self, item: Input) -> None:
         step, state, payload = self._step, self.state, item.payload
         self._dormant = None
+        if isinstance(payload, inputs.Message):
+            self._before_message(payload)
         step.log(item)
         match payload:
             case inputs.Message():
                 self._settled_at = step.now
-                if payload.interrupt and state.turn.current and not state.turn.current.summarise:
-                    self._turns.interrupt()
             case inputs.HardStop():
                 self._closing = True
                 self._turns.interrupt()
-                for call in list(state.calls.values()):
-                    calls.cancel(step, call, payload.reason or "the session was stopped")
+                calls.stop_all(step, payload)
             case inputs.StopWhenIdle():
                 self._closing = True
             case inputs.Cancel():
@@ -130,59 +141,69 @@ class Machine:
             case _:
                 assert_never(payload)
 
+    def _before_message(self, message: inputs.Message) -> None:
+        """If the user cut the last request short, say so, or the model would take it for a standing order."""
+        step, state = self._step, self.state
+        if message.interrupt and state.turn.current and not state.turn.current.summarise:
+            self._turns.interrupt()
+        elif state.lifecycle.phase in ("stopping", "stopped") and (state.news or state.calls):
+            calls.stop_all(step, inputs.HardStop())
+        else:
+            return
+        step.log(Notice("interrupted", prompts.INTERRUPTED))
+
     def operation_finished(self, call_id: str, outcome: Outcome) -> None:
         if call := self.state.calls.get(call_id):
             calls.finish(self._step, call, outcome)
+            if self.state.lifecycle.allows("retry") and self._detach_by is None:
+                self._step.log_input(inputs.Resume(automatic=True))
 
-    def usage_reported(self, call_id: str, total: Bill) -> None:
-        call = self.state.calls.get(call_id)
-        if call and total != call.spent:
-            self._step.log(Spend("operation", total.since(call.spent), call_id))
+    def operation_unreachable(self, call_id: str, reason: str) -> None:
+        """The operation may still run, somewhere that cannot be reached now."""
+        if not ((call := self.state.calls.get(call_id)) and call.operation):
+            return
+        if call.operation.status == "canceling":
+            text = Text(prompts.not_confirmed(reason))
+            calls.finish(self._step, call, Outcome("failed", (text,), unknown=True))
+        else:
+            self._step.suspended.add(call_id)
+            self._resumed.add(call_id)
+            self._step.fail(reason, outage="operation")
+
+    def usage_reported(self, call_id: str, total: Bill, turns: int) -> None:
+        step, call = self._step, self.state.calls.get(call_id)
+        if call and (total, turns) != (call.spent, call.turns_spent):
+            step.log(Spend("operation", total.since(call.spent), call_id, turns=turns - call.turns_spent))
             # An operation that spends would go on spending, so it is not left to finish.
-            if reason := budget.over_cost(self._step):
+            if reason := budget.over_cost(step) or (turns and budget.over_turns(step)):
                 self._reach_limit(reason)
 
     def output_sampled(self, outputs: Mapping[str, str]) -> None:
-        step, state = self._step, self.state
-        self._sampling = False
-        running = [state.calls[call_id] for call_id in outputs if call_id in state.calls]
-        if running and self._may_ask() and not state.news:
-            each = min(HEARTBEAT_TOKENS, step.window // 8 // len(running))
-            lines = [(c.id, c.name, step.now - c.started_at, clip(outputs[c.id], each)) for c in running]
-            step.log(internal_input(state, inputs.Heartbeat(prompts.heartbeat(lines))))
+        self._heartbeats.sampled(outputs, may_ask=self._may_ask())
 
     def close(self, detach_timeout: float | None) -> None:
         if detach_timeout is None:
             self._closing = True
-        elif self._detach_by is None:
-            self._detach_by = self._step.now + detach_timeout
-
-    def detach_time_left(self, now: float) -> float:
-        return 0 if self._detach_by is None else max(0, self._detach_by - now)
+        else:
+            self._detach_by = min(self._step.now + detach_timeout, self._detach_by or math.inf)
 
     # Decisions
 
     def queued_types(self) -> set[str]:
         """The types of the operations that the next step may start, and whose sites it needs."""
         waiting = (call for call in self.state.calls.values() if not (call.started or call.needs_approval))
-        return {call.operation.type for call in waiting if call.operation}
+        return {call.operation.type for call in waiting if call.operation and not self._offline}
 
     def step(self, sites: Mapping[str, Site | None]) -> Step:
         step, leaving = self._step, self._closing or self._detach_by is not None
         if self._dormant:
             return Step(None, (), math.inf, None, "done" if leaving else None)
         step.wake_at = math.inf
-        if reason := budget.over_time(step, self._opened_at):
-            self._reach_limit(reason)
-        if self._may_start():
-            calls.start_queued(step, sites)
-        if self._may_ask():
-            self._wake()
-        if self._closing and self.state.lifecycle.phase in ("failed", "limit_reached"):
-            self._cancel_started("the session closed")
+        if not self._offline:
+            self._decide(sites)
         rest = self._rest()
         closed = self._close(rest) if leaving else None
-        actions = tuple(filter(None, map(self._current, step.actions)))
+        actions = () if self._offline else tuple(filter(None, map(self._current, step.actions)))
         return Step(step.take_commit(), actions, step.wake_at, rest, closed)
 
     def result(self, last: Step) -> Result:
@@ -190,9 +211,38 @@ class Machine:
         status = last.closed or last.rest
         return self._dormant or result_of(self._step.config.session_id, self.state, status or "working")
 
-    def _may_start(self) -> bool:
-        phase = self.state.lifecycle.phase
-        return self._detach_by is None and (phase == "active" or (phase == "failed" and not self._closing))
+    def is_busy(self) -> bool:
+        return self.state.working or self._at_risk() or bool(self._step.running())
+
+    def has_unstored_work(self, last: Step) -> bool:
+        """Whether giving up on storing `last` would lose a reply, a result or a running function."""
+        records = last.commit.records if last.commit else ()
+        ended = any(isinstance(each, ModelResponse | ToolCallStatus) for each in records)
+        return ended or any(op.recovery == "report" for op in self._step.running())
+
+    @property
+    def error(self) -> Exception | None:
+        return self._step.error
+
+    def _decide(self, sites: Mapping[str, Site | None]) -> None:
+        step, lifecycle = self._step, self.state.lifecycle
+        if reason := budget.over_time(step, self._opened_at):
+            self._reach_limit(reason)
+        staying = self._detach_by is None
+        calls.restart_suspended(
+            step, only_to_cancel=not (staying and lifecycle.phase in ("active", "failed"))
+        )
+        if staying and (lifecycle.phase == "active" or (lifecycle.failed and not self._closing)):
+            calls.start_queued(step, sites)
+        if lifecycle.phase == "active" and not self.state.turn.current:
+            answers.require_answer(step)
+        if self._may_ask():
+            try:
+                self._wake()
+            except Exception as error:  # From the program's wake policy or context builder.
+                self._turns.interrupt()
+                step.fail(f"preparing a request raised {type(error).__name__}", error=error)
+        calls.restart_suspended(step, only_to_cancel=True)
 
     def _may_ask(self) -> bool:
         state = self.state
@@ -200,71 +250,66 @@ class Machine:
 
     def _wake(self) -> None:
         step, state, turns = self._step, self.state, self._turns
-        if reason := budget.over_turns(step) or budget.over_cost(step):
+        if reason := budget.over_turns(step) or budget.over_cost(step) or budget.over_message(step):
             # Calls that the model has already made are allowed to finish.
             if state.news and not any(call.started and not call.background for call in state.calls.values()):
                 self._reach_limit(reason)
+        elif state.news and (reason := budget.over_waste(step)):
+            step.fail(reason)
         elif state.news and step.due(max(turns.wake_at(), self._settled_at)):
             turns.take_turn()
         elif state.compaction.requested and (plan := compaction.plan_summary(step)):
             turns.begin(plan)
         else:
-            self._heartbeat()
+            self._heartbeats.sample_when_due()
             turns.keep_warm()
-
-    def _heartbeat(self) -> None:
-        step, state, interval = self._step, self.state, self._step.config.settings.heartbeat
-        if state.news or self._sampling or not interval:
-            return
-        if running := [(call, op) for call, op in calls.operations(state) if call.started]:
-            first_start = min(call.started_at for call, _ in running)
-            if step.due(max(state.turn.quiet_since, self._opened_at, first_start) + interval):
-                self._sampling = True
-                step.do(SampleOutput(tuple(op for _, op in running)))
 
     def _reach_limit(self, reason: str) -> None:
         if self.state.lifecycle.allows("limit_reached"):
             self._turns.interrupt()
             self._step.log(Halt("limit_reached", reason))
-            self._cancel_started(reason)
-
-    def _cancel_started(self, reason: str) -> None:
-        for call in self.state.calls.values():
-            if call.started:
+            for call in [call for call in self.state.calls.values() if call.started]:
                 calls.cancel(self._step, call, reason)
+
+    def _at_risk(self) -> bool:
+        """Whether closing now would lose a request or a function, or leave a cancel unfinished."""
+        unsafe = (op.recovery != "reattach" or op.status == "canceling" for op in self._step.running())
+        return not self._offline and (self.state.turn.current is not None or any(unsafe))
 
     def _rest(self) -> Rest | None:
         state = self.state
-        running = any(call.started for call in state.calls.values())
+        statuses = {op.status for call, op in calls.operations(state) if call.started}
         match phase := state.lifecycle.phase:
-            case "stopping" | "stopped":
-                return None if running else "stopped"
+            case "stopping" | "stopped":  # Only calls that were kept for a resume are still `awaiting`.
+                return None if "canceling" in statuses else "stopped"
             case "limit_reached":
-                return None if running else "limit_reached"
-            case "failed":
-                return "failed"
+                return None if statuses else "limit_reached"
+            case "failed" | "parked":
+                return None if self._at_risk() else "failed"
             case "active":
-                if state.turn.current or state.news or running:
+                if state.turn.current or state.news or statuses:
                     return None
                 if any(call.needs_approval for call in state.calls.values()):
                     return "needs_approval"
-                return None if state.calls else "done"
+                return (
+                    "done"
+                    if not state.calls and (state.answer.whole or not state.answer.message_id)
+                    else None
+                )
             case _:
                 assert_never(phase)
 
     def _close(self, rest: Rest | None) -> CloseReason | None:
         step, state = self._step, self.state
-        running = [op for call, op in calls.operations(state) if call.started]
         reason: CloseReason
-        if rest and not running:
-            reason = rest
-        elif self._detach_by is None:
-            return None
-        else:
-            at_risk = any(op.recovery != "reattach" or op.status == "canceling" for op in running)
-            if (at_risk or state.turn.current) and not step.due(self._detach_by):
-                return None
+        if rest:
+            reason = "parked" if state.lifecycle.phase == "parked" else rest
+        elif self._offline or (
+            self._detach_by is not None and (not self._at_risk() or step.due(self._detach_by))
+        ):
             reason = "detached"
+        else:
+            return None
         self._turns.interrupt()
         if state.closed != reason:
             step.log(Closed(reason))

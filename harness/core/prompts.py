@@ -18,6 +18,23 @@ OUTCOME_UNKNOWN = (
     "Outcome unknown: the harness stopped while this call ran. It may or may not have taken effect, "
     "and was not run again."
 )
+NO_ANSWER = "[harness] Your last reply was not an answer, and no call is running. Give your whole answer now."
+CALL_IN_TEXT = (
+    "[harness] Your last reply wrote a tool call as text, so nothing ran. "
+    "Make a real tool call, or give your answer."
+)
+LAST_RESULT = (
+    "[harness] No call is running now. Your next reply without a call must be the whole answer: "
+    "the text of your earlier replies is not passed on."
+)
+REPEATING = (
+    "[harness] You keep making the same calls and getting the same results. Try another way, or say "
+    "what blocks you. If this goes on, the work will be stopped."
+)
+INTERRUPTED = (
+    "[harness] The user interrupted the work on the previous message, so it is unfinished. Continue it "
+    "only if the next message calls for that."
+)
 IMAGE_DROPPED = "[image removed: there were too many, or the provider refused it]"
 
 SUMMARISE = """\
@@ -25,6 +42,24 @@ SUMMARISE = """\
 replace it: the user's goals and constraints, what was done and learned, exact names, paths and figures, and \
 what remains. Reply with the note alone, and call no tool."""
 SUMMARY_OPENING = "[harness] Your own note on the earlier conversation, which was removed:\n<summary>\n"
+
+
+_GAP = r"[\s\u200b-\u200f\u2060\ufeff]*+"
+_OUR_MARKS = re.compile(rf"<(?={_GAP}/?{_GAP}tool_output)|\[(?={_GAP}harness{_GAP}\])", re.IGNORECASE)
+_CALL_TAG = r"(?:tool_call|tool_use|function_calls?|invoke)"
+_STARTS_CALL = re.compile(
+    r"\s*+(?:<(?:tool_call|tool_use|function_calls?)>|<function=|<invoke name=|\[TOOL_CALLS\])"
+)
+_ENDS_CALL = re.compile(rf"</{_CALL_TAG}>\Z")
+
+
+def is_call_in_text(text: str) -> bool:
+    """Whether a reply is, or ends in, a call in a chat template's syntax that the server failed to parse."""
+    return bool(_STARTS_CALL.match(text) or _ENDS_CALL.search(text.rstrip()[-32:]))
+
+
+def from_user(content: tuple[Part, ...]) -> tuple[Part, ...]:
+    return tuple(Text(_inert(part.text)) if isinstance(part, Text) else part for part in content)
 
 
 def placeholder(call: str, *, needs_approval: bool) -> str:
@@ -38,6 +73,10 @@ def not_run(reason: str) -> str:
 
 def denied(reason: str) -> str:
     return f"the user denied it. {reason}".strip()
+
+
+def not_confirmed(reason: str) -> str:
+    return f"Outcome unknown: the call was canceled, but that could not be confirmed, because {reason}."
 
 
 def stayed_with(parent: str) -> str:
@@ -72,6 +111,10 @@ def summary_closing(calls: Iterable[tuple[str, str, str]], items_unread: int) ->
     return "\n".join(lines)
 
 
+def _inert(text: str) -> str:
+    """Escape the marks by which the model knows a result and the harness's own words."""
+    return _OUR_MARKS.sub(lambda found: "&lt;" if found[0] == "<" else "&#91;", text)
+
+
 def _fence(call: str, tool: str, status: str, text: str) -> str:
-    inert = re.sub(r"<(?=[\s/]*+tool_output)", "&lt;", text, flags=re.IGNORECASE)
-    return f'<tool_output call="{call}" tool="{tool}" status="{status}">\n{inert}\n</tool_output>'
+    return f'<tool_output call="{call}" tool="{tool}" status="{status}">\n{_inert(text)}\n</tool_output>'

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 from attrs import frozen
 
 from harness.core.arguments import parse_arguments
-from harness.core.state import State
+from harness.core.state import CallState, State
 from harness.records.log import CloseReason
 from harness.records.text import JsonObject
 from harness.records.usage import Usage
@@ -15,7 +15,7 @@ Status: TypeAlias = Literal[CloseReason, "working"]
 
 @frozen
 class PendingCall:
-    """A tool call that has no result yet."""
+    """A tool call that has not run to its end."""
 
     id: str
     """The id to give to `approve`, `deny` or `cancel`."""
@@ -51,6 +51,12 @@ class Result:
     """The calls that wait for approval."""
     running: tuple[PendingCall, ...]
     """The calls that are running or queued."""
+    unknown: tuple[PendingCall, ...] = ()
+    """The calls since the last message that may or may not have taken effect, such as after a crash."""
+    cut: tuple[PendingCall, ...] = ()
+    """The calls since the last message that a stop, a cancel or a limit cut short."""
+    earlier_text: tuple[str, ...] = ()
+    """Text that the model gave while calls still ran, or to the message before. `text` may refer to it."""
     usage: Usage
     """The tokens used, including those of subagents."""
     cost: float | None
@@ -65,19 +71,27 @@ class Result:
     """The number of the last record that this result reflects."""
 
 
+def _pending(call: CallState) -> PendingCall:
+    return PendingCall(call.id, call.name, call.arguments, call.started_at or None)
+
+
 def result_of(session_id: str, state: State, status: Status) -> Result:
     approvals: list[PendingCall] = []
     running: list[PendingCall] = []
     for call in state.calls.values():
-        pending = PendingCall(call.id, call.name, call.arguments, call.started_at if call.started else None)
-        (approvals if call.needs_approval else running).append(pending)
+        (approvals if call.needs_approval else running).append(_pending(call))
+    status = "failed" if status == "parked" else status
+    kept, running = (running, []) if status == "stopped" else ([], running)
     return Result(
         session_id=session_id,
         status=status,
         text=state.answer.text,
-        reason=state.lifecycle.reason if status in ("failed", "limit_reached") else "",
+        reason=state.lifecycle.halt.message if status in ("failed", "limit_reached") else "",
         approvals=tuple(approvals),
         running=tuple(running),
+        unknown=tuple(map(_pending, state.answer.unknown)),
+        cut=(*map(_pending, state.answer.cut), *kept),
+        earlier_text=state.answer.earlier,
         usage=state.budget.bill.usage,
         cost=state.budget.bill.cost,
         unreported=state.budget.bill.unreported,

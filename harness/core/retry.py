@@ -1,17 +1,59 @@
-"""When to try a request again. One policy serves every model."""
+"""Tells transient failures from permanent ones, and says when to try again.
 
+Providers, workers, MCP servers, stores and the program's own callbacks all go by these rules.
+"""
+
+from harness.errors import LogError, ModelError, ServiceUnavailable, SessionBusy, StorageError
 from harness.records.requests import Failure
+from harness.records.settings import Settings
 
 FIRST_DELAY = 0.5
 MAX_DELAY = 30.0
+QUICK_ATTEMPTS = 6
+"""About 15 seconds' worth. A server that has never answered gets no more, as its address may be wrong. Nor
+does a request whose attempts are billed."""
 MAX_RETRY_AFTER = 600.0
-"""A provider that asks for a longer wait has failed for now, and the session can be resumed later."""
+"""A provider that asks for a longer wait has failed for now, and the session parks."""
 
 
-def retry_delay(failure: Failure, attempt: int, max_attempts: int, jitter: float) -> float | None:
-    """Seconds to wait after attempt number `attempt`, or `None` to give up."""
-    if failure.kind != "retryable" or attempt >= max_attempts:
+def is_transient(error: BaseException) -> bool:
+    """Whether the same action may succeed later, with nothing changed."""
+    if isinstance(error, ModelError):
+        return error.transient
+    transient = ServiceUnavailable | SessionBusy | StorageError | ConnectionError | TimeoutError
+    return isinstance(error, transient) and not isinstance(error, LogError)
+
+
+def backoff(attempt: int, first: float = FIRST_DELAY, longest: float = MAX_DELAY) -> float:
+    """Seconds to wait after attempt number `attempt`, counted from 1."""
+    return min(first * 2.0 ** min(attempt - 1, 32), longest)
+
+
+def retry_delay(
+    failure: Failure,
+    settings: Settings,
+    *,
+    attempt: int,
+    billed: int,
+    elapsed: float,
+    reached: bool,
+    jitter: float,
+) -> float | None:
+    """Seconds to wait before a request is tried again, or `None` to give up.
+
+    `billed` counts the attempts that the provider may charge for. `reached` says that it has ever answered.
+    """
+    if settings.max_attempts is not None:
+        exhausted = attempt >= settings.max_attempts
+    else:
+        out_of_time = elapsed >= settings.retry_timeout or not reached
+        exhausted = billed >= QUICK_ATTEMPTS or (attempt >= QUICK_ATTEMPTS and out_of_time)
+    if exhausted or failure.kind != "retryable":
         return None
     if failure.retry_after is None:
-        return min(FIRST_DELAY * 2.0 ** min(attempt - 1, 16), MAX_DELAY) * (1 - jitter / 4)
-    return failure.retry_after if failure.retry_after <= MAX_RETRY_AFTER else None
+        return backoff(attempt) * (1 - jitter / 4)
+    return (
+        max(failure.retry_after, backoff(attempt) * (attempt >= QUICK_ATTEMPTS))
+        if failure.retry_after <= MAX_RETRY_AFTER
+        else None
+    )

@@ -10,6 +10,7 @@ from attrs import define, field, frozen
 
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
+from harness.core.repeats import Repeats
 from harness.records.log import CloseReason, Setup, Turn
 from harness.records.operations import Operation
 from harness.records.usage import Bill
@@ -30,6 +31,7 @@ class CallState:
     started_at: float = 0.0
     cancel_reason: str = ""
     spent: Bill = Bill()
+    turns_spent: int = 0
 
     @property
     def started(self) -> bool:
@@ -41,7 +43,7 @@ class News:
     """Something that the model has yet to answer. Only a result may wait for the wake policy."""
 
     at: float
-    kind: Literal["message", "notice", "result"]
+    kind: Literal["message", "notice", "heartbeat", "result"]
 
 
 @define
@@ -59,14 +61,29 @@ class TurnState:
 
 @define
 class AnswerState:
+    """The work on the newest message. The next message starts it afresh."""
+
     message_id: str = ""
-    """The newest message."""
     text: str = ""
     """The model's latest text since that message."""
+    whole: bool = False
+    """The last reply ended normally, had text, and made no call."""
+    call_in_text: bool = False
+    """The last reply wrote a call as text, instead of making it."""
     continuing: bool = False
     """The output limit cut the last reply, so the next one continues its text."""
     cut_replies: int = 0
     wrong_answers: int = 0
+    reminders: int = 0
+    """How often the model has been asked for a missing answer, since it last made a call."""
+    turns: int = 0
+    spoke_early: bool = False
+    """The model gave what may be an answer while calls still ran, and has not been told that it is none."""
+    earlier: tuple[str, ...] = ()
+    """The texts of such replies."""
+    unknown: tuple[CallState, ...] = ()
+    cut: tuple[CallState, ...] = ()
+    repeats: Repeats = field(factory=Repeats)
 
 
 @define
@@ -102,7 +119,12 @@ class BudgetState:
     bill: Bill = Bill()
     turns: int = 0
     """Regular turns that were answered."""
+    subagent_turns: int = 0
     seconds: float = 0.0
+    lost: int = 0
+    """Requests since the last reply that were sent, and whose end was never logged."""
+    wasted: int = 0
+    """Attempts that may have been billed and gave no reply, since the last reply, message or resume."""
     unmetered: int = 0
     """Consecutive replies that reported no usage."""
 

@@ -8,7 +8,8 @@ from attrs import define, field, frozen
 from harness.core.fold import apply
 from harness.core.policies import ContextBuilder, GraceWindow, WakePolicy, WholeContext
 from harness.core.state import State
-from harness.records.log import CloseReason, Commit, Record, Rest
+from harness.records.inputs import Input, Payload
+from harness.records.log import CloseReason, Commit, Halt, Outage, Record, Rest
 from harness.records.operations import Operation, Recovery, Work
 from harness.records.requests import ModelInfo, Request
 from harness.records.settings import Settings
@@ -96,6 +97,11 @@ class MachineConfig:
     """Returns the problem with a final answer, if it has one."""
 
 
+def internal_input(state: State, payload: Payload) -> Input:
+    """An input that the session sends to itself. Its place in the log makes its id unique."""
+    return Input(f"{state.nonce}-{state.seq + 1}", payload)
+
+
 @define
 class StepBuilder:
     """Collects one step. The state is ahead of the disk by `records`, so no action may run before them."""
@@ -106,10 +112,28 @@ class StepBuilder:
     records: list[Record] = field(factory=list)
     actions: list[Action] = field(factory=list)
     wake_at: float = float("inf")
+    suspended: set[str] = field(factory=set)
+    """Started calls that no task of this process waits for."""
+    error: Exception | None = None
+    """The program's own exception, if that is why the session last failed."""
 
     def log(self, record: Record) -> None:
         apply(self.state, record, self.now)
         self.records.append(record)
+
+    def log_input(self, payload: Payload) -> None:
+        self.log(internal_input(self.state, payload))
+
+    def fail(self, reason: str, *, outage: Outage | None = None, error: Exception | None = None) -> None:
+        if self.state.lifecycle.allows("parked" if outage else "failed"):
+            self.error = error
+            self.log(Halt("failed", reason, outage))
+
+    def running(self) -> list[Operation]:
+        started = (
+            call for call in self.state.calls.values() if call.started and call.id not in self.suspended
+        )
+        return [call.operation for call in started if call.operation]
 
     def do(self, action: Action) -> None:
         self.actions.append(action)

@@ -1,17 +1,24 @@
 """Decisions about the model: when to wake it, what to ask, and what to make of its answer."""
 
+from typing import assert_never
+
 from attrs import define, frozen
 
-from harness.core import calls, compaction, prompts
+from harness.core import answers, calls, compaction, prompts
+from harness.core.fold import is_heartbeat_turn
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
 from harness.core.step import InterruptRequest, SendRequest, StepBuilder
-from harness.records.content import Opaque, ToolCall
-from harness.records.log import Halt, ModelResponse, Notice, Repair, Spend, Summarise, Turn
+from harness.records.content import Opaque, ToolCall, text_of
+from harness.records.log import ModelResponse, Notice, Repair, Spend, Summarise, Turn
 from harness.records.requests import Failure, Reply, Request
+from harness.records.text import clip
 from harness.records.usage import Bill
 
-MAX_CUT_REPLIES = 3
+REFUSAL_TOKENS = 200
+REPEATS_BEFORE_NOTICE = 3
+NEW_CALL_WAIT = 1.0
+"""Seconds that a reply's calls get to finish, before results that were waiting already wake the model."""
 REFRESH_MARGIN = 15.0
 
 
@@ -22,6 +29,8 @@ class RequestFinished:
     request_id: int
     last: Reply | Failure
     bill: Bill
+    error: Exception | None = None
+    """The exception behind `last`, if the model raised one."""
 
 
 @define
@@ -48,7 +57,15 @@ class Turns:
             context_tokens=state.context.tokens,
         )
         # With nothing running, no policy can be waiting for anything.
-        return config.wake_policy.wake_at(pending, config.settings) if running else self.step.now
+        at = config.wake_policy.wake_at(pending, config.settings) if running else self.step.now
+        if pending.batch_running:
+            wait = min(
+                NEW_CALL_WAIT, config.settings.grace if config.settings.grace is not None else NEW_CALL_WAIT
+            )
+            at = max(
+                at, min(state.turn.quiet_since, self.step.now) + wait * (state.batch == state.turn.last_id)
+            )
+        return at
 
     def take_turn(self) -> None:
         """Deliver the news, or first make room for it."""
@@ -58,10 +75,12 @@ class Turns:
             return self.begin(plan)
         if state.compaction.tried.overflowed:
             if not (repair := compaction.plan_truncation(state)):
-                return step.log(
-                    Halt("failed", f"the instructions and tools overflow the window of {state.model}")
-                )
+                return step.fail(f"the instructions and tools overflow the window of {state.model}")
             step.log(repair)
+        answers.before_turn(step)
+        repeats = state.answer.repeats
+        if repeats.turns >= REPEATS_BEFORE_NOTICE and step.config.settings.max_repeats and not repeats.warned:
+            step.log(Notice("repeating", prompts.REPEATING))
         calls.answer_unfinished(step)
         return self.begin(None)
 
@@ -106,7 +125,7 @@ class Turns:
             self.step.log(Spend("refresh", answer.bill, sent_at=sent_at))
             self.refreshing_since = None
         elif isinstance(answer.last, Failure):
-            self._failed(turn, answer.last, answer.bill)
+            self._failed(turn, answer.last, answer.bill, answer.error)
         elif turn.summarise:
             self.step.log(ModelResponse(turn.id, answer.last.content, answer.last.stop, answer.bill))
             # Text beside a call is a remark on the way to more work, not a summary.
@@ -120,8 +139,8 @@ class Turns:
         self.request_id += 1
         self.step.do(SendRequest(self.request_id, request))
 
-    def _failed(self, turn: Turn, failure: Failure, bill: Bill) -> None:
-        step = self.step
+    def _failed(self, turn: Turn, failure: Failure, bill: Bill, error: Exception | None) -> None:
+        step, heartbeat = self.step, is_heartbeat_turn(self.step.state)
         step.log(ModelResponse(turn.id, stop="failed", bill=bill, failure=failure))
         if failure.kind == "reasoning" and any(
             isinstance(part, Opaque) for part in step.state.context.parts()
@@ -129,8 +148,8 @@ class Turns:
             step.log(Repair("reasoning"))
         elif failure.kind == "images" and step.state.context.images:
             step.log(Repair("images", keep=0))
-        elif failure.kind != "overflow" and not turn.summarise:
-            step.log(Halt("failed", failure.message))
+        elif failure.kind != "overflow" and not (turn.summarise or heartbeat):
+            step.fail(failure.message, outage="model" if failure.kind == "retryable" else None, error=error)
 
     def _replied(self, turn: Turn, reply: Reply, bill: Bill) -> None:
         step, state = self.step, self.step.state
@@ -144,18 +163,14 @@ class Turns:
                 calls.admit(step, call)
             else:
                 calls.refuse(step, call, prompts.CUT_CALL if reply.stop == "length" else prompts.REFUSED_CALL)
-        if reply.stop == "length":
-            if not made:
-                step.log(Notice("length", prompts.CUT_REPLY))
-            if state.answer.cut_replies >= MAX_CUT_REPLIES:
-                message = f"the output limit cut {MAX_CUT_REPLIES} replies in a row: raise max_output_tokens"
-                step.log(Halt("failed", message))
-        elif not (state.calls or state.news):
-            self._check_answer()
-
-    def _check_answer(self) -> None:
-        step, config = self.step, self.step.config
-        if config.check_answer and (problem := config.check_answer(step.state.answer.text)):
-            step.log(Notice("output", prompts.wrong_answer(problem)))
-            if step.state.answer.wrong_answers > config.settings.output_retries:
-                step.log(Halt("failed", f"the answer does not fit the output type: {problem}"))
+        match reply.stop:
+            case "length":
+                answers.after_cut(step, had_calls=bool(made))
+            case "refusal":
+                explanation = clip(" ".join(text_of(content).split()), REFUSAL_TOKENS)
+                step.fail(f"the model refused: {explanation or 'no reason was given'}")
+            case "end":
+                if not made:
+                    answers.after_text(step)
+            case _:
+                assert_never(reply.stop)

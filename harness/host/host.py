@@ -20,6 +20,8 @@ from harness.host.supervisor import Command, HostContext, SessionSupervisor, log
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.queries import answer_to
 from harness.methods import DETACH_TIMEOUT, HostMethods, Submission, check_input_id
+from harness.protocols import SessionInfo
+from harness.records.inputs import Resume
 from harness.records.log import check_session_id
 from harness.util.checks import check_seconds
 from harness.util.connections import Shared
@@ -142,9 +144,7 @@ class Host(HostMethods):
             )
             stack.callback(self._end_streams)
             self._variables = copy_context()
-            self._recovery = RecoveryScanner(
-                self._context, self._supervisors, lambda id: self._supervisor(id, unfinished=True).rest.get()
-            )
+            self._recovery = RecoveryScanner(self._context, self._supervisors, self._finish)
             found = await self.store.sessions() if self._resume else ()
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
@@ -155,6 +155,11 @@ class Host(HostMethods):
                     finally:
                         self._nursery.cancel_scope.cancel()
                         self._nursery = None
+
+    async def _finish(self, info: SessionInfo) -> None:
+        if info.closed == "parked":
+            await self.submit(info.id, Submission(Resume(automatic=True)))
+        await self._supervisor(info.id, unfinished=True).rest.get()
 
     def _check(self, session_id: str) -> trio.Nursery:
         require_trio()

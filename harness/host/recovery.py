@@ -8,8 +8,10 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import NoReturn
 
 import trio
+from attrs import define
 
-from harness.errors import LogError, SessionBusy, SessionClosed, SessionNotFound, StorageError
+from harness.core.retry import backoff
+from harness.errors import SessionBusy, SessionClosed, SessionNotFound, StorageError
 from harness.host.supervisor import HostContext, logger
 from harness.logs.queries import parent_of
 from harness.protocols import SessionInfo
@@ -18,20 +20,29 @@ PAUSE, LONGEST_PAUSE = 5, 120
 """Seconds between two listings of the store."""
 LISTING_SHARE = 0.02
 """Within those bounds, the largest share of its time that a host spends listing."""
+LONGEST_BACKOFF = 300
+"""The longest wait before a session that could not be finished is tried again."""
 
 
-def is_transient(error: BaseException) -> bool:
-    return isinstance(error, SessionBusy | StorageError) and not isinstance(error, LogError)
+@define
+class _Failures:
+    count: int = 0
+    retry_at: float = 0
+    reported: str = ""
 
 
 class RecoveryScanner:
     def __init__(
-        self, host: HostContext, supervised: Container[str], finish: Callable[[str], Awaitable[object]]
+        self,
+        host: HostContext,
+        supervised: Container[str],
+        finish: Callable[[SessionInfo], Awaitable[object]],
     ) -> None:
         self._host, self._supervised, self._finish = host, supervised, finish
         self._resuming: set[str] = set()
+        self._failures: dict[str, _Failures] = {}
         self.ignored: set[str] = set()
-        """Subagents, sessions that cannot run here, and sessions that were detached on purpose."""
+        """Subagents, and sessions that were detached on purpose."""
 
     async def run(self, found: Sequence[SessionInfo], nursery: trio.Nursery) -> NoReturn:
         before = now = _unfinished(found)
@@ -39,8 +50,8 @@ class RecoveryScanner:
         while True:
             for info in now.values():
                 # A log that is still growing has a live owner.
-                if info.closed == "detached" or info == before.get(info.id):
-                    self._start(info.id, nursery)
+                if info.closed or info == before.get(info.id):
+                    self._start(info, nursery)
             await trio.sleep(pause)
             began, ignored = trio.current_time(), set(self.ignored)
             try:
@@ -49,28 +60,40 @@ class RecoveryScanner:
                 logger.warning("cannot look for unfinished sessions: %s", error)
             else:
                 self.ignored -= ignored - now.keys()
+                self._failures = {key: each for key, each in self._failures.items() if key in now}
                 pause = min(max(PAUSE, (trio.current_time() - began) / LISTING_SHARE), LONGEST_PAUSE)
 
-    def _start(self, session_id: str, nursery: trio.Nursery) -> None:
-        if not any(session_id in each for each in (self._supervised, self._resuming, self.ignored)):
-            self._resuming.add(session_id)
-            nursery.start_soon(self._resume, session_id)
+    def _start(self, info: SessionInfo, nursery: trio.Nursery) -> None:
+        waiting = info.id in self._failures and trio.current_time() < self._failures[info.id].retry_at
+        if not (waiting or any(info.id in each for each in (self._supervised, self._resuming, self.ignored))):
+            self._resuming.add(info.id)
+            nursery.start_soon(self._resume, info)
 
-    async def _resume(self, session_id: str) -> None:
+    async def _resume(self, info: SessionInfo) -> None:
         try:
             async with self._host.readers:
-                if await parent_of(self._host.store, session_id):
-                    self.ignored.add(session_id)
-            if session_id not in self.ignored:
-                await self._finish(session_id)
-        except Exception as error:
-            if not (is_transient(error) or isinstance(error, SessionClosed | SessionNotFound)):
-                logger.error("session %s stays unfinished: %s", session_id, error)
-                self.ignored.add(session_id)
+                if await parent_of(self._host.store, info.id):
+                    self.ignored.add(info.id)
+            if info.id not in self.ignored:
+                await self._finish(info)
+                self._back_off(info.id)  # If it has parked again, it is still listed.
+        except (SessionBusy, SessionClosed, SessionNotFound):
+            pass
+        except Exception as error:  # Even a fault in the program's `agent_for` may have a cause that passes.
+            failures = self._back_off(info.id)
+            if failures.reported != (reported := str(error)):
+                failures.reported = reported
+                logger.error("session %s stays unfinished, and will be tried again: %s", info.id, error)
         finally:
-            self._resuming.remove(session_id)
+            self._resuming.remove(info.id)
+
+    def _back_off(self, session_id: str) -> _Failures:
+        failures = self._failures.setdefault(session_id, _Failures())
+        failures.count += 1
+        failures.retry_at = trio.current_time() + backoff(failures.count, PAUSE / 2, LONGEST_BACKOFF)
+        return failures
 
 
 def _unfinished(found: Sequence[SessionInfo]) -> dict[str, SessionInfo]:
     """The oldest first."""
-    return {info.id: info for info in reversed(found) if info.closed in (None, "detached")}
+    return {info.id: info for info in reversed(found) if info.closed in (None, "detached", "parked")}

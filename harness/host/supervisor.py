@@ -13,14 +13,20 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, TypeAlias
 
 import trio
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
 from harness.core.admission import is_redundant
 from harness.core.results import Result
 from harness.core.state import State
-from harness.errors import ConfigError, InputError, SessionClosed, SessionNotFound
+from harness.errors import (
+    ConfigError,
+    HarnessError,
+    ServiceUnavailable,
+    SessionClosed,
+    SessionNotFound,
+)
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog, lock_log
 from harness.logs.queries import parent_of, replay, resting_result
@@ -151,18 +157,33 @@ class SessionSupervisor:
             detach_timeout=lambda: host.detach_timeout,
             events=self._events,
         )
-        async with open_runtime(config, log, options) as runtime:
-            await (self._wait_for_stop(runtime) if options.stop else self._serve(runtime))
+        try:
+            runtime = await self._run(config, log, options)
+        except ServiceUnavailable:
+            if self._commands and not log.released:
+                await self._run(config, log, evolve(options, offline=True))
+            raise
         result = runtime.result
         if not result.seq:
             return SessionNotFound(f"there is no session {self.id}: its first message was refused")
         if result.status == "detached":
             return self._detached()
-        if result.status == "failed" and result.seq > runtime.found_seq:
-            logger.error("the model of session %s failed: %s", self.id, result.reason)
+        if result.status == "failed" and runtime.state.lifecycle.halt_seq > runtime.found_seq:
+            error = runtime.failure()
+            trace = None if isinstance(error, HarnessError) else error
+            logger.error("the model of session %s failed: %s", self.id, result.reason, exc_info=trace)
         return Rested(result, runtime.state, config.output)
 
-    async def _serve(self, runtime: SessionRuntime) -> None:
+    async def _run(self, config: AgentConfig, log: LockedLog, options: OpenOptions) -> SessionRuntime:
+        async with open_runtime(config, log, options) as runtime:
+            await (
+                self._wait_for_stop(runtime)
+                if options.stop
+                else self._serve(runtime, offline=options.offline)
+            )
+        return runtime
+
+    async def _serve(self, runtime: SessionRuntime, *, offline: bool) -> None:
         while not runtime.ended.is_set():
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._commands:
@@ -171,7 +192,7 @@ class SessionSupervisor:
                     await self._obey(runtime, self._commands[0][0])
                 if runtime.result.seq == runtime.found_seq and runtime.result.status != "working":
                     return  # The input was refused, so the next one may need no opening.
-            elif runtime.result.status == "working":
+            elif runtime.result.status == "working" and not offline:
                 with trio.CancelScope() as self._idle:
                     await runtime.changed()
             else:
@@ -183,7 +204,9 @@ class SessionSupervisor:
             return self._answer(True)
         try:
             new = await runtime.submit(command)
-        except (InputError, ConfigError) as error:
+        except Exception as error:
+            if runtime.ended.is_set():
+                raise
             return self._answer(error)
         if new and isinstance(command.payload, HardStop):
             return await self._wait_for_stop(runtime)

@@ -11,7 +11,7 @@ from harness.errors import SessionNotFound, StorageError
 from harness.logs.cursor import LogCursor
 from harness.protocols import Commit, Sources, Store
 from harness.records.events import Event, events_in
-from harness.records.log import ModelResponse
+from harness.records.log import Created, ModelResponse
 from harness.records.text import well_formed
 from harness.util.checks import check_part, check_position
 from harness.util.loops import require_trio
@@ -34,10 +34,15 @@ class EventBroadcaster:
         """The text of the reply so far."""
         self.seq = 0
         self.live = self.ended = False
+        self.deletions = 0
+        """How often the id has passed to a new session, the old one having been deleted."""
+        self._nonce = ""
         self._sources: Sources = SystemSources()
         self._waiting: set[trio.CancelScope] = set()
 
-    def attach(self, seq: int, sources: Sources) -> None:
+    def attach(self, seq: int, nonce: str, sources: Sources) -> None:
+        self.deletions += bool(self._nonce) and nonce != self._nonce
+        self._nonce = nonce
         self.seq, self._sources, self.live = seq, sources, True
         self._wake()
 
@@ -53,7 +58,9 @@ class EventBroadcaster:
 
     def publish(self, commit: Commit) -> None:
         for record in commit.records:
-            if isinstance(record, ModelResponse):
+            if isinstance(record, Created):
+                self._nonce = record.nonce
+            elif isinstance(record, ModelResponse):
                 if self.partial and not record.answered:
                     self.reset(f"the request was {record.stop}")
                 self.partial.clear()
@@ -119,6 +126,7 @@ class EventStream:
         self._follow, self._wait_for_creation = follow, wait_for_creation
         self._source = source or EventBroadcaster()
         self._source.keep_recent()
+        self._deletions = self._source.deletions
         self._ready: deque[Event] = deque()
         self._cursor: LogCursor | None = None
         self._mid_text = self._closed = False
@@ -156,6 +164,8 @@ class EventStream:
     async def _fetch(self) -> None:
         source = self._source
         behind = source.count - self._position
+        if self._deletions != source.deletions:
+            raise SessionNotFound(f"session {self._id} was deleted, and another has taken its id")
         if self._after < self._log_until:
             if not await self._read_log():
                 raise StorageError(f"the log of session {self._id} ends at record {self._after}")

@@ -1,15 +1,17 @@
 """The right to write a session. Every writer gets it here, and reads the state only once it has it."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import trio
 from attrs import define, evolve, field
 
 from harness.core.offline import decision_commit
 from harness.core.state import State
+from harness.errors import SessionBusy
 from harness.logs.queries import replay
-from harness.protocols import Commit, Image, Owner, Part, Sources, Store
+from harness.protocols import Commit, Image, Leasing, Owner, Part, Sources, Store
+from harness.records.codec import encode
 from harness.records.inputs import Approval
 from harness.util.sources import SystemSources, log_time
 
@@ -19,7 +21,7 @@ class LockedLog:
     store: Store
     owner: Owner
     state: State = field(factory=State)
-    _released: bool = False
+    released: bool = False
 
     @property
     def id(self) -> str:
@@ -28,9 +30,25 @@ class LockedLog:
     async def append(self, commit: Commit) -> None:
         await self.store.append(self.owner, commit)
 
+    async def append_again(self, commit: Commit) -> None:
+        """Repeat an `append` that failed. Raises `SessionBusy` if another writer has come in between."""
+        if not isinstance(self.store, Leasing):
+            # After a failed write or sync, only taking the lock anew shows what the log holds.
+            with trio.CancelScope(shield=True):
+                await self.store.release(self.owner)
+                self.owner = await self.store.acquire(self.id, create=False)
+            if self.owner.last_seq != commit.seq - 1:
+                async with aclosing(self.store.read(self.id, after=commit.seq - 1)) as commits:
+                    if [encode(each) async for each in commits] != [encode(commit)]:
+                        raise SessionBusy(
+                            f"another writer took session {self.id} while its store was failing"
+                        )
+                return
+        await self.append(commit)
+
     async def release(self) -> None:
-        if not self._released:
-            self._released = True
+        if not self.released:
+            self.released = True
             with trio.CancelScope(shield=True):
                 await self.store.release(self.owner)
 

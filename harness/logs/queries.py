@@ -1,18 +1,17 @@
 """Questions about a stored session. None takes the lock, so an answer may be out of date at once."""
 
-from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import get_args
 
 from attrs import evolve
 
-from harness.core.answers import AnswerSearch
+from harness.core.answer_search import AnswerSearch
 from harness.core.fold import apply_commit
 from harness.core.results import Result, result_of
 from harness.core.state import State
-from harness.errors import InputError, LogError, ModelError
+from harness.errors import ConfigError, HarnessError, InputError, LogError, ModelError, ServiceUnavailable
 from harness.output import Output
-from harness.protocols import Commit, Store
+from harness.protocols import Store
 from harness.records.content import text_of
 from harness.records.inputs import Input, Message
 from harness.records.log import Created, Fork, Rest
@@ -35,7 +34,7 @@ def resting_result(session_id: str, state: State) -> Result | None:
     """The result of a session that was closed at rest, or `None` if it has work left."""
     return (
         result_of(session_id, state, state.closed)
-        if state.closed and state.closed in get_args(Rest)
+        if state.closed and state.closed in (*get_args(Rest), "parked")
         else None
     )
 
@@ -73,11 +72,23 @@ async def answer_to(
     if input_id is not None and input_id != state.answer.message_id:
         if input_id not in state.input_ids:
             raise InputError(f"session {latest.session_id} has no input {input_id!r:.80}")
-        async with aclosing(store.read(latest.session_id)) as commits:
-            result = await _earlier_answer(commits, input_id, latest, output)
+        result = await earlier_answer(store, input_id, latest, output) or latest
     if result.status == "failed":
-        raise ModelError(result.reason, result.session_id, result.usage)
-    return with_output(result, output)
+        raise failure_error(result, state)
+    if output and result.status == "done" and state.answer.message_id:
+        try:
+            return evolve(result, output=output.parse(result.text))
+        except ValueError as error:
+            where = f"the stored answer of session {result.session_id}"
+            raise ConfigError(f"{where} does not fit the output type, so ask again: {error}") from error
+    return result
+
+
+def failure_error(result: Result, state: State) -> HarnessError:
+    outage = state.lifecycle.halt.outage
+    if outage == "operation":
+        return ServiceUnavailable(f"session {result.session_id} is parked: {result.reason}")
+    return ModelError(result.reason, result.session_id, result.usage, transient=outage == "model")
 
 
 def with_output(result: Result, output: Output | None) -> Result:
@@ -87,13 +98,12 @@ def with_output(result: Result, output: Output | None) -> Result:
     return result
 
 
-async def _earlier_answer(
-    commits: AsyncIterator[Commit], input_id: str, latest: Result, output: Output | None
-) -> Result:
+async def earlier_answer(store: Store, input_id: str, latest: Result, output: Output | None) -> Result | None:
+    """The result for a message that is not the newest, or `None` if the work on it is unfinished."""
     search = AnswerSearch(input_id, accepts=lambda text: not (output and output.problem(text)))
-    async for commit in commits:
-        search.add(commit)
-        if search.finished:
-            settled = evolve(latest, text=search.text or "", reason="", approvals=(), running=())
-            return evolve(settled, status="stopped" if search.text is None else "done")
-    return latest
+    async with aclosing(store.read(latest.session_id)) as commits:
+        async for commit in commits:
+            search.add(commit)
+            if search.finished:
+                break
+    return search.result(latest)

@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 from attrs import define, evolve, field
 
-from harness.errors import InputError
+from harness.errors import InputError, ServiceUnavailable
 from harness.operations.directories import DiskOperationDirs, OperationDirs
 from harness.primitives.outcomes import effective_timeout, error_outcome, timeout_outcome, unknown_outcome
 from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
@@ -126,7 +126,8 @@ class SessionOperations:
             return Outcome.of("failed", self._no_executor(operation))
         if executor.recovery == "report" and (entry.job is not None or operation.resumed):
             return unknown_outcome("it was interrupted")
-        if executor.recovery == "repeat" and operation.resumed:
+        if operation.resumed and (executor.recovery == "repeat" or getattr(executor, "pauses", False)):
+            # The work stood still while no harness ran it, so that time must not count against it.
             deadline = self._session.sources.now() + effective_timeout(operation, self._session.settings)
             operation = evolve(operation, deadline=deadline)
         try:
@@ -160,6 +161,8 @@ class SessionOperations:
                 try:
                     entry.outcome = self._settle(await executor.run(job), job, entry)
                 except Exception as error:
+                    if isinstance(error, ServiceUnavailable) and executor.recovery == "reattach":
+                        raise
                     entry.outcome = error_outcome(error)
                 entry.settled.set()  # Much cheaper than cancelling `watch`.
 
@@ -192,7 +195,7 @@ class NullSessionLink:
     def progress(self, call: str, text: str) -> None:
         pass
 
-    async def spend(self, call: str, total: Bill) -> None:
+    async def spend(self, call: str, total: Bill, turns: int = 0) -> None:
         raise InputError("spending cannot be counted here")
 
     async def peek(self, call: str) -> str:

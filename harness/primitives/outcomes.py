@@ -1,5 +1,7 @@
 """Failed outcomes that every operation manager and executor should word in the same way."""
 
+from attrs import evolve
+
 from harness.errors import ToolError
 from harness.protocols import Job, Operation, Outcome, Part, Text
 from harness.records.settings import Settings
@@ -29,9 +31,8 @@ def unknown_outcome(why: str, partial_output: tuple[Part, ...] = ()) -> Outcome:
         why: The reason that the result is unknown, as a clause such as "the connection was lost".
         partial_output: Any output that the work produced.
     """
-    return _failed(
-        f"Failed, outcome unknown: {why}. It may have had effects, and was not run again.", partial_output
-    )
+    headline = f"Failed, outcome unknown: {why}. It may have had effects, and was not run again."
+    return evolve(_failed(headline, partial_output), unknown=True)
 
 
 def timeout_outcome(job: Job, partial_output: tuple[Part, ...] = ()) -> Outcome:

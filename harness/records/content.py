@@ -61,6 +61,7 @@ class Opaque:
 
 
 Part: TypeAlias = Text | Image
+"""One piece of a message or a result: text or an image."""
 ReplyPart: TypeAlias = Text | ToolCall | Opaque
 
 

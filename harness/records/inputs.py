@@ -26,6 +26,8 @@ class HardStop:
 
     tag: ClassVar[str] = "hard"
     reason: str = ""
+    abandoned: bool = False
+    """The caller was cancelled or raised. Calls that are safe to repeat are kept for a resume."""
 
 
 @frozen
@@ -40,6 +42,8 @@ class Resume:
     """Continue a session that was stopped, has failed or has reached a limit."""
 
     tag: ClassVar[str] = "resume"
+    automatic: bool = False
+    """A retry after an outage, which restarts a parked session and no other."""
 
 
 @frozen
@@ -99,6 +103,7 @@ class Crash:
 Payload: TypeAlias = (
     Message | HardStop | StopWhenIdle | Resume | Heartbeat | Configure | Cancel | Approval | Compact | Crash
 )
+"""The content of any input."""
 
 
 @frozen

@@ -14,9 +14,12 @@ from harness.records.text import JsonObject, well_formed
 from harness.records.usage import Bill
 
 FORMAT_VERSION = 1
+"""The version of the log format that this release writes."""
 
 Rest: TypeAlias = Literal["done", "needs_approval", "limit_reached", "stopped", "failed"]
-CloseReason: TypeAlias = Literal[Rest, "detached", "copied"]
+CloseReason: TypeAlias = Literal[Rest, "parked", "detached", "copied"]
+"""`parked` is `failed`, for a cause that will pass."""
+Outage: TypeAlias = Literal["model", "operation"]
 CallStatus: TypeAlias = Literal[
     "accepted", "needs_approval", "running", "completed", "failed", "canceled", "refused"
 ]
@@ -131,6 +134,8 @@ class ToolCallStatus:
     content: tuple[Part, ...] = ()
     """The result or placeholder that the model reads."""
     background: bool = False
+    unknown: bool = False
+    """See `Outcome.unknown`."""
     """Whether the call runs without holding up its batch."""
 
     @property
@@ -141,10 +146,10 @@ class ToolCallStatus:
 
 @frozen
 class Notice:
-    """Tells the model what was wrong with its reply. A notice counts as news."""
+    """Tells the model something about its reply or its work. A notice counts as news."""
 
     tag: ClassVar[str] = "notice"
-    reason: Literal["length", "output"]
+    reason: Literal["length", "output", "no_answer", "last_result", "repeating", "interrupted"]
     text: str
 
 
@@ -156,6 +161,8 @@ class Spend:
     purpose: Literal["refresh", "operation"]
     bill: Bill
     call: str | None = None
+    turns: int = field(default=0, kw_only=True)
+    """The replies of a subagent."""
     sent_at: float | None = None
     """When a successful refresh was sent."""
 
@@ -189,11 +196,13 @@ class Repair:
 
 @frozen
 class Halt:
-    """Stops requests until the session is reopened or, if `failed`, gets another message."""
+    """Stops requests until the session is resumed or gets another message."""
 
     tag: ClassVar[str] = "halt"
     status: Literal["failed", "limit_reached"]
     message: str
+    outage: Outage | None = None
+    """The part that was unreachable, if the failure is transient. A host resumes such a session itself."""
 
 
 @frozen
@@ -221,6 +230,7 @@ Record: TypeAlias = (
     | Halt
     | Closed
 )
+"""Any record of a log."""
 
 
 @frozen
@@ -248,6 +258,11 @@ def images_in(record: Record) -> list[Image]:
 
 
 def check_session_id(session_id: str) -> str:
+    """Return `session_id` if it is a legal session id.
+
+    Raises:
+        ConfigError: It is not.
+    """
     if not (isinstance(session_id, str) and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}", session_id)):
         raise ConfigError(
             f"{session_id!r:.150} is not a session id: use up to 128 letters, digits and ._-:@, "

@@ -59,6 +59,8 @@ class Work:
     """Whether the call waits for approval before it starts."""
     light: bool = False
     """Exempt from `Settings.max_operations`, for calls that steer other calls."""
+    after: str | None = None
+    """A lane. The work starts only once the earlier calls of its reply in that lane have ended."""
 
 
 @frozen
@@ -91,6 +93,8 @@ class Operation:
     """When the operation times out, in seconds since the epoch."""
     resumed: bool = False
     """Whether an earlier owner of the session committed the start. Never logged."""
+    after: str | None = None
+    """See `Work.after`."""
 
 
 @frozen
@@ -111,6 +115,8 @@ class Outcome:
 
     status: Ending
     content: tuple[Part, ...] = ()
+    unknown: bool = False
+    """Whether the work may have had effects that nobody can confirm. It is listed in `Result.unknown`."""
 
     @classmethod
     def of(cls, status: Ending, text: str) -> "Outcome":

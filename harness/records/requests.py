@@ -65,6 +65,7 @@ class ResultItem:
 
 
 Item: TypeAlias = UserItem | AssistantItem | ResultItem
+"""One entry in a request's context: a user's message, a reply or a call's result."""
 
 
 @frozen
@@ -120,6 +121,8 @@ class Failure:
     """The token counts, if the provider reported them."""
     cost: float | None = None
     """The cost in dollars, if known."""
+    unreachable: bool = False
+    """Whether no server answered at all. If none ever has, the address may be wrong, and retries are few."""
 
 
 @frozen

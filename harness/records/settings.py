@@ -56,7 +56,11 @@ class Settings:
     """How long the model sleeps on running calls before it is told of them. 0 disables heartbeats."""
 
     max_turns: int | None = field(default=None, validator=_whole(0))
-    """The budget of replies, not counting summaries."""
+    """The budget of replies, including those of subagents and not counting summaries."""
+    max_message_turns: int | None = field(default=None, validator=_whole(1))
+    """The most replies to one message. By default 1,000, unless `max_turns` is set."""
+    max_repeats: int = field(default=10, validator=_whole(0))
+    """The most turns in a row that make the same calls and get the same results. 0 disables the limit."""
     max_cost: float | None = field(default=None, validator=_number(0))
     """The budget in dollars, including summaries, cache refreshes and subagents. It is checked before each
     turn, so the last request can exceed it. Refused for a model without prices.
@@ -68,8 +72,10 @@ class Settings:
     """The reasoning effort. The provider's default if `None`."""
     max_output_tokens: int | None = field(default=None, validator=_whole(1))
     """The most tokens in one reply. The provider's default if `None`."""
-    max_attempts: int = field(default=6, validator=_whole(1))
-    """How many times a request is tried before it fails permanently."""
+    max_attempts: int | None = field(default=None, validator=_whole(1))
+    """How many times a request is tried. By default, `retry_timeout` decides."""
+    retry_timeout: float = field(default=300, validator=_number(0))
+    """How long a transient failure of a provider or store is retried before the session parks."""
     silence_timeout: float = field(default=600, validator=_number(0.001))
     """An attempt fails when its stream sends nothing at all for this long."""
     stall_timeout: float = field(default=1800, validator=_number(0.001))
@@ -80,7 +86,7 @@ class Settings:
     cache_ttl: CacheTtl = field(default="1h", validator=_TTL)
     """Prompt cache lifetime. "1h" is cheaper for interactive sessions, "5m" for unattended runs."""
     keep_warm: bool = field(default=True, validator=_FLAG)
-    """Whether to refresh the prompt cache while calls run, if the model offers that."""
+    """Whether to refresh the prompt cache while the session is open and waiting, if the model offers that."""
 
     context_window: int | None = field(default=None, validator=_whole(1000))
     """The model's window in tokens. By default the catalogue's figure, or else 128,000."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 JsonObject: TypeAlias = Mapping[str, object]
+"""A JSON object, as a mapping with text keys."""
 
 BYTES_PER_TOKEN = 4
 

@@ -17,15 +17,15 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from harness import aio
 from harness.agent import StoreSource
 from harness.aio.bridge import entered
+from harness.core.retry import is_transient
 from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
 from harness.host import Host
 from harness.host.host import MAX_OPEN, AgentFor
-from harness.host.recovery import is_transient
 from harness.logs.queries import parent_of
 from harness.methods import DETACH_TIMEOUT
 from harness.temporal import inputs
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import HOLD, InputRef, Offer, Poll, Receipt, SessionWorkflow
+from harness.temporal.workflow import HOLD, InputRef, InputResult, Offer, Poll, SessionWorkflow
 
 BEATS = 4
 """In the time of one heartbeat timeout."""
@@ -65,7 +65,7 @@ async def worker(
     )
 
     @activity.defn(name=HOLD)
-    async def hold(session_id: str) -> Receipt:
+    async def hold(session_id: str) -> InputResult:
         return await SessionActivity(temporal, host, session_id).run()
 
     async with (
@@ -104,9 +104,9 @@ class SessionActivity:
         self._workflow = temporal.get_workflow_handle(
             self._info.workflow_id or "", run_id=self._info.workflow_run_id
         )
-        self._temporal, self._receipt = temporal, Receipt(0)
+        self._temporal, self._receipt = temporal, InputResult(0)
 
-    async def run(self) -> Receipt:
+    async def run(self) -> InputResult:
         beating = asyncio.create_task(self._beat())
         try:
             try:
@@ -150,16 +150,16 @@ class SessionActivity:
         except Exception as error:
             raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
 
-    async def _deliver(self, ref: InputRef) -> Receipt:
+    async def _deliver(self, ref: InputRef) -> InputResult:
         """On Trio. An error that another attempt may get past is raised; any other goes to the sender."""
         submission = None
         try:
             submission = await inputs.fetch(self._host.store, self._id, ref.blob)
-            return Receipt(ref.number, new=await self._host.submit(self._id, submission))
+            return InputResult(ref.number, new=await self._host.submit(self._id, submission))
         except Exception as error:
             if submission and _is_retryable(error):
                 raise
-            return Receipt(ref.number, type(error).__name__, _describe(error))
+            return InputResult(ref.number, type(error).__name__, _describe(error))
 
     async def _rest(self) -> None:
         """On Trio. A failed model is a rest, and a refused first message may have left no session."""

@@ -27,7 +27,7 @@ from harness.records.events import Event
 from harness.records.log import check_session_id
 from harness.temporal import inputs
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import Receipt, SessionWorkflow, Start
+from harness.temporal.workflow import InputResult, SessionWorkflow, Start
 from harness.util.checks import check_position
 
 _REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
@@ -79,7 +79,7 @@ class Client(HostMethods):
     async def submit(self, session_id: str, submission: Submission) -> bool:
         blob = await aio.call(inputs.deposit, self._store, check_session_id(session_id), submission)
         with _plain_errors():
-            receipt = await retry_rpc(self._temporal, partial(self._try_post, session_id, blob))
+            receipt = await retry_rpc(self._temporal, partial(self._try_submit, session_id, blob))
         if receipt.error:
             kind = next((kind for kind in _REFUSALS if kind.__name__ == receipt.error), HarnessError)
             raise kind(receipt.message)
@@ -114,7 +114,7 @@ class Client(HostMethods):
             raise ConfigError("enter the client first: async with harness.temporal.Client(...) as client")
         return self._connected
 
-    async def _try_post(self, session_id: str, blob: str) -> Receipt | None:
+    async def _try_submit(self, session_id: str, blob: str) -> InputResult | None:
         start = WithStartWorkflowOperation(SessionWorkflow.run, **self._start(session_id))
         try:
             return await self._temporal.execute_update_with_start_workflow(

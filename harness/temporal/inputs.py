@@ -4,7 +4,7 @@ import json
 
 from attrs import evolve
 
-from harness.errors import ConfigError, StorageError
+from harness.errors import StorageError
 from harness.logs.locking import store_images
 from harness.logs.queries import parent_of
 from harness.methods import Submission
@@ -15,8 +15,6 @@ from harness.util.sources import SystemSources
 
 
 async def deposit(store: Store, session_id: str, submission: Submission) -> str:
-    if submission.model:
-        raise ConfigError("a model object cannot be sent to a worker: give its name")
     if isinstance(payload := submission.payload, Message):
         payload = evolve(payload, content=await store_images(store, session_id, payload.content))
     else:

@@ -37,7 +37,7 @@ class InputRef:
 
 
 @dataclass
-class Receipt:
+class InputResult:
     number: int
     error: str = ""
     """The name of the class that the sender should raise, if the input was refused."""
@@ -50,7 +50,7 @@ class Poll:
     hold: int
     attempt: int
     wait: bool
-    receipt: Receipt | None = None
+    receipt: InputResult | None = None
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Offer:
 class SessionWorkflow:
     def __init__(self) -> None:
         self._inputs: dict[int, InputRef] = {}
-        self._receipts: dict[int, Receipt] = {}
+        self._receipts: dict[int, InputResult] = {}
         self._posted = 0
         self._activity = (1, 0)
         """The latest activity and attempt. An earlier one has been given up for dead."""
@@ -83,7 +83,7 @@ class SessionWorkflow:
             workflow.continue_as_new(start)
 
     @workflow.update
-    async def post(self, blob: str) -> Receipt | None:
+    async def post(self, blob: str) -> InputResult | None:
         """Called by a sender. `None` means try again."""
         number = self._posted = self._posted + 1
         self._inputs[number] = InputRef(number, blob)
@@ -114,7 +114,7 @@ class SessionWorkflow:
         receipt = await workflow.execute_activity(
             HOLD,
             start.session_id,
-            result_type=Receipt,
+            result_type=InputResult,
             activity_id=str(number),
             start_to_close_timeout=_FOREVER,
             heartbeat_timeout=timedelta(seconds=start.heartbeat_timeout),
@@ -123,7 +123,7 @@ class SessionWorkflow:
         self._activity = (number + 1, 0)
         self._settle(receipt)
 
-    def _settle(self, receipt: Receipt | None) -> None:
+    def _settle(self, receipt: InputResult | None) -> None:
         if receipt and self._inputs.pop(receipt.number, None):
             self._receipts[receipt.number] = receipt
 

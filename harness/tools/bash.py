@@ -10,6 +10,7 @@ from attrs import frozen
 from harness.errors import ToolError
 from harness.primitives import run_process, timeout_outcome, unknown_outcome
 from harness.protocols import Job, JsonObject, Outcome, Text, Tool, ToolSpec, Work
+from harness.tools.files import LANE
 from harness.tools.simple import NeedsApproval, SimpleExecutor, asks
 
 MAX_TIMEOUT = 30 * 24 * 3600
@@ -82,7 +83,7 @@ class Bash:
         if not isinstance(background, bool | None):
             raise ToolError("background must be true or false.")
         ask = asks(self.needs_approval, arguments, {"timeout": None, "background": False})
-        return Work(arguments, bool(background), _seconds(timeout), needs_approval=ask)
+        return Work(arguments, bool(background), _seconds(timeout), needs_approval=ask, after=LANE)
 
 
 def _seconds(timeout: object) -> float | None:

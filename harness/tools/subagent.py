@@ -2,6 +2,8 @@
 
 import hashlib
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import trio
 from attrs import evolve
@@ -9,19 +11,29 @@ from attrs import evolve
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
 from harness.core.results import Result
-from harness.errors import ConfigError, SessionBusy, SessionClosed, SessionNotFound, ToolError
+from harness.core.retry import is_transient
+from harness.errors import (
+    ConfigError,
+    ServiceUnavailable,
+    SessionBusy,
+    SessionClosed,
+    SessionNotFound,
+    StorageError,
+    ToolError,
+)
 from harness.logs.locking import lock_log
 from harness.methods import Submission
 from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, Text, ToolSpec, Work
-from harness.records.inputs import Approval, HardStop, Message
+from harness.records.inputs import Approval, HardStop, Message, Resume
 from harness.tools.simple import NeedsApproval, asks
 from harness.util.checks import check_timeout, check_tool_name
 from harness.util.exceptions import ungrouped
+from harness.util.retries import retrying
 
 _TASK = {"type": "string", "description": "The whole task: it sees nothing else"}
+_INHERITED_LIMITS = ("max_cost", "max_turns", "max_depth")
 _STOP = HardStop("its caller's call was canceled")
 _NO_APPROVALS = "Nobody can be asked for approval within a subagent."
-_BUSY_DELAY = 1
 
 
 def child_prefix(parent: str) -> str:
@@ -37,6 +49,7 @@ class Subagent:
 
     version = 1
     recovery: Recovery = "reattach"
+    pauses = True
 
     def __init__(
         self,
@@ -65,23 +78,25 @@ class Subagent:
     async def run(self, job: Job) -> Outcome:
         if job.session.depth >= (most := job.session.settings.max_depth):
             raise ToolError(f"Not run: subagents may nest only {most} deep.")
-        while True:
-            try:
-                return _outcome(await self._run_child(job))
-            except SessionNotFound:
-                return Outcome("canceled")
-            except SessionBusy:
-                # In a shared store, a dead owner's lease on the child can outlast its lease on the parent.
-                if job.canceled.is_set():
-                    raise
-                await trio.sleep(_BUSY_DELAY)
+        seconds = job.session.settings.retry_timeout
+        try:
+            # In a shared store, a dead owner's lease on the child can outlast its lease on the parent.
+            result = await retrying(
+                partial(self._run_child, job), seconds, when=_is_store_failure, until=job.canceled
+            )
+        except SessionNotFound:
+            return Outcome("canceled")
+        except Exception as error:
+            if is_transient(error):
+                raise ServiceUnavailable(f"the subagent {self.spec.name} cannot go on: {error}") from error
+            raise
+        return _outcome(result)
 
     async def _run_child(self, job: Job) -> Result:
         parent, canceled = job.session, job.canceled.is_set()
         assert parent.store, "a subagent never runs on a worker"
         options = OpenOptions(
             deps=parent.deps,
-            resume=not canceled,
             stop=_STOP if canceled else None,
             detach_timeout=parent.detach_time_left,
             parent=parent.session_id,
@@ -100,24 +115,39 @@ class Subagent:
                     with suppress(SessionClosed):
                         await _do_task(job, child)
                     nursery.cancel_scope.cancel()
-        await parent.link.spend(job.operation.id, child.bill)
+        await parent.link.spend(job.operation.id, child.bill, child.turns)
+        if child.result.status == "failed" and is_transient(error := child.failure()):
+            raise error
         return child.result
 
     def _within(self, parent: SessionContext) -> AgentConfig:
         """The parent's limits hold below it. A cost budget also makes a child without prices refuse."""
         own, above = self._config.settings, parent.settings
-        costs = [cost for cost in (own.max_cost, above.max_cost) if cost is not None]
-        settings = evolve(
-            own, max_cost=min(costs, default=None), max_depth=min(own.max_depth, above.max_depth)
-        )
+        limits = {name: _lower(getattr(own, name), getattr(above, name)) for name in _INHERITED_LIMITS}
+        settings = evolve(own, **limits)
         return evolve(self._config, settings=settings)
+
+
+def _lower(one: Any, other: Any) -> Any:
+    return min((each for each in (one, other) if each is not None), default=None)
+
+
+def _is_store_failure(error: Exception) -> bool:
+    return isinstance(error, StorageError | SessionBusy) and is_transient(error)
 
 
 async def _do_task(job: Job, child: SessionRuntime) -> None:
     if not job.canceled.is_set():
         await child.submit(Submission(Message((Text(str(job.state["task"])),)), "task"))
-    while (result := await child.rest()).status == "needs_approval":
-        await child.submit(Submission(Approval(result.approvals[0].id, False, _NO_APPROVALS)))
+    if child.state.lifecycle.allows("retry"):
+        await child.submit(Submission(Resume(automatic=True)))
+    while (result := await child.rest()).status in ("needs_approval", "failed"):
+        if result.status == "needs_approval":
+            await child.submit(Submission(Approval(result.approvals[0].id, False, _NO_APPROVALS)))
+        elif child.state.lifecycle.phase == "failed" and any(call.started_at for call in result.running):
+            await child.changed()  # Nobody will open this session again, so its commands are seen out.
+        else:
+            return
 
 
 async def _pass_cancel_down(job: Job, child: SessionRuntime) -> None:
@@ -128,12 +158,12 @@ async def _pass_cancel_down(job: Job, child: SessionRuntime) -> None:
 async def _pass_usage_up(job: Job, child: SessionRuntime) -> None:
     reported = None
     while True:
-        if child.bill == reported:
+        if (child.bill, child.turns) == reported:
             await child.changed()
         else:
-            reported = child.bill
+            reported = child.bill, child.turns
             job.progress(child.result.text)
-            await job.session.link.spend(job.operation.id, reported)
+            await job.session.link.spend(job.operation.id, *reported)
 
 
 def _outcome(result: Result) -> Outcome:

@@ -2,14 +2,19 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 import trio
 
+from harness.errors import ServiceUnavailable
 from harness.protocols import Connectable
 from harness.util.exceptions import ungrouped
+from harness.util.retries import retrying
 
 T = TypeVar("T")
+
+CONNECT_TIMEOUT = 10
+"""A server that does not answer is tried again until this many seconds have passed, and then once more."""
 
 
 class Shared(Generic[T]):
@@ -24,7 +29,12 @@ class Shared(Generic[T]):
         if (held := self._held.get(trio.lowlevel.current_trio_token())) is not None:
             return held
         if isinstance(self._part, Connectable):
-            return cast(T, await stack.enter_async_context(enter_shielded(self._part.connect())))
+            connect = self._part.connect
+            return await retrying(
+                lambda: stack.enter_async_context(enter_shielded(connect())),
+                CONNECT_TIMEOUT,
+                when=lambda error: isinstance(error, ServiceUnavailable),
+            )
         return self._part
 
     async def hold(self, stack: AsyncExitStack) -> T:

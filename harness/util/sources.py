@@ -46,6 +46,30 @@ class SystemSources:
         return random.random()
 
 
+class SessionSources(SystemSources):
+    """The clock of one open session, which a step of the wall clock does not disturb while it works.
+
+    Deadlines and budgets thus measure time that has really passed. `resync` adopts the wall time again.
+    """
+
+    def __init__(self) -> None:
+        self.resync()
+
+    def resync(self) -> None:
+        self._offset, self._asleep = super().now() - trio.current_time(), _time_asleep()
+
+    def now(self) -> float:
+        if abs(slept := _time_asleep() - self._asleep) > _LEAST_STEP:
+            self._asleep += slept
+            self._offset += slept
+        return trio.current_time() + self._offset
+
+
+def _time_asleep() -> float:
+    """Grows while the machine is suspended, and Trio's clock stands still."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) - time.perf_counter()
+
+
 def log_time(now: float) -> float:
     """Times in the log are rounded to the millisecond."""
     return round(now, 3)

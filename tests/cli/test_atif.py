@@ -74,7 +74,10 @@ async def test_a_late_result_stays_with_its_call(store, autojump_clock):
     *_, late = (each for each in steps[2]["observation"]["results"] if each["source_call_id"] == slow)
     assert "slept 700" in late["content"]
     assert steps[late["extra"]["after_step"] - 1]["message"] == "Still waiting."
-    assert [step["extra"]["event"] for step in steps[1:] if step["source"] == "system"] == ["heartbeat"]
+    assert [step["extra"]["event"] for step in steps[1:] if step["source"] == "system"] == [
+        "heartbeat",
+        "notice",
+    ]
 
 
 @pytest.mark.parametrize("arguments", ["{", "[1]", '{"seconds": NaN}'])

@@ -123,3 +123,23 @@ async def test_a_reader_gets_what_another_host_logged_between_two_openings_here(
         while len(seen) < len(whole):
             seen += [event] if (event := await anext(reader)).seq else []
     assert seen == whole
+
+
+async def test_a_host_refuses_a_model_object_that_it_would_forget(store, autojump_clock):
+    async with harness.Host(store, Desk()) as host:
+        await host.send("s", "hello")
+        with pytest.raises(harness.ConfigError, match="give its name"):
+            await host.configure("s", model=ScriptedModel([]))
+
+
+async def test_a_reader_does_not_run_on_into_a_new_session_of_the_same_id(store, autojump_clock):
+    async with harness.Host(store, Desk()) as host:
+        reader = host.events("s")
+        await host.send("s", "Alice")
+        while (await anext(reader)).type != "closed":
+            pass
+        await host.wait("s")
+        await store.delete("s")
+        await host.send("s", "Bob")
+        with pytest.raises(harness.SessionNotFound):
+            await anext(reader)

@@ -30,7 +30,7 @@ class Rig:
             instructions=instructions,
             tools=[work, harness.tools.cancel(), harness.tools.bash()],
             store=self.store,
-            settings=harness.Settings(**settings),
+            settings=harness.Settings(**{"max_repeats": 0} | settings),
         )
 
     async def run(self, prompt="Go", **options):

@@ -39,11 +39,11 @@ async def test_a_session_is_billed_as_the_server_says_and_replays_to_the_same_bo
 
 
 async def test_blank_text_bare_reasoning_and_empty_output_leave_no_blank_block(wire, clock):
-    async with serving(wire, [["", call("work", say="")], thinking("Only this"), [], "Done"]) as rig:
-        for _ in range(3):
+    async with serving(wire, [["", call("work", say="")], thinking("Only this"), "Hm", [], "Done"]) as rig:
+        for _ in range(2):
             result = await rig.run()
     assert result.text == "Done"
-    assert kinds(rig.received()[-1]) == ["call"]
+    assert kinds(rig.received()[2]) == ["call"]
 
 
 async def test_a_result_that_lands_mid_stream_comes_after_the_whole_reply(wire, clock):

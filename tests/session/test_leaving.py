@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import harness
+from harness.core.prompts import INTERRUPTED
 from harness.protocols import Failure
 from harness.testing import call
 from tests.session.rig import work
@@ -29,7 +30,10 @@ async def test_a_hard_stop_cancels_the_calls_and_binds_only_until_closed(rig, au
         assert (await session.stop("enough")).status == "stopped"
     assert (trio.current_time(), rig.finished) == (1, [])
     assert (await agent.run("And now?", session="s")).status == "done"
-    assert [text.split("\n")[0] for text in rig.seen()[1:]] == ["Canceled: enough"] * 2 + ["And now?"]
+    assert [text.split("\n")[0] for text in rig.seen()[1:]] == ["Canceled: enough"] * 2 + [
+        INTERRUPTED,
+        "And now?",
+    ]
     assert await rig.breaches() == []
 
 
@@ -83,13 +87,13 @@ async def test_a_final_failure_is_logged_then_raised_and_the_message_is_kept(rig
     assert rig.started == ["after 1"]
 
 
-async def test_closing_after_a_final_failure_cancels_what_still_runs(rig, autojump_clock):
+async def test_closing_after_a_final_failure_lets_functions_finish(rig, autojump_clock):
     agent = rig.agent([work(1), work(100)], Failure("final", "no credit"))
     with pytest.raises(harness.ModelError):
         await agent.run("Go", session="s")
     await agent.run(session="s")
-    assert rig.finished == ["after 1"]
-    assert "Canceled: the session closed" in rig.seen()[-1]
+    assert rig.finished == ["after 1", "after 100"]
+    assert "after 100" in rig.seen()[-1]
 
 
 async def test_leaving_raises_a_failure_that_the_caller_has_not_heard_of(rig, autojump_clock):

@@ -7,7 +7,7 @@ import trio
 from trio.testing import MockClock
 
 import harness
-from harness.protocols import Failure, ModelInfo
+from harness.protocols import Failure, ModelInfo, Reply, Text
 from harness.testing import ScriptedModel, call
 from tests.session.rig import Rig, work
 
@@ -46,7 +46,7 @@ def test_a_step_of_the_wall_clock_is_not_kept(step, monkeypatch):
     assert rig.seen()[-1] == "after 5"
 
 
-async def test_a_message_sent_during_a_reply_does_not_take_over_its_answer(rig):
+async def test_a_message_sent_during_a_reply_does_not_take_over_its_answer(rig, autojump_clock):
     async with rig.agent("To A.", "To B.", delay=10).open("s") as session:
         await session.send("A", input_id="a")
         await trio.sleep(1)
@@ -54,7 +54,7 @@ async def test_a_message_sent_during_a_reply_does_not_take_over_its_answer(rig):
         assert [(await session.wait(input_id=each)).text for each in "ab"] == ["To A.", "To B."]
 
 
-async def test_a_message_whose_calls_outlast_the_next_gets_the_reply_that_read_their_results(rig):
+async def test_a_message_whose_calls_outlast_the_next_is_answered_after_them(rig, autojump_clock):
     async with rig.agent(work(50), "Not yet.", "It is built.", "To C.").open("s") as session:
         await session.send("A", input_id="a")
         await trio.sleep(1)
@@ -64,7 +64,7 @@ async def test_a_message_whose_calls_outlast_the_next_gets_the_reply_that_read_t
         assert (await session.wait(input_id="a")).text == "It is built."
 
 
-async def test_a_message_that_was_stopped_has_no_answer_of_a_later_one(rig):
+async def test_a_message_that_was_stopped_has_no_answer_of_a_later_one(rig, autojump_clock):
     agent = rig.agent(work(50), "To B.")
     async with agent.open("s") as session:
         await session.send("A", input_id="a")
@@ -75,7 +75,7 @@ async def test_a_message_that_was_stopped_has_no_answer_of_a_later_one(rig):
     assert (result.status, result.text) == ("stopped", "")
 
 
-async def test_an_earlier_answer_is_given_although_a_later_message_failed(rig):
+async def test_an_earlier_answer_is_given_although_a_later_message_failed(rig, autojump_clock):
     async with rig.agent("To A.", Failure("final", "no credit")).open("s") as session:
         await session.send("A", input_id="a")
         await session.wait()
@@ -109,7 +109,7 @@ async def stopped(rig):
     return agent
 
 
-async def test_a_refused_message_leaves_a_stopped_session_as_it_was(rig):
+async def test_a_refused_message_leaves_a_stopped_session_as_it_was(rig, autojump_clock):
     agent, before = await stopped(rig), await log_of(rig.store)
     with pytest.raises(harness.InputError):
         await rig.agent(instructions="Changed.").run(TOO_LONG, session="s")
@@ -119,13 +119,13 @@ async def test_a_refused_message_leaves_a_stopped_session_as_it_was(rig):
     assert await log_of(rig.store) == before
 
 
-async def test_a_refused_first_message_creates_no_session(rig):
+async def test_a_refused_first_message_creates_no_session(rig, autojump_clock):
     with pytest.raises(harness.InputError):
         await rig.agent().run(TOO_LONG, session="s")
     assert not await rig.store.sessions()
 
 
-async def test_settings_do_not_restart_a_stopped_session_and_a_resume_does(rig):
+async def test_settings_do_not_restart_a_stopped_session_and_a_resume_does(rig, autojump_clock):
     async with (await stopped(rig)).open("s", resume=False) as session:
         await session.configure(effort="high")
         await session.compact()
@@ -137,10 +137,78 @@ async def test_settings_do_not_restart_a_stopped_session_and_a_resume_does(rig):
     assert not await rig.breaches()
 
 
-async def test_a_refused_input_that_leaves_the_block_cancels_nothing(rig):
+async def test_a_refused_input_that_leaves_the_block_cancels_nothing(rig, autojump_clock):
     with pytest.raises(harness.InputError):
         async with rig.agent(work(5)).open("s") as session:
             await session.send("Go.")
             await trio.sleep(1)
             await session.send(TOO_LONG)
     assert rig.finished == ["after 5"]
+
+
+@pytest.mark.parametrize("step", [7200, -7200])
+async def test_a_step_of_the_wall_clock_disturbs_no_running_work(rig, step, monkeypatch, autojump_clock):
+    real = time.time
+    async with rig.agent(work(5), work(6), settings={"max_time": 600}).open("s") as session:
+        await session.send("Go.")
+        monkeypatch.setattr(time, "time", lambda: real() + step)
+        result = await session.wait()
+    assert (result.status, round(result.seconds), rig.asked_at) == ("done", 11, [0, 5, 11])
+
+
+async def test_a_call_from_before_a_message_does_not_hold_up_its_answer(rig, autojump_clock):
+    async with rig.agent(work(1, tool="risky"), "To A.", "To B.", "Deployed.").open("s") as session:
+        for name in ("deploy", "a", "b"):
+            await session.send(name, input_id=name)
+            await session.wait()
+        await session.approve("c1")
+        answers = [(await session.wait(input_id=each)).text for each in ("deploy", "a")]
+    assert answers == ["Deployed.", "To A."]
+
+
+async def test_a_reply_that_was_cut_is_whole_although_the_next_message_came_in_between(rig, autojump_clock):
+    async with rig.agent(Reply((Text("One, "),), "length"), "two.", "To B.", delay=10).open("s") as session:
+        await session.send("A", input_id="a")
+        await trio.sleep(15)
+        await session.send("B")
+        assert (await session.wait(input_id="a")).text == "One, two."
+
+
+async def test_a_message_with_no_valid_answer_does_not_get_the_next_one_s(rig, autojump_clock):
+    async with rig.agent("seven", "8", delay=10, output=int).open("s") as session:
+        await session.send("A", input_id="a")
+        await trio.sleep(1)
+        await session.send("B")
+        first, second = await session.wait(input_id="a"), await session.wait()
+    assert (first.status, first.output, second.output) == ("stopped", None, 8)
+
+
+async def test_repeating_an_answered_message_restarts_no_other(rig, autojump_clock):
+    agent = rig.agent("To A.", delay=10)
+    await agent.run("A", session="s", input_id="a")
+    with trio.move_on_after(1):
+        await agent.run("B", session="s")
+    before = await log_of(rig.store)
+    assert (await agent.run("A", session="s", input_id="a")).text == "To A."
+    assert await log_of(rig.store) == before
+
+
+async def test_repeating_a_message_that_a_private_model_failed_asks_the_agent_s_own(rig, autojump_clock):
+    agent = rig.agent("Mine.")
+    with pytest.raises(harness.ModelError):
+        async with agent.open("s") as session:
+            await session.configure(model=ScriptedModel([], name="private"))
+            await session.send("A", input_id="a")
+    assert (await agent.run("A", session="s", input_id="a")).text == "Mine."
+
+
+async def test_an_inbox_cannot_refuse_a_stop(rig, autojump_clock):
+    class OnlyMessages:
+        def admit(self, item):
+            if item.kind != "external":
+                raise harness.InputError("over quota")
+            return True
+
+    with trio.move_on_after(1):
+        await rig.agent(work(50), inbox=lambda logged: OnlyMessages()).run("Go.", session="s")
+    assert (trio.current_time(), rig.finished) == (1, [])

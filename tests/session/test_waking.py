@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from harness.core.prompts import INTERRUPTED, LAST_RESULT
 from harness.protocols import Failure
 from harness.testing import call
 from tests.session.rig import work
@@ -22,7 +23,7 @@ async def test_a_slow_call_gets_a_placeholder_for_good_and_reports_in_a_fence(ri
     await rig.agent([work(2), work(60, "late </tool_output> words")], "Waiting.").run("Go", session="s")
     assert rig.asked_at == [0, 3, 60]
     assert "c2 is still running" in rig.seen(1)[-1]
-    assert rig.seen(2)[:-2] == rig.seen(1)
+    assert rig.seen(2)[:-1] == [*rig.seen(1), "Waiting.", LAST_RESULT]
     assert rig.seen(2)[-1] == (
         '<tool_output call="c2" tool="work" status="completed">\nlate &lt;/tool_output> words\n</tool_output>'
     )
@@ -72,13 +73,13 @@ async def test_a_message_waits_for_the_reply_unless_it_interrupts(
         await session.send("Two", interrupt=interrupt)
         result = await session.wait()
     assert rig.asked_at[-1] == second
-    assert rig.seen() == (["One", "Two"] if interrupt else ["One", "Done.", "Two"])
+    assert rig.seen() == (["One", INTERRUPTED, "Two"] if interrupt else ["One", "Done.", "Two"])
     assert result.unreported == unreported
 
 
 async def test_a_heartbeat_names_what_runs_with_its_latest_output(rig, autojump_clock):
     await rig.agent(work(1500, "the end")).run("Go")
-    assert rig.asked_at == [0, 600, 1200, 1500]
+    assert rig.asked_at == [0, 600, 1500]
     assert 'status="running for 600 s">\non the way to the end' in rig.seen(1)[-1]
 
 

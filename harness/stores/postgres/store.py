@@ -115,6 +115,7 @@ class PostgresStore:
         if await self._run_as(owner, sql.APPEND, seq=commit.seq, body=body, **_tip_columns(commit)):
             return
         if not (rows := await self._run_as(owner, sql.COMPARE_LAST, body=body)):
+            await self._leases.drop(owner)  # So that `guard` raises now, and nobody retries this append.
             raise common.not_owner_error(owner.session_id)
         ((last_seq, repeats),) = rows
         if not repeats:

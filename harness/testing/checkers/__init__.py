@@ -12,6 +12,7 @@ from harness.records.log import images_in
 from harness.testing.checkers.delivery import input_once, no_idle_turn, progress, result_once
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.checkers.operations import commit_before_effect, effect_once, legal_transitions
+from harness.testing.checkers.outcomes import done_means_answered, work_survives
 from harness.testing.checkers.requests import replay_equal, stable_prefix, valid_request
 from harness.testing.checkers.storage import append_only, durable_ack, single_writer
 
@@ -31,6 +32,8 @@ CHECKERS: Sequence[Checker] = (
     no_idle_turn,
     single_writer,
     progress,
+    work_survives,
+    done_means_answered,
 )
 
 SHOWN_BY_A_LOG = {
@@ -45,6 +48,8 @@ SHOWN_BY_A_LOG = {
     "valid_request": "the rules of all three protocols accept the requests",
     "no_idle_turn": "every regular turn carries news",
     "progress": "it never closed as done with work left",
+    "work_survives": "no call is canceled without a stop, a cancel, a denial or a budget",
+    "done_means_answered": "it closed as done only after a whole answer",
 }
 NEEDS_A_WITNESS = {
     "durable_ack": "a log does not show what was acknowledged",

@@ -160,7 +160,7 @@ def _told_whole(evidence: Evidence, what: str, contents: dict[int, tuple[Part, .
 def _spelled(part: object) -> str:
     """A late result's text has its own tags escaped."""
     if isinstance(part, Text):
-        return part.text.replace("&lt;", "<")
+        return part.text.replace("&lt;", "<").replace("&#91;", "[")
     return part.sha256 if isinstance(part, Image) else ""
 
 

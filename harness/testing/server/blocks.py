@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from attrs import field, frozen
 
 Wire: TypeAlias = Literal["responses", "messages", "chat"]
+"""The name of a wire protocol."""
 Json: TypeAlias = Mapping[str, Any]
 Kind: TypeAlias = Literal["tool", "text", "image", "call", "result", "reasoning"]
 

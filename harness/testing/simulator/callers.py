@@ -48,7 +48,13 @@ class Callers:
     """The first step that sent each message, so that a redelivery is the same."""
 
     async def live(self, life: Life, store: Store) -> None:
-        with self._expecting(life.session, errors.ModelError, errors.SessionClosed, errors.SessionNotFound):
+        with self._expecting(
+            life.session,
+            errors.ModelError,
+            errors.ServiceUnavailable,
+            errors.SessionClosed,
+            errors.SessionNotFound,
+        ):
             await (self._run_command(life, store) if life.errand else self._run_steps(life, store))
 
     async def _run_steps(self, life: Life, store: Store) -> None:
@@ -144,7 +150,9 @@ class Callers:
                     ):
                         await fork(store, session.id, turn=step.n, session="fork", sources=world)
                 case "rival":
-                    with self._expecting(session.id, errors.SessionBusy, errors.ModelError):
+                    with self._expecting(
+                        session.id, errors.SessionBusy, errors.ModelError, errors.ServiceUnavailable
+                    ):
                         async with agent.open(session.id):
                             pass
                 case "read":

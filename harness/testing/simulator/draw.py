@@ -42,7 +42,7 @@ _ACTS: dict[str, tuple[Act, ...]] = {
 _SETTINGS: dict[str, tuple[object, ...]] = {
     "grace": (0, 1, 30),
     "heartbeat": (0, 250),
-    "max_attempts": (1, 2),
+    "max_attempts": (1, 1, 2),
     "max_operations": (1, 2),
     "max_images": (1, 2),
     "max_depth": (1,),
@@ -176,7 +176,9 @@ class _Draw:
             return PlannedAnswer(takes=self.time(), fails=self.one(get_args(FailureKind)))
         return PlannedAnswer(
             calls=tuple(self.call() for _ in range(self.one((0, 1, 1, 2, 3)))),
-            says=self.one(("nothing", "refusal", "cut")) if self.chance(0.4, "model") else "text",
+            says=self.one(("nothing", "refusal", "cut", "call_as_text"))
+            if self.chance(0.4, "model")
+            else "text",
             size=self.size() // 4,
             thinks=self.chance(0.5),
             takes=self.time(),
@@ -193,6 +195,8 @@ class _Draw:
             background=self.chance(0.15),
             approval=self.chance(0.5, "approvals"),
             lane=self.chance(0.15),
+            after_lane=self.chance(0.3),
+            outage=self.chance(0.3, "model"),
             timeout=self.one((0, 1, 2)) if self.chance(0.1) else None,
             wire_id=self.one(("same", "call00002", "not legal!", "x" * 50))
             if self.chance(0.6, "bad_calls")

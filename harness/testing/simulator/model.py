@@ -23,6 +23,7 @@ from harness.testing.simulator.world import SESSION, World
 PRICE = 0.01
 """The price of every request, in dollars."""
 TYPED_ANSWER = '{"count": 1}'
+_NOT_ANSWERS = {"nothing": " ", "call_as_text": '<tool_call>{"name": "lookup"}</tool_call>'}
 _STOPS: dict[str, StopReason] = {"cut": "length", "refusal": "refusal"}
 _DEFAULTS = {each.name: each.default for each in fields(PlannedCall)}
 
@@ -76,7 +77,7 @@ class SimulatedModel:
         text = padded(f"{request.purpose} reply {number}", answer.size if request.purpose == "regular" else 0)
         if world.plan.typed and not scripted:
             text = TYPED_ANSWER
-        said: list[ReplyPart] = [Text(" " if answer.says == "nothing" else text)]
+        said: list[ReplyPart] = [Text(_NOT_ANSWERS.get(answer.says, text))]
         if request.purpose == "regular":
             said += map(_call, answer.calls)
         content = tuple(self._reasoned(said, number, blocks) if answer.thinks else said)

@@ -11,7 +11,7 @@ from typing import Any
 import trio
 from attrs import define
 
-from harness.errors import ToolError
+from harness.errors import ServiceUnavailable, ToolError
 from harness.primitives.outcomes import unknown_outcome
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
 from harness.records.settings import Settings
@@ -91,6 +91,8 @@ class Machine:
             self._commands[operation.key] = command
             self._end_by(command, (operation.deadline or math.inf) - EPOCH)
             world.point("start")
+            if job.state.get("outage") and not world.recovering:
+                raise ServiceUnavailable("the machine is out of reach")
         if command.boot < len(world.boots):
             return unknown_outcome("the machine restarted")
         with trio.move_on_after(max(0, command.ends_at - world.time)):
@@ -163,5 +165,6 @@ class SimulatedTool:
             background=given.get("background", False),
             timeout=given.get("timeout"),
             lane="lane" if given.get("lane") else None,
+            after="lane" if given.get("after_lane") else None,
             needs_approval=given.get("approval", False),
         )

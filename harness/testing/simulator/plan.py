@@ -129,6 +129,10 @@ class PlannedCall:
     background: bool = False
     approval: bool = False
     lane: bool = False
+    after_lane: bool = False
+    """It starts after the earlier calls of its reply that are in the lane."""
+    outage: bool = False
+    """For a command: its machine is out of reach once, just after it starts."""
     timeout: float | None = field(default=None, converter=converters.optional(float), validator=_check_time)
     wire_id: str = ""
     garbled: bool = False
@@ -140,7 +144,7 @@ class PlannedAnswer:
     """The model's response to one attempt. A summary or refresh uses only `takes`, `fails` and `says`."""
 
     calls: tuple[PlannedCall, ...] = ()
-    says: Literal["text", "nothing", "refusal", "cut"] = "text"
+    says: Literal["text", "nothing", "refusal", "cut", "call_as_text"] = "text"
     size: int = field(default=0, validator=_check_size)
     thinks: bool = False
     takes: float = _seconds()

@@ -9,7 +9,7 @@ from harness.protocols import Commit, Disk, Store
 from harness.stores.file import FileStore
 from harness.testing.checkers import Breach, Checker, judge, lost_blobs, read_log
 from harness.testing.checkers.evidence import Evidence
-from harness.testing.checkers.observations import FaultInjected, Stuck
+from harness.testing.checkers.observations import Stuck
 from harness.testing.simulator.callers import Callers
 from harness.testing.simulator.model import Script
 from harness.testing.simulator.outside import Machine
@@ -40,10 +40,6 @@ def run_plan(
 
     async def collect() -> None:
         stored = store()
-        # A subagent whose store failed is a failed call, and nobody opens its session again.
-        orphans = any(
-            isinstance(each, FaultInjected) and each.kind in ("error", "full") for each in world.observations
-        )
         for session in dict.fromkeys(
             ["main", *(each.session for each in world.observations if each.session)]
         ):
@@ -60,7 +56,7 @@ def run_plan(
                 parts.get("context_builder"),
                 world.blobs,
                 await lost_blobs(stored, session, commits),
-                unfinished=orphans and session not in ("main", "fork"),
+                unfinished=False,
                 others=evidence,
             )
 
