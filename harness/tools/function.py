@@ -2,24 +2,20 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints, overload
 
 import attrs
-import trio
 from attrs import field, frozen
 
 from harness.errors import ConfigError, ToolError
 from harness.protocols import Image, Job, JsonObject, Outcome, Part, Recovery, Text, ToolSpec, Work
+from harness.tools.calling import call_function, reporter
 from harness.tools.simple import NeedsApproval, SimpleExecutor, asks, defaults_in
 from harness.util.checks import check_timeout, check_tool_name
-from harness.util.loops import AWAITER
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-ABANDONED = "Outcome unknown: its thread cannot be stopped, and may still take effect."
 
 
 @frozen
@@ -198,44 +194,8 @@ class _Parameters:
 
 async def _run_function(bind: Callable[[JsonObject, ToolContext], partial[Any]], job: Job) -> Outcome:
     """Call the function, and convert its return value to a result."""
-    context = ToolContext(job.operation.key, job.session.deps, job.session.session_id, _reporter(job))
-    call = bind(job.state, context)
-    try:
-        if inspect.iscoroutinefunction(call):
-            value = await AWAITER.get()(call)
-        elif inspect.isawaitable(returned := await _in_thread(call, job)):
-            value = await AWAITER.get()(lambda: returned)
-        else:
-            value = returned
-    except SystemExit as error:
-        raise ToolError(f"The function tried to exit the program, with {error.code!r}.") from error
-    return Outcome("completed", _content(value))
-
-
-async def _in_thread(call: Callable[[], Any], job: Job) -> Any:
-    returned = []
-    try:
-        # Trio's default limiter is left to the store, so that slow functions cannot starve it.
-        await trio.to_thread.run_sync(
-            lambda: returned.append(call()), abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-        )
-    except trio.Cancelled:
-        job.latest = f"{ABANDONED}\n{job.latest}".strip()
-        raise
-    return returned[0]
-
-
-def _reporter(job: Job) -> Callable[[str], None]:
-    token = trio.lowlevel.current_trio_token()
-
-    def report(text: str) -> None:
-        if trio.lowlevel.in_trio_task() and trio.lowlevel.current_trio_token() is token:
-            job.progress(text)
-        else:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(job.progress, text)
-
-    return report
+    context = ToolContext(job.operation.key, job.session.deps, job.session.session_id, reporter(job))
+    return Outcome("completed", _content(await call_function(bind(job.state, context), job)))
 
 
 def _content(value: object) -> tuple[Part, ...]:
