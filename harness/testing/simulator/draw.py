@@ -167,6 +167,8 @@ class _Draw:
             yield PlannedAnswer(
                 calls=tuple(self.call() for _ in range(self.one((1, 2, 3)))), thinks=self.chance(0.5)
             )
+        if self.chance(0.1, "bad_calls"):
+            yield from [PlannedAnswer(calls=(PlannedCall("no such tool!"),))] * self.one((4, 10))
         for _ in range(self.random.randrange(5)):
             answer = self.answer()
             yield from [answer] * (self.one((1, 1, 2, 3)) if answer.fails or answer.says == "cut" else 1)
