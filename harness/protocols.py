@@ -426,6 +426,10 @@ class Job:
     """The executor may set this to a function that reads its latest output."""
     latest: str = ""
     """The text last passed to `progress`."""
+    abandoned: str = ""
+    """Set by an executor that is cancelled and must leave its work going on. The model reads this text, and
+    the outcome counts as unknown.
+    """
 
     @property
     def state(self) -> JsonObject:

@@ -27,11 +27,12 @@ from harness.actors.messages import (
 from harness.actors.model import ModelActor
 from harness.actors.operation import OperationActor
 from harness.actors.registry import ModelRegistry
+from harness.actors.translation import translator
 from harness.config import AgentConfig
 from harness.core import calls
 from harness.core.machine import Machine
 from harness.core.results import Result, result_of
-from harness.core.step import MachineConfig, Translator
+from harness.core.step import MachineConfig
 from harness.errors import HarnessError, InputError, SessionClosed
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.locking import LockedLog
@@ -224,7 +225,7 @@ class SessionRuntime:
         machine_config = MachineConfig(
             session_id=self.id,
             settings=config.settings,
-            tools={tool.spec.name: _translator(tool) for tool in tools},
+            tools={tool.spec.name: translator(tool) for tool in tools},
             wake_policy=config.wake_policy,
             context_builder=config.context_builder,
             models=models.described,
@@ -326,8 +327,3 @@ class SessionRuntime:
             raise self._why_ended() from None
         finally:
             self._pending.remove(message.committed)
-
-
-def _translator(tool: Tool) -> Translator:
-    executor = tool.executor
-    return Translator(tool.translate, executor.type, executor.version, executor.recovery)

@@ -114,7 +114,7 @@ async def run(
     input_id: str | None = None,
     deps: object = None,
 ) -> Result:
-    """`Agent.run`, for asyncio. Cancelling it stops the session hard, and waits for its tools to end."""
+    """`Agent.run`, for asyncio. Cancelling it stops the session hard, and gives its tools 2 s to end."""
     return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps)
 
 

@@ -1,6 +1,7 @@
 """Carries calls, and their cancellation, between asyncio loops and one Trio thread.
 
-A side that is cancelled cancels the other, and waits until that has ended: no work outlives its caller.
+A side that is cancelled cancels the other, and waits until that has ended. Only a tool that ignores its
+cancellation outlives its caller.
 """
 
 import asyncio
@@ -16,11 +17,15 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import trio
 
-from harness.errors import ConfigError, ToolError
+from harness.errors import ConfigError
+from harness.primitives.outcomes import OutcomeUnknown
+from harness.util.containment import signal_behind
 from harness.util.loops import AWAITER
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+_SHUTDOWN_GRACE = 0.5
 
 _starting = threading.Lock()
 
@@ -153,7 +158,9 @@ async def _on_loop(
     async def run() -> None:
         try:
             outcome.set_result(await function())
-        except (Exception, SystemExit, BaseExceptionGroup) as error:
+        except BaseException as error:
+            if signal_behind(error) or (isinstance(error, asyncio.CancelledError) and tasks[0].cancelling()):
+                raise
             outcome.set_exception(error)
 
     def start() -> None:
@@ -170,5 +177,7 @@ async def _on_loop(
         if not outcome.done():
             raise
     if not outcome.done():
-        raise ToolError("Outcome unknown: its asyncio task was cancelled.")
+        # A loop that shuts down cancels its tasks in any order, so the caller's cancellation may be next.
+        await trio.sleep(_SHUTDOWN_GRACE)
+        raise OutcomeUnknown("its asyncio task was cancelled")
     return outcome.result()

@@ -1,7 +1,7 @@
 """The handle that a service holds."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
 from functools import partial
@@ -25,6 +25,7 @@ from harness.records.inputs import Resume
 from harness.records.log import check_session_id
 from harness.util.checks import check_seconds
 from harness.util.connections import Shared
+from harness.util.containment import describe, message_of, must_pass
 from harness.util.exceptions import ungrouped, unwrap_group
 from harness.util.loops import AWAITER, require_trio
 
@@ -75,6 +76,8 @@ class Host(HostMethods):
         self._broadcasters: WeakValueDictionary[str, EventBroadcaster] = WeakValueDictionary()
         self._block: AbstractAsyncContextManager[None] | None = None
         self._nursery: trio.Nursery | None = None
+        self._death = ""
+        """Why the host stopped by itself, if it did."""
 
     async def __aenter__(self) -> Self:
         require_trio()
@@ -149,12 +152,26 @@ class Host(HostMethods):
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
                     if self._resume:
-                        self._nursery.start_soon(self._recovery.run, found, self._nursery)
+                        self._nursery.start_soon(self._recover, found)
                     try:
                         yield
                     finally:
                         self._nursery.cancel_scope.cancel()
                         self._nursery = None
+
+    async def _recover(self, found: Sequence[SessionInfo]) -> None:
+        try:
+            with ungrouped():
+                async with trio.open_nursery() as nursery:
+                    await self._recovery.run(found, nursery)
+        except BaseException as error:
+            if not must_pass(error):
+                # The block gets the error only once every session has detached, and under asyncio at its end.
+                self._death = f"this host has died of {describe(error)}"
+                logger.critical("%s", self._death, exc_info=error)
+                for supervisor in self._supervisors.values():
+                    supervisor.rest.resolve(SessionClosed(self._death))
+            raise
 
     async def _finish(self, info: SessionInfo) -> None:
         if info.closed == "parked":
@@ -166,8 +183,8 @@ class Host(HostMethods):
         check_session_id(session_id)
         if self._block is None:
             raise ConfigError("enter the host first: async with harness.Host(...) as host")
-        if self._nursery is None:
-            raise SessionClosed("this host has left, and accepts no more calls")
+        if self._nursery is None or self._death:
+            raise SessionClosed(self._death or "this host has left, and accepts no more calls")
         return self._nursery
 
     async def _command(self, session_id: str, command: Command) -> bool:
@@ -194,21 +211,23 @@ class Host(HostMethods):
     async def _supervise(self, supervisor: SessionSupervisor) -> None:
         try:
             await supervisor.run()
-        except Exception as caught:
-            supervisor.fail(error := unwrap_group(caught))
+        except BaseException as caught:
+            if must_pass(caught):
+                raise
+            supervisor.fail(error := _as_exception(caught))
             if not isinstance(error, SessionBusy | SessionNotFound):
                 trace = None if isinstance(error, HarnessError) else error
-                logger.error("session %s failed: %s", supervisor.id, error, exc_info=trace)
+                logger.error("session %s failed: %s", supervisor.id, message_of(error), exc_info=trace)
         finally:
             del self._supervisors[supervisor.id]
-            supervisor.fail(SessionClosed(f"the host of session {supervisor.id} has left"))
+            supervisor.fail(SessionClosed(self._death or f"the host of session {supervisor.id} has left"))
 
     def _broadcaster(self, session_id: str) -> EventBroadcaster:
         return self._broadcasters.setdefault(session_id, EventBroadcaster())
 
     def _end_streams(self) -> None:
         for broadcaster in list(self._broadcasters.values()):
-            broadcaster.end()
+            broadcaster.end(SessionClosed(self._death) if self._death else None)
 
     async def _config_for(self, session_id: str) -> AgentConfig:
         if not isinstance(agent := await _call(self._agent_for, session_id), Agent):
@@ -222,4 +241,18 @@ async def _call(function: Callable[[str], object], session_id: str) -> object:
     async def call() -> object:
         return await made if inspect.isawaitable(made := function(session_id)) else made
 
-    return await AWAITER.get()(call)
+    try:
+        return await AWAITER.get()(call)
+    except BaseException as error:
+        if isinstance(error, Exception) or must_pass(error):
+            raise
+        raise _as_exception(error) from error
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """An error that callers can be given. A `SystemExit` or a stray cancellation would end them too."""
+    if isinstance(error, Exception):
+        return unwrap_group(error)
+    wrapped = RuntimeError(f"the program's code raised {describe(error)}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -15,6 +15,7 @@ from harness.errors import SessionBusy, SessionClosed, SessionNotFound, StorageE
 from harness.host.supervisor import HostContext, logger
 from harness.logs.queries import parent_of
 from harness.protocols import SessionInfo
+from harness.util.containment import message_of
 
 PAUSE, LONGEST_PAUSE = 5, 120
 """Seconds between two listings of the store."""
@@ -81,9 +82,9 @@ class RecoveryScanner:
             pass
         except Exception as error:  # Even a fault in the program's `agent_for` may have a cause that passes.
             failures = self._back_off(info.id)
-            if failures.reported != (reported := str(error)):
+            if failures.reported != (reported := message_of(error)):
                 failures.reported = reported
-                logger.error("session %s stays unfinished, and will be tried again: %s", info.id, error)
+                logger.error("session %s stays unfinished, and will be tried again: %s", info.id, reported)
         finally:
             self._resuming.remove(info.id)
 

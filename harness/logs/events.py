@@ -34,6 +34,7 @@ class EventBroadcaster:
         """The text of the reply so far."""
         self.seq = 0
         self.live = self.ended = False
+        self.error: Exception | None = None
         self.deletions = 0
         """How often the id has passed to a new session, the old one having been deleted."""
         self._nonce = ""
@@ -52,8 +53,8 @@ class EventBroadcaster:
         self.live = False
         self._wake()
 
-    def end(self) -> None:
-        self.ended = True
+    def end(self, error: Exception | None = None) -> None:
+        self.ended, self.error = True, error
         self._wake()
 
     def publish(self, commit: Commit) -> None:
@@ -178,6 +179,8 @@ class EventStream:
             self._rejoin()
         elif behind:
             self._take_recent(source.recent[-behind])
+        elif source.error:
+            raise source.error
         elif source.ended:
             self._closed = True
         else:

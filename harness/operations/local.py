@@ -4,9 +4,11 @@
   never runs again.
 - A `report` operation starts at most once. The other kinds may be run again after their waiter has left.
 - Only a cancel ends an operation as `canceled`. The deadline ends it as `failed`.
+- Whatever an executor raises or returns ends only its own operation.
 - The disk is used only through `dirs`, and only for types that re-attach.
 """
 
+import signal
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,10 +17,15 @@ import trio
 from attrs import define, evolve, field
 
 from harness.errors import InputError, ServiceUnavailable
+from harness.operations.checking import checked_outcome
 from harness.operations.directories import DiskOperationDirs, OperationDirs
 from harness.primitives.outcomes import effective_timeout, error_outcome, timeout_outcome, unknown_outcome
 from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
+from harness.util.containment import is_cancellation, message_of, must_pass, signal_behind
 from harness.util.exceptions import ungrouped
+
+SIGNAL_GRACE = 1.0
+"""Seconds for a signal to stop the session, before the call that it interrupted counts as failed."""
 
 
 class LocalOperations:
@@ -103,12 +110,12 @@ class SessionOperations:
         entry = self._entries.get(operation.key)
         if entry is None or entry.job is None:
             return ""
-        if entry.job.peek is None:
-            return entry.job.latest
         try:
-            return await entry.job.peek()
-        except Exception as error:
-            return f"The latest output could not be read: {error}"
+            return str(await entry.job.peek() if entry.job.peek else entry.job.latest)
+        except BaseException as error:
+            if must_pass(error):
+                raise
+            return f"The latest output could not be read: {message_of(error)}"
 
     async def release(self, operation: Operation) -> None:
         self._released.add(operation.key)
@@ -141,12 +148,16 @@ class SessionOperations:
         if executor.recovery != "reattach" and entry.stop.is_set():
             return self._settle(Outcome("canceled"), job, entry)
         await self._execute(executor, job, entry)
-        partial_output = (Text(job.latest),) if job.latest else ()
-        return entry.outcome or self._settle(Outcome("canceled", partial_output), job, entry)
+        if entry.outcome:
+            return entry.outcome
+        text = "\n".join(each for each in (job.abandoned, job.latest) if isinstance(each, str) and each)
+        outcome = self._settle(Outcome("canceled", (Text(text),) if text else ()), job, entry)
+        return evolve(outcome, unknown=bool(job.abandoned))
 
     async def _execute(self, executor: Executor, job: Job, entry: _Entry) -> None:
         """Run the executor. The outcome is stored in `entry`, so it survives the waiter's cancellation."""
 
+        @trio.lowlevel.enable_ki_protection
         async def watch() -> None:
             with trio.move_on_after(max(0, self._time_left(job))):
                 await entry.settled.wait()
@@ -159,20 +170,20 @@ class SessionOperations:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(watch)
                 try:
-                    entry.outcome = self._settle(await executor.run(job), job, entry)
-                except Exception as error:
-                    if isinstance(error, ServiceUnavailable) and executor.recovery == "reattach":
+                    outcome = await checked_outcome(await executor.run(job), self._session)
+                    entry.outcome = self._settle(outcome, job, entry)
+                except BaseException as error:
+                    unreachable = isinstance(error, ServiceUnavailable) and executor.recovery == "reattach"
+                    if unreachable or is_cancellation(error):
                         raise
-                    entry.outcome = error_outcome(error)
+                    entry.outcome = await _failure(error)
                 entry.settled.set()  # Much cheaper than cancelling `watch`.
 
     def _settle(self, outcome: Outcome, job: Job, entry: _Entry) -> Outcome:
-        if not isinstance(outcome, Outcome):
-            raise TypeError(f"an executor must return an Outcome, not {type(outcome).__name__}")
         if outcome.status != "canceled" or (entry.stop.is_set() and not entry.expired):
             return outcome
         if entry.expired or self._time_left(job) <= 0:
-            return timeout_outcome(job, outcome.content)
+            return evolve(timeout_outcome(job, outcome.content), unknown=outcome.unknown)
         return evolve(outcome, status="failed")
 
     def _time_left(self, job: Job) -> float:
@@ -187,6 +198,16 @@ class SessionOperations:
         versions = sorted(version for name, version in self._executors if name == operation.type)
         known = f"only version {', '.join(map(str, versions))} is" if versions else "that type is not"
         return f"Cannot run version {operation.version} of the operation {operation.type!r}: {known} known."
+
+
+async def _failure(error: BaseException) -> Outcome:
+    """The outcome of an executor that raised. A signal that landed in its tasks goes on to the program."""
+    if not (number := signal_behind(error)):
+        return error_outcome(error)
+    # This task is protected from Ctrl-C, so Trio hands the signal to the main task, which stops the session.
+    signal.raise_signal(number)
+    await trio.sleep(SIGNAL_GRACE)
+    return unknown_outcome(f"{number.name} interrupted it")
 
 
 class NullSessionLink:

@@ -23,6 +23,7 @@ from pathlib import Path
 import trio
 
 from harness.errors import ConfigError, ToolError
+from harness.primitives.outcomes import OutcomeUnknown
 from harness.primitives.process.directory import CLAIM, read_link
 from harness.protocols import Job, Outcome
 
@@ -120,10 +121,7 @@ def _write(job: Job, path: Path, staged_name: str, make: Callable[[], bytes]) ->
     if _renamed(claim, staged):
         return True
     if not (job.at_site or claim.is_symlink()):
-        raise ToolError(
-            "Failed, outcome unknown: the write was interrupted on another host, or by a reboot. "
-            "It was not run again: look at the file."
-        )
+        raise OutcomeUnknown("the write was interrupted on another host, or by a reboot")
     if not target.parent.exists():
         if job.canceled.is_set():
             return False

@@ -5,6 +5,11 @@ from attrs import evolve
 from harness.errors import ToolError
 from harness.protocols import Job, Operation, Outcome, Part, Text
 from harness.records.settings import Settings
+from harness.util.containment import describe, message_of
+
+
+class OutcomeUnknown(ToolError):
+    """The work may have had effects. The message is a clause that says why nobody can tell."""
 
 
 def error_outcome(error: BaseException) -> Outcome:
@@ -18,10 +23,9 @@ def error_outcome(error: BaseException) -> Outcome:
     """
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
-    name, message = type(error).__name__, str(error)
-    if isinstance(error, ToolError) or not message:
-        return Outcome.of("failed", message or name)
-    return Outcome.of("failed", f"{name}: {message}")
+    if isinstance(error, OutcomeUnknown):
+        return unknown_outcome(str(error))
+    return Outcome.of("failed", (isinstance(error, ToolError) and message_of(error)) or describe(error))
 
 
 def unknown_outcome(why: str, partial_output: tuple[Part, ...] = ()) -> Outcome:

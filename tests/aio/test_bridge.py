@@ -179,7 +179,7 @@ async def test_a_tool_whose_task_someone_else_cancels_has_an_unknown_outcome(sto
     running = asyncio.create_task(aio.run(agent_with(store, slow.work), "use work"))
     await slow.started.wait()
     slow.task.cancel()
-    assert "Outcome unknown" in (await running).text
+    assert "outcome unknown" in (await running).text
 
 
 @on_asyncio

@@ -77,7 +77,7 @@ async def test_a_replay_keeps_what_was_written_since(tmp_path, file, at_site):
 
 
 async def test_without_evidence_elsewhere_nothing_is_written(tmp_path, file):
-    with pytest.raises(ToolError, match="outcome unknown"):
+    with pytest.raises(ToolError, match="interrupted on another host"):
         await append(new_job(tmp_path, at_site=False), file)
     assert file.read_bytes() == b"old"
 
