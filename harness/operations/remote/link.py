@@ -9,22 +9,17 @@ import trio
 from attrs import evolve, field, frozen
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 
-from harness.errors import ConfigError
+from harness.errors import ConfigError, ServiceUnavailable
 from harness.operations.remote import wire
 from harness.operations.remote.wire import Request, Response
 from harness.protocols import Outcome, Site
-from harness.util.exceptions import unwrap_group
 
-_MIN_DELAY, _MAX_DELAY = 0.05, 1.0
+_MIN_DELAY, MAX_DELAY = 0.05, 1.0
 
 _REFUSALS = {
     401: f"it refused the token; {wire.TOKEN_VARIABLE} must be the same on both sides",
     426: f"it does not speak {wire.SUBPROTOCOL}; install the same release on both sides",
 }
-
-
-class WorkerUnreachable(Exception):
-    """The worker has been disconnected, or has not responded, for too long."""
 
 
 @frozen
@@ -62,44 +57,47 @@ class Link:
         """Keep the link connected until cancelled. The task counts as started once it first connects.
 
         Raises:
-            ConfigError: If the first attempt fails. Later failures are retried forever.
+            ConfigError: If the first attempt fails. It is a `ServiceUnavailable` if the cause may pass.
+                Later failures are retried forever.
         """
         delay = _MIN_DELAY
         while True:
             try:
                 await self._run_connection(task_status)
             except Exception as error:
-                self._last_error = _explain(unwrap_group(error))
+                self._last_error = _explain(cause := _root_cause(error))
+                if not self.epoch:
+                    kind = ServiceUnavailable if _is_outage(cause) else ConfigError
+                    raise kind(f"cannot use the worker at {self.address}: {self._last_error}") from None
             finally:
                 if self._connection:
                     self._connection.close()
                     self._connection, self._connected, delay = None, trio.Event(), _MIN_DELAY
                     self._give_up_at = trio.current_time() + self.reconnect_timeout
                     self.epoch += 1
-            if not self.epoch:
-                raise ConfigError(f"cannot use the worker at {self.address}: {self._last_error}")
             await trio.sleep(delay)
-            delay = min(2 * delay, _MAX_DELAY)
+            delay = min(2 * delay, MAX_DELAY)
 
-    async def call(self, request: Callable[[], Request], *, forever: bool = False) -> Outcome:
+    async def call(self, request: Callable[[], Request]) -> Outcome:
         """Send a request and wait for its outcome. Cancellation does not withdraw a request that was sent.
 
         Args:
             request: Builds the request. It is called again for each attempt.
-            forever: Whether to ignore `reconnect_timeout`.
 
         Raises:
-            WorkerUnreachable: If the link stays down for `reconnect_timeout` seconds.
+            ServiceUnavailable: If the link stays down for `reconnect_timeout` seconds.
             MessageTooLarge: If the request exceeds the size limit.
         """
+        # The worker may be back already, so even after a long outage the next attempt to connect is awaited.
+        earliest = trio.current_time() + min(self.reconnect_timeout, 2 * MAX_DELAY)
         while True:
-            with trio.move_on_at(float("inf") if forever or self._connection else self._give_up_at):
+            with trio.move_on_at(float("inf") if self._connection else max(self._give_up_at, earliest)):
                 await self._connected.wait()
             if self._connection:
                 with suppress(trio.BrokenResourceError, trio.EndOfChannel):
                     return await self._connection.exchange(request())
-            elif not forever and trio.current_time() >= self._give_up_at:
-                raise WorkerUnreachable(
+            elif trio.current_time() >= self._give_up_at:
+                raise ServiceUnavailable(
                     f"the worker has been out of reach for {self.reconnect_timeout:g} s ({self._last_error})"
                 )
 
@@ -117,7 +115,7 @@ class Link:
                     receive_buffer_size=wire.READ_SIZE,
                 )
                 if socket.subprotocol != wire.SUBPROTOCOL:
-                    raise ConnectionError("what answers there is not a worker")
+                    raise ValueError("what answers there is not a worker")
                 self.site = wire.unpack(await socket.get_message(), Response).site
                 handshake.deadline = float("inf")
                 self._connection = connection = _Connection(socket)
@@ -181,6 +179,28 @@ class _Connection:
             waiter.close()
 
 
+def _root_cause(error: BaseException) -> BaseException:
+    match error:
+        case BaseExceptionGroup():
+            return _root_cause(error.exceptions[0])
+        case ssl.SSLError():
+            return error
+        case (
+            OSError(__cause__=Exception() as cause) | trio.BrokenResourceError(__cause__=Exception() as cause)
+        ):
+            return _root_cause(cause)
+    return error
+
+
+def _is_outage(error: BaseException) -> bool:
+    match error:
+        case ConnectionRejected(status_code=status):
+            return status >= 500 or status in (408, 429)
+        case ssl.SSLError():
+            return isinstance(error, ssl.SSLEOFError | ssl.SSLSyscallError)
+    return isinstance(error, OSError | trio.TooSlowError | trio.BrokenResourceError | ConnectionClosed)
+
+
 def _explain(error: BaseException) -> str:
     match error:
         case ConnectionRejected(status_code=status):
@@ -191,10 +211,6 @@ def _explain(error: BaseException) -> str:
             return f"its certificate is not trusted: {error.verify_message}"
         case ssl.SSLError() | trio.BrokenResourceError(__cause__=None):
             return "the TLS handshake failed; wss:// needs a worker with --cert"
-        case (
-            OSError(__cause__=Exception() as cause) | trio.BrokenResourceError(__cause__=Exception() as cause)
-        ):
-            return _explain(unwrap_group(cause))
         case ConnectionRefusedError():
             return "nothing listens there"
         case ConnectionClosed():

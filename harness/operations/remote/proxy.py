@@ -1,8 +1,4 @@
-"""The operation manager that sends workspace operations to a worker.
-
-The local manager is used twice: once unchanged, and once with executors and directories that forward each
-step over the link. Deadlines, cancels and "one outcome per key" are therefore the same code in both cases.
-"""
+"""The operation manager that sends workspace operations to a worker, and runs the others locally."""
 
 import math
 import ssl
@@ -14,13 +10,13 @@ import trio
 from attrs import evolve, frozen
 
 from harness.errors import ConfigError
-from harness.operations.local import LocalOperations, SessionOperations
+from harness.operations.local import LocalOperations
 from harness.operations.remote import wire
-from harness.operations.remote.forwarding import RemoteSession
+from harness.operations.remote.forwarding import RemoteOperations
 from harness.operations.remote.link import Address, Link
+from harness.operations.remote.undelivered import Undelivered
 from harness.protocols import Operation, OperationManager, Operations, Outcome, SessionContext, Site
 from harness.tools.registry import workspace_tools
-from harness.tools.simple import SimpleExecutor
 from harness.util.exceptions import ungrouped
 
 
@@ -33,7 +29,7 @@ class Worker:
         url: The worker's address, `ws://HOST:PORT` or `wss://HOST:PORT`.
         token: The secret shared with the worker. The default is `$HARNESS_WORKER_TOKEN`.
         tls: Verifies a `wss://` worker's certificate. The default trusts the system's authorities.
-        patience: Seconds that the worker may be unreachable before its operations fail.
+        patience: Seconds that the worker may be unreachable before a session that needs it parks.
 
     Raises:
         ConfigError: If an argument is invalid, or there is no token.
@@ -45,6 +41,7 @@ class Worker:
         if not (isinstance(patience, int | float) and 0 <= patience < math.inf):
             raise ConfigError(f"patience must be a number of seconds, not {patience!r:.80}")
         self._address, self._reconnect_timeout = _address(url, token, tls), patience
+        self._undelivered = Undelivered(self._address)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[OperationManager]:
@@ -56,13 +53,14 @@ class Worker:
             An operation manager that any number of sessions can share.
 
         Raises:
-            ConfigError: If the worker cannot be reached, or rejects the connection.
+            ServiceUnavailable: If the worker cannot be reached.
+            ConfigError: If it refuses the token or the protocol, or its certificate is not trusted.
         """
         link = Link(self._address, self._reconnect_timeout)
         with ungrouped():
             async with trio.open_nursery() as nursery:
                 await nursery.start(link.maintain)
-                yield _WorkerManager(link, nursery)
+                yield _WorkerManager(link, self._undelivered)
                 nursery.cancel_scope.cancel()
 
 
@@ -90,23 +88,17 @@ def _address(url: str, token: str | None, tls: ssl.SSLContext | None) -> Address
 @frozen
 class _WorkerManager:
     link: Link
-    background: trio.Nursery
+    undelivered: Undelivered
 
     @asynccontextmanager
     async def open(self, session: SessionContext) -> AsyncIterator[Operations]:
         # The worker is not asked what it serves, so a command can never fall back to running locally.
         types = frozenset(tool.executor.type for tool in workspace_tools())
-        remote = RemoteSession(self.link, self.background, session)
-        forwarded = [
-            SimpleExecutor(each.type, each.recovery, remote.run, each.version)
-            for each in session.executors
-            if each.type in types
-        ]
+        forwarded = [each for each in session.executors if each.type in types]
+        remote = RemoteOperations(self.link, self.undelivered, evolve(session, executors=forwarded))
         kept = [each for each in session.executors if each.type not in types]
         async with LocalOperations().open(evolve(session, executors=kept)) as local:
-            yield _RoutedOperations(
-                types, local, SessionOperations(evolve(session, executors=forwarded), remote)
-            )
+            yield _RoutedOperations(types, local, remote)
 
 
 @frozen

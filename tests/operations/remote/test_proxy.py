@@ -120,7 +120,7 @@ async def test_a_link_that_goes_silent_is_replaced(served, monkeypatch):
         await trio.sleep(0.2)
         served.relay.mute.add("down")
         (served.workspace / "go").touch()
-        await until(lambda: not operations.remote._dirs.link.connected)
+        await until(lambda: not operations.remote.link.connected)
         monkeypatch.setattr(wire, "IDLE_TIMEOUT", 15)
         served.relay.cut()
 
@@ -143,29 +143,6 @@ async def test_a_cancel_made_while_the_worker_is_away_gets_through(served):
         operation = rig.operation(operations, "shell", command=HELD)
         assert (await while_running(operations, operation, cancel)).status == "canceled"
     assert not lives(rig.read("runs"))
-
-
-async def test_a_lost_worker_fails_its_operations_and_ends_them_if_it_returns(served):
-    rig = served.rig(patience=0.3)
-
-    async def lose():
-        await until(lambda: runs(rig))
-        served.stop()
-
-    async with rig.open() as operations:
-        operation = rig.operation(operations, "shell", command=HELD)
-        outcome = await while_running(operations, operation, lose)
-        assert "outcome unknown: the worker has been out of reach for 0.3 s" in text(outcome)
-        await operations.release(operation)
-        unsent = await operations.run(rig.operation(operations, "shell", command=HELD))
-        assert text(unsent).startswith("Not run: the worker has been out of reach")
-        await operations.sweep()
-        assert lives(rig.read("runs"))
-
-        await served.start()
-        await until(lambda: not lives(rig.read("runs")))
-        assert text(await operations.run(rig.operation(operations, "shell", command="echo back"))) == "back"
-    assert runs(rig) == 1
 
 
 async def test_a_worker_that_comes_back_without_its_records_runs_nothing_again(served):
