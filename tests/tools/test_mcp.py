@@ -21,6 +21,11 @@ from tests.tools.puppet import Rig, batch, call, text
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
 
+@pytest.fixture(autouse=True)
+def no_retries_on_connecting(monkeypatch):
+    monkeypatch.setattr("harness.util.connections.CONNECT_TIMEOUT", 0)
+
+
 def over_stdio(**options):
     return mcp("s", command=sys.executable, args=[SERVER], **options)
 
@@ -122,7 +127,7 @@ async def test_stdio(monkeypatch, capfd):
 
 
 async def test_streamable_http(url):
-    rig = Rig([mcp("s", url=url, headers={"Authorization": "Bearer server-key"})])
+    rig = Rig([mcp("s", url=url, headers={"Authorization": "Bearer server-key"})], retry_timeout=0)
     with trio.fail_after(120):
         with pytest.raises(ConfigError, match=r"^cannot connect to the MCP server 's': HTTP 404$"):
             await Rig([mcp("s", url=url + "/wrong?key=secret")]).agent.run("Hello.")

@@ -1,6 +1,6 @@
 """MCP servers as sources of tools.
 
-The SDK is slow to import. Only `connection` and `executor` use it, and they are imported on connecting.
+The SDK is slow to import, so the modules that use it are imported on connecting.
 
 The attribute `harness.tools.mcp` is the function, not this package, so import submodules with `from`.
 """

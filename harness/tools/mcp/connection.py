@@ -1,38 +1,30 @@
 """The connection to one MCP server, which many sessions may share.
 
-- Only the task in `Connection.run` opens and closes the connection. A caller's cancellation closes nothing.
+- Only `Connection.run` opens and closes connections. A caller's cancellation closes nothing.
 - A connection failure never propagates from that task. The calls in progress fail, and the next call
   reconnects.
+- A server that has stopped answering is retired: new calls get a new connection, and the old one closes when
+  its last call ends. It may only be busy with that call, whose work is then not lost.
 """
 
 import logging
-import os
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
-from typing import Any
 
-import anyio
-import httpx2
 import trio
 from attrs import define, field
-from mcp import Client, StdioServerParameters, types
-from mcp.client import Transport
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, types
+from mcp.shared.exceptions import MCPError
 
-from harness.errors import ConfigError, ToolError
-from harness.primitives import interpreter_env
+from harness.errors import ConfigError, ServiceUnavailable
 from harness.tools.mcp.server import Server
+from harness.tools.mcp.transports import Evidence, open_client
 
 START_SECONDS = 120
 """`npx` and `uvx` may have to download the server first."""
-CONNECT_SECONDS = 30
+PING_SECONDS = 20
+"""How long a server that may be hung has to answer, before a new call goes to another."""
 MAX_TOOLS = 1000
-MAX_EVENT_BYTES = 64 * 2**20
-_MAX_ERROR_LENGTH = 400
-_REAPER = str(Path(__file__).with_name("reaper.py"))
 
 # Unless the program has set up logging, the SDK would print a traceback for each stray line from a server.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -44,16 +36,26 @@ class Attempt:
 
     requested: trio.Event = field(factory=trio.Event)
     settled: trio.Event = field(factory=trio.Event)
-    lost: trio.Event = field(factory=trio.Event)
+    retired: trio.Event = field(factory=trio.Event)
+    unused: trio.Event = field(factory=trio.Event)
+    """Set once it is retired and its last call has ended."""
     client: Client | None = None
     tools: list[types.Tool] = field(factory=list)
+    instructions: str = ""
     problem: str = "it was closed"
-    stderr_tail: bytes = b""
-    """The end of the server's standard error."""
-    error_status: int | None = None
-    """The latest HTTP status, if it was an error."""
-    stdout_closed: bool = False
-    """Whether the server's standard output has ended."""
+    permanent: bool = False
+    """Whether `problem` will last until someone changes something."""
+    evidence: Evidence = field(factory=Evidence)
+    calls: int = 0
+    abandoned: bool = False
+    """Whether a call was given up, and may still occupy the server."""
+
+    async def answers_within(self, seconds: float) -> bool:
+        """Ping the server. An error is an answer too, and newer protocol versions have no other."""
+        with trio.move_on_after(seconds) as waiting, suppress(MCPError, ValueError):
+            if self.client:
+                await self.client.session.send_ping()
+        return not waiting.cancelled_caught
 
 
 class Connection:
@@ -66,130 +68,83 @@ class Connection:
 
     async def run(self) -> None:
         """Make each connection that is requested, until cancelled."""
-        try:
+        async with trio.open_nursery() as nursery:
             while True:
                 attempt = self._attempt
                 await attempt.requested.wait()
-                try:
-                    await self._run_attempt(attempt)
-                except Exception as error:
-                    attempt.problem = (
-                        f"HTTP {attempt.error_status}" if attempt.error_status else one_line(error)
-                    )
-                self.drop(attempt)
-                attempt.settled.set()
-        finally:
-            self._attempt.client = None
-            self._attempt.settled.set()
+                nursery.start_soon(self._run_attempt, attempt)
+                await attempt.retired.wait()
 
-    async def tools(self) -> list[types.Tool]:
-        """Return the tools from the first connection, so that they never change during a session.
+    async def first(self) -> Attempt:
+        """Return the first connection. Its tools are used throughout, so they never change in a session.
 
         Raises:
-            ConfigError: If the first connection failed.
+            ConfigError: If it failed. It is a `ServiceUnavailable` if the cause may pass.
         """
-        attempt = self._first
-        await attempt.settled.wait()
-        if attempt.client is None:
-            stderr = _printable(attempt.stderr_tail.decode(errors="replace"))
-            problem = f"{attempt.problem}; it wrote: {stderr}" if stderr else attempt.problem
-            raise ConfigError(f"cannot connect to the MCP server {self.server.name!r}: {problem}")
-        return attempt.tools
+        await self._first.settled.wait()
+        if self._first.client is None:
+            stderr = self._first.evidence.stderr()
+            raise self._error(self._first, f"; it wrote: {stderr}" if stderr else "")
+        return self._first
 
-    async def get_client(self) -> tuple[Attempt, Client]:
-        """Return the current attempt and its client, or raise `ToolError`. Reconnects if needed."""
-        if self._attempt.stdout_closed:
-            self.drop(self._attempt)
-        attempt = self._attempt
-        attempt.requested.set()
-        await attempt.settled.wait()
-        if attempt.client is None:
-            raise ToolError(
-                f"Not run: cannot connect to the MCP server {self.server.name!r}: {attempt.problem}."
-            )
-        return attempt, attempt.client
+    @asynccontextmanager
+    async def for_call(self) -> AsyncIterator[tuple[Attempt, Client]]:
+        """Yield a connection to a server that answers. Reconnects if needed, and raises as `first` does."""
+        while True:
+            attempt = self._attempt
+            attempt.requested.set()
+            await attempt.settled.wait()
+            if attempt.client is None:
+                raise self._error(attempt)
+            if (attempt.calls or attempt.abandoned) and not await attempt.answers_within(PING_SECONDS):
+                self.retire(attempt)
+            elif attempt.evidence.stdout_closed:
+                self.retire(attempt)
+                raise ServiceUnavailable(f"the MCP server {self.server.name!r} has exited")
+            elif not attempt.retired.is_set():
+                break
+        attempt.calls += 1
+        try:
+            yield attempt, attempt.client
+        except trio.Cancelled:
+            attempt.abandoned = True
+            raise
+        finally:
+            attempt.calls -= 1
+            if attempt.retired.is_set():
+                self.retire(attempt)
 
-    def drop(self, attempt: Attempt) -> None:
-        """Close the attempt's connection, so that the next call makes a new one."""
-        attempt.lost.set()
+    def retire(self, attempt: Attempt) -> None:
+        """Give new calls a new connection, and close this one once no call uses it."""
+        attempt.retired.set()
+        if not attempt.calls:
+            attempt.unused.set()
         if attempt is self._attempt:
             self._attempt = Attempt()
 
+    def _error(self, attempt: Attempt, detail: str = "") -> ConfigError:
+        kind = ConfigError if attempt.permanent else ServiceUnavailable
+        return kind(f"cannot connect to the MCP server {self.server.name!r}: {attempt.problem}{detail}")
+
     async def _run_attempt(self, attempt: Attempt) -> None:
-        connect = _over_http if self.server.url else _over_stdio
-        with trio.move_on_after(START_SECONDS) as starting:
-            async with connect(self.server, attempt) as client:
-                attempt.tools = await _list_tools(client)
-                starting.deadline = float("inf")
-                attempt.client = client
-                attempt.settled.set()
-                await attempt.lost.wait()
-        if starting.cancelled_caught:
-            attempt.problem = f"it did not answer within {START_SECONDS} s"
-
-
-@asynccontextmanager
-async def _over_stdio(server: Server, attempt: Attempt) -> AsyncIterator[Client]:
-    async def read_stderr(stream: trio.lowlevel.FdStream) -> None:
-        async for chunk in stream:
-            attempt.stderr_tail = (attempt.stderr_tail + chunk)[-_MAX_ERROR_LENGTH:]
-
-    parameters = StdioServerParameters(
-        command=sys.executable,
-        args=["-I", "-S", _REAPER, os.fspath(server.command or ""), *server.args],
-        env={**interpreter_env(), **server.env},
-        cwd=os.fspath(server.cwd) if server.cwd else None,
-    )
-    reading, writing = os.pipe()
-    with open(writing, "w") as errors:
-        async with trio.lowlevel.FdStream(reading) as stream, trio.open_nursery() as nursery:
-            nursery.start_soon(read_stderr, stream)
-            transport = _watch_for_eof(stdio_client(parameters, errors), attempt)
-            async with Client(transport, cache=None, validate_tool_results=False) as client:
-                yield client
-            nursery.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def _watch_for_eof(transport: Transport, attempt: Attempt) -> AsyncIterator[Any]:
-    """Notice a server's exit between calls. The SDK only fails a call, without saying if it was sent."""
-
-    async def relay() -> None:
-        with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            async for message in incoming:
-                await sender.send(message)
-            attempt.stdout_closed = attempt.settled.is_set()
-
-    sender, receiver = anyio.create_memory_object_stream[Any]()
-    with sender, receiver:
-        async with transport as (incoming, outgoing), trio.open_nursery() as nursery:
-            nursery.start_soon(relay)
-            yield receiver, outgoing
-            nursery.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def _over_http(server: Server, attempt: Attempt) -> AsyncIterator[Client]:
-    async def note_status(response: httpx2.Response) -> None:
-        attempt.error_status = response.status_code if response.is_error else None
-        # Some servers, including the reference server, answer an unknown session with 400 instead of 404.
-        if response.status_code == 400 and "mcp-session-id" in response.request.headers:
-            response.status_code = 404
-
-    async with httpx2.AsyncClient(
-        headers=dict(server.headers),
-        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Each operation has its own deadline.
-        limits=httpx2.Limits(max_connections=None),
-        event_hooks={"response": [note_status]},
-    ) as http:
-        transport = streamable_http_client(
-            server.url or "",
-            http_client=http,
-            max_sse_event_size=MAX_EVENT_BYTES,
-            keep_open_on_network_error=True,
-        )
-        async with Client(transport, cache=None, validate_tool_results=False) as client:
-            yield client
+        try:
+            with trio.move_on_after(START_SECONDS) as starting:
+                async with open_client(self.server, attempt.evidence) as client:
+                    attempt.tools = await _list_tools(client)
+                    starting.deadline = float("inf")
+                    attempt.client, attempt.instructions = client, client.instructions or ""
+                    attempt.settled.set()
+                    await attempt.unused.wait()
+            if starting.cancelled_caught:
+                attempt.problem = f"it did not answer within {START_SECONDS} s"
+        except Exception as error:
+            attempt.problem, attempt.permanent = attempt.evidence.explain(error)
+        except BaseException:
+            attempt.client, attempt.permanent = None, True
+            raise
+        finally:
+            attempt.settled.set()
+        self.retire(attempt)
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:
@@ -205,14 +160,3 @@ async def _list_tools(client: Client) -> list[types.Tool]:
         if not (cursor := page.next_cursor):
             return tools
     raise ValueError(f"it lists more than {MAX_TOOLS} tools or pages")
-
-
-def one_line(error: BaseException) -> str:
-    """Describe an error in one short line of printable text."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return _printable(str(error)[:_MAX_ERROR_LENGTH]) or type(error).__name__
-
-
-def _printable(text: str) -> str:
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())

@@ -1,20 +1,24 @@
-"""Runs one call of an MCP tool, and converts its result."""
+"""Runs one call of an MCP tool. A call is sent again only if it is certain not to have run."""
 
-import base64
-import json
-from typing import assert_never
+from functools import partial
 
+import httpx2
+import trio
 from attrs import frozen
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from harness.errors import ToolError
-from harness.primitives import compute, fit_image, unknown_outcome
-from harness.protocols import Job, Outcome, Part, Recovery, Text
-from harness.tools.mcp.connection import Connection, one_line
+from harness.errors import ConfigError, ServiceUnavailable, ToolError
+from harness.primitives import unknown_outcome
+from harness.protocols import Job, Outcome, Recovery
+from harness.tools.mcp.connection import Attempt, Connection
+from harness.tools.mcp.results import content_of
+from harness.tools.mcp.transports import one_line
+from harness.util.exceptions import ungrouped
+from harness.util.retries import retrying
 
-MAX_IMAGES = 20
-"""The most images shown from one result."""
+HUNG_SECONDS = 120
+"""How long a call that was sent behind another waits for a server that answers no ping."""
 
 
 @frozen
@@ -32,66 +36,54 @@ class McpExecutor:
     async def run(self, job: Job) -> Outcome:
         name = self.connection.server.name
         try:
-            try:
-                result = await self._call(job)
-            except SessionNotFoundError:  # The server restarted, and rejected the call without running it.
-                result = await self._call(job)
+            result = await retrying(
+                partial(self._call, job),
+                job.session.settings.retry_timeout,
+                when=lambda error: isinstance(error, ServiceUnavailable),
+                tell=job.progress,
+            )
+        except ConfigError as error:
+            raise ToolError(f"Not run: {error}.") from error
+        except trio.TooSlowError:
+            return unknown_outcome(f"the MCP server {name!r} stopped answering")
         except ConnectionClosedError:
             return unknown_outcome(f"the connection to the MCP server {name!r} was lost")
         except MCPError as error:
             raise ToolError(f"The MCP server {name!r} answered: {error}") from error
         except ValueError as error:
             return unknown_outcome(f"the answer of the MCP server {name!r} is malformed ({one_line(error)})")
-        return Outcome("failed" if result.is_error else "completed", await _content(result))
+        return Outcome("failed" if result.is_error else "completed", await content_of(result))
 
     async def _call(self, job: Job) -> types.CallToolResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             job.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
-        attempt, client = await self.connection.get_client()
-        try:
-            return await client.call_tool(self.tool, dict(job.state), progress_callback=report)
-        except (ConnectionClosedError, SessionNotFoundError) as error:
-            # Over HTTP each call has its own connection, and the others may still work.
-            if isinstance(error, SessionNotFoundError) or not self.connection.server.url:
-                self.connection.drop(attempt)
-            raise
+        server = self.connection.server
+        async with self.connection.for_call() as (attempt, client):
+            try:
+                with ungrouped():
+                    async with trio.open_nursery() as nursery:
+                        # A server that does one thing at a time is silent during a healthy call, so the
+                        # first call is left to its own timeout.
+                        if attempt.calls > 1:
+                            nursery.start_soon(self._watch, attempt)
+                        result = await client.call_tool(self.tool, dict(job.state), progress_callback=report)
+                        nursery.cancel_scope.cancel()
+            except SessionNotFoundError as error:  # It rejected the call without running it.
+                self.connection.retire(attempt)
+                raise ServiceUnavailable(f"the MCP server {server.name!r} has restarted") from error
+            except ConnectionClosedError as error:
+                if isinstance(cause := error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                    problem = f"cannot reach the MCP server {server.name!r}: {one_line(cause)}"
+                    raise ServiceUnavailable(problem) from error
+                if not server.url:  # Over HTTP each call has its own connection, and the others may work.
+                    self.connection.retire(attempt)
+                raise
+        return result
 
-
-async def _content(result: types.CallToolResult) -> tuple[Part, ...]:
-    parts: list[Part] = []
-    images = 0
-    for block in result.content:
-        match block.resource if isinstance(block, types.EmbeddedResource) else block:
-            case types.TextContent(text=text):
-                parts.append(Text(text))
-            case types.TextResourceContents(uri=uri, text=text):
-                parts.append(Text(f"[{uri}]\n{text}"))
-            case types.ResourceLink(uri=uri, name=name):
-                parts.append(Text(f"[{name}: {uri}]"))
-            case (
-                types.ImageContent(data=data, mime_type=kind)
-                | types.AudioContent(data=data, mime_type=kind)
-                | types.BlobResourceContents(blob=data, mime_type=kind)
-            ):
-                images += (kind or "").startswith("image/")
-                parts.append(await compute(_binary, data, kind or "data", images <= MAX_IMAGES))
-            case other:
-                assert_never(other)
-    # Servers should repeat structured content as text, and the model does not need both.
-    if result.structured_content is not None and not any(each.type == "text" for each in result.content):
-        parts.append(Text(json.dumps(result.structured_content, ensure_ascii=False, separators=(",", ":"))))
-    return tuple(parts)
-
-
-def _binary(encoded: str, kind: str, has_room: bool) -> Part:
-    try:
-        if kind.startswith("text/"):
-            return Text(base64.b64decode(encoded).decode(errors="replace"))
-        if not kind.startswith("image/"):
-            raise ValueError("only text and images can be shown")
-        if not has_room:
-            raise ValueError(f"a result shows at most {MAX_IMAGES} images")
-        return fit_image(base64.b64decode(encoded))
-    except ValueError as error:
-        return Text(f"[{kind:.100} left out: {error}]")
+    async def _watch(self, attempt: Attempt) -> None:
+        while True:
+            await trio.sleep(HUNG_SECONDS / 10)
+            if not await attempt.answers_within(HUNG_SECONDS):
+                self.connection.retire(attempt)
+                raise trio.TooSlowError

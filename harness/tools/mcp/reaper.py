@@ -9,12 +9,14 @@ import signal
 import subprocess
 import sys
 
+CANNOT_START = "cannot start it: "
+
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: None)  # The server gets it too, and may need time to exit.
     try:
         server = subprocess.Popen(sys.argv[1:])
     except OSError as error:
-        sys.exit(str(error))
+        sys.exit(f"{CANNOT_START}{error}")
     os.closerange(0, 2)
     server.wait()
     os.killpg(os.getpid(), signal.SIGKILL)

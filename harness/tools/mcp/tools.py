@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.errors import ConfigError, ToolError
 from harness.protocols import Connectable, Executor, JsonObject, Tool, ToolSpec, Work
@@ -19,6 +19,9 @@ from harness.util.exceptions import ungrouped
 
 if TYPE_CHECKING:
     from harness.tools.mcp.connection import Connection
+
+MAX_INSTRUCTIONS = 16_000
+"""The most characters of a server's instructions that the model is given."""
 
 
 def mcp(
@@ -85,7 +88,8 @@ class McpTools:
         """Connect to every server and yield their tools. Exit or cancellation closes the connections.
 
         Raises:
-            ConfigError: If a server cannot be reached, or lists an unusable schema.
+            ServiceUnavailable: If a server is down.
+            ConfigError: If a server does not exist, refuses the connection, or lists an unusable schema.
         """
         await trio.to_thread.run_sync(importlib.import_module, "harness.tools.mcp.executor")
         from harness.tools.mcp.connection import Connection
@@ -101,8 +105,9 @@ class McpTools:
     async def _tools(self, connection: "Connection") -> list[Tool]:
         from harness.tools.mcp.executor import McpExecutor
 
-        tools: dict[str, Tool] = {}
-        for listed in await connection.tools():
+        tools: dict[str, McpTool] = {}
+        first = await connection.first()
+        for listed in first.tools:
             name = tool_name(connection.server.name, listed.name)
             try:
                 schema = portable_schema(listed.input_schema)
@@ -112,4 +117,10 @@ class McpTools:
             tools[name] = McpTool(
                 spec, McpExecutor(f"mcp:{name}", connection, listed.name), self.needs_approval
             )
+        if tools and (instructions := first.instructions.strip()[:MAX_INSTRUCTIONS]):
+            # Here they are sent once, are cached with the tools, and do not speak as the system prompt does.
+            tool = tools[min(tools)]
+            about = f"About all tools of the MCP server {connection.server.name!r}: {instructions}"
+            spec = evolve(tool.spec, description=f"{tool.spec.description}\n\n{about}".lstrip())
+            tools[spec.name] = evolve(tool, spec=spec)
         return [tools[name] for name in sorted(tools)]
