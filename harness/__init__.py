@@ -30,7 +30,8 @@ from harness.session import Session
 from harness.stores.copy import copy_session
 from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
-from harness.tools.function import ToolContext, tool
+from harness.tools.context import ToolContext
+from harness.tools.function import tool
 from harness.util.lazy import lazy_names
 
 if TYPE_CHECKING:

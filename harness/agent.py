@@ -33,7 +33,7 @@ from harness.records.log import check_session_id
 from harness.records.settings import Settings
 from harness.session import Session, open_session, send_or_resume
 from harness.stores import open_store
-from harness.tools.function import tool
+from harness.tools.function import FunctionTool, options_of, tool
 from harness.tools.simple import NeedsApproval
 from harness.tools.subagent import Subagent
 from harness.util.checks import check_part
@@ -257,7 +257,9 @@ def _tools(given: Iterable[ToolSource]) -> list[Tool | Shared[Sequence[Tool]]]:
         raise ConfigError(f"tools must be a list, not {given!r:.80}")
     tools: list[Tool | Shared[Sequence[Tool]]] = []
     for each in given:
-        if isinstance(each, Tool):
+        if type(each) is not FunctionTool and callable(each) and options_of(each):
+            tools.append(tool(each))  # A decorator above `tool` must run, even one that poses as the tool.
+        elif isinstance(each, Tool):
             tools.append(each)
         elif isinstance(each, Connectable):
             tools.append(Shared(each))

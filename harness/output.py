@@ -15,7 +15,10 @@ from harness.records.text import clip
 _MAX_PROBLEMS = 10
 _PROBLEM_TOKENS = 100
 """A validation message starts with the value and ends with the rule, so a long one loses its middle."""
-_FENCED = re.compile(r"^[ \t]*```[A-Za-z]*\s(.*)```", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*```+[A-Za-z0-9]*\s+", re.MULTILINE)
+_CLOSING = re.compile(r"\s*(?:`{0,2}\s*\Z|```+(?!.*```))", re.DOTALL)
+"""The end of the text, or a fence with no other after it: of two blocks, neither is surely the answer."""
+_JAVASCRIPT_GROUP = re.compile(r"\\k<(\w+)>|\\.|\[(?:\\.|[^]\\])*]|\(\?<(\w+)>")
 
 
 @frozen
@@ -36,19 +39,17 @@ class Output:
             return cls(wanted, _validator(wanted))
         from harness.schema import TypeSchema
 
-        type_schema = TypeSchema(wanted, "output")
+        type_schema = TypeSchema.of(wanted, "output")
         return cls(type_schema.schema, type_schema.parse)
 
     def parse(self, text: str) -> Any:
-        """Parse and validate an answer. A Markdown code fence is accepted, to save a turn correcting it.
+        """Parse and validate an answer. One Markdown code fence, closed or not, is accepted to save a turn.
 
         Raises:
             ValueError: If the answer is not JSON or does not match. The message is suitable for the model.
         """
-        fenced = _FENCED.search(text)
         try:
-            value = json.loads(fenced[1] if fenced else text, parse_constant=_finite, parse_float=_finite)
-            return self._convert(value)
+            return self._convert(_decode(text))
         except json.JSONDecodeError as error:
             raise ValueError(f"it is not JSON: {error}") from error
         except RecursionError:
@@ -61,6 +62,16 @@ class Output:
         except ValueError as error:
             return str(error)
         return None
+
+
+def _decode(text: str) -> object:
+    decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+    if not (fence := _FENCE.search(text)):
+        return decoder.decode(text)
+    value, end = decoder.raw_decode(text, fence.end())
+    if not _CLOSING.match(text, end):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
 
 
 def _finite(written: str) -> float:
@@ -77,7 +88,8 @@ def _validator(schema: Mapping[str, Any]) -> Callable[[object], Any]:
 
     dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
-        dialect.check_schema(json.loads(json.dumps(schema)))
+        schema = json.loads(json.dumps(schema), object_hook=_with_python_patterns)
+        dialect.check_schema(schema)
     except TypeError as error:
         raise ConfigError(f"output is not a JSON Schema: {error}") from error
     except jsonschema.SchemaError as error:
@@ -101,6 +113,22 @@ def _validator(schema: Mapping[str, Any]) -> Callable[[object], Any]:
         return value
 
     return convert
+
+
+def _with_python_patterns(schema: dict[str, Any]) -> dict[str, Any]:
+    """JSON Schema's patterns are JavaScript's, which spells named groups differently."""
+
+    def translated(pattern: str) -> str:
+        return _JAVASCRIPT_GROUP.sub(
+            lambda match: f"(?P={match[1]})" if match[1] else f"(?P<{match[2]}>" if match[2] else match[0],
+            pattern,
+        )
+
+    if isinstance(pattern := schema.get("pattern"), str):
+        schema["pattern"] = translated(pattern)
+    if isinstance(patterns := schema.get("patternProperties"), dict):
+        schema["patternProperties"] = {translated(key): each for key, each in patterns.items()}
+    return schema
 
 
 def _check_references(resource: Any, resolver: Any) -> None:

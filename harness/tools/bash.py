@@ -1,6 +1,7 @@
 """The `Bash` tool and its executor."""
 
 import os
+import re
 import shutil
 from functools import cache
 from typing import assert_never
@@ -11,7 +12,7 @@ from harness.errors import ToolError
 from harness.primitives import run_process, timeout_outcome, unknown_outcome
 from harness.protocols import Job, JsonObject, Outcome, Text, Tool, ToolSpec, Work
 from harness.tools.files import LANE
-from harness.tools.simple import NeedsApproval, SimpleExecutor, asks
+from harness.tools.simple import NeedsApproval, SimpleExecutor, asks, flag
 
 MAX_TIMEOUT = 30 * 24 * 3600
 
@@ -73,22 +74,24 @@ class Bash:
     )
 
     def translate(self, arguments: JsonObject) -> Work:
-        command, timeout, background = map(arguments.get, _ARGUMENTS)
-        if extra := [name for name in arguments if name not in _ARGUMENTS]:
+        command = arguments.get("command")
+        # Models that were trained on other harnesses add a description, which changes nothing.
+        if extra := [name for name in arguments if name not in (*_ARGUMENTS, "description")]:
             raise ToolError(f"Bash takes command, timeout and background, not {extra[0]!r:.100}.")
         if not isinstance(command, str) or not command.strip():
             raise ToolError("command must be a string that is not blank.")
         if "\0" in command:
             raise ToolError("command holds a NUL character, which a shell cannot take.")
-        if not isinstance(background, bool | None):
-            raise ToolError("background must be true or false.")
-        ask = asks(self.needs_approval, arguments, {"timeout": None, "background": False})
-        return Work(arguments, bool(background), _seconds(timeout), needs_approval=ask, after=LANE)
+        timeout, background = _seconds(arguments.get("timeout")), flag(arguments, "background")
+        ask = asks(self.needs_approval, {"command": command, "timeout": timeout, "background": background})
+        return Work(arguments, background, timeout, needs_approval=ask, after=LANE)
 
 
 def _seconds(timeout: object) -> float | None:
     if timeout is None:
         return None
+    if isinstance(timeout, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", timeout):
+        timeout = float(timeout)
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 <= timeout <= MAX_TIMEOUT:
         raise ToolError(f"timeout must be a number of seconds, at most {MAX_TIMEOUT}.")
     return timeout or None  # Small models fill every field, and write 0 to mean the default.

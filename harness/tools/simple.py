@@ -22,6 +22,16 @@ def asks(needs_approval: NeedsApproval, arguments: JsonObject, defaults: JsonObj
     return needs_approval({**(defaults or {}), **arguments}) if callable(needs_approval) else needs_approval
 
 
+def flag(arguments: JsonObject, name: str) -> bool:
+    """Return an optional boolean argument, which may be quoted. Raises `ToolError` for anything else."""
+    match arguments.get(name):
+        case True | "true" | "True":
+            return True
+        case None | False | "false" | "False":
+            return False
+    raise ToolError(f"{name} must be true or false.")
+
+
 def defaults_in(schema: JsonObject) -> JsonObject:
     """Return the default values of an object schema's properties, by name."""
     properties = cast(JsonObject, schema["properties"]).items()
@@ -66,6 +76,7 @@ class SimpleTool:
         if extra := [name for name in arguments if name not in self.arguments]:
             raise ToolError(f"{self.name} takes {', '.join(self.arguments)}, not {extra[0]!r:.100}.")
         for name, kind in self.arguments.items():
-            if not isinstance(arguments.get(name), str if kind is str else bool | None):
-                raise ToolError(f"{name} must be a {_JSON_TYPES[kind]}.")
-        return self.plan(arguments)
+            if kind is str and not isinstance(arguments.get(name), str):
+                raise ToolError(f"{name} must be a string.")
+        flags = {name: flag(arguments, name) for name in arguments if self.arguments[name] is bool}
+        return self.plan({**arguments, **flags})

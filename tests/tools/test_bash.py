@@ -187,3 +187,11 @@ def test_a_call_becomes_work():
 def test_a_bad_call_is_refused_with_its_cause(arguments, cause):
     with pytest.raises(ToolError, match=cause):
         bash().translate(arguments)
+
+
+def test_a_call_with_one_meaning_is_accepted_and_the_predicate_sees_that_meaning():
+    seen = []
+    arguments = {"command": "ls", "description": "List", "timeout": "30", "background": "false"}
+    work = bash(needs_approval=seen.append).translate(arguments)
+    assert (work.timeout, work.background) == (30, False)
+    assert seen == [{"command": "ls", "timeout": 30, "background": False}]

@@ -87,7 +87,7 @@ async def test_edits_to_one_file_apply_in_call_order_by_any_name_and_past_a_fail
         ("Edit", {"old": "a", "new": "a"}, "refused", "are the same"),
         ("Edit", {"old": "a\r\n", "new": "a\n"}, "refused", "line ends aside"),
         ("Edit", {"old": "a", "new": None}, "refused", "new must be a string"),
-        ("Edit", {"old": "a", "new": "x", "all": "false"}, "refused", "all must be a boolean"),
+        ("Edit", {"old": "a", "new": "x", "all": "no"}, "refused", "all must be true or false"),
         ("Write", {}, "refused", "content must be a string"),
         ("Write", {"content": "", "append": True}, "refused", "takes path, content, not 'append'"),
         ("Write", {"content": "", "path": "f\0"}, "refused", "path must name a file"),

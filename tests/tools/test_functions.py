@@ -1,6 +1,7 @@
 import datetime
 import enum
 import functools
+import inspect
 import threading
 from typing import Annotated, Literal
 
@@ -63,7 +64,7 @@ async def test_arguments_arrive_as_their_types():
     [
         ("{}", "$.place"),
         ('{"place": {"city": null}}', "$.place.city"),
-        ('{"place": {"city": "a"}, "days": "2"}', "$.days"),
+        ('{"place": {"city": "a"}, "days": "two"}', "$.days"),
         ('{"place": {"city": "a"}, "days": 1.5}', "$.days"),
         ('{"place": {"city": "a"}, "days": true}', "$.days"),
         ('{"place": {"city": "a"}, "detail": "mid"}', "$.detail"),
@@ -160,3 +161,126 @@ def unreadable(value: "Missing"): ...  # noqa: F821
 def test_a_function_that_cannot_be_described_is_refused_at_once(function, cause):
     with pytest.raises(harness.ConfigError, match=cause):
         harness.tool(function)
+
+
+def generator():
+    yield 1
+
+
+async def async_generator():
+    yield 1
+
+
+@pytest.mark.parametrize("function", [generator, async_generator])
+def test_a_generator_is_refused_at_once(function):
+    with pytest.raises(harness.ConfigError, match="generator"):
+        harness.tool(function)
+
+
+def traced(function):
+    """Chooses its wrapper as OpenTelemetry's decorator does."""
+
+    async def awaiting(*args, **kwargs):
+        return f"traced {await function(*args, **kwargs)}"
+
+    def calling(*args, **kwargs):
+        return f"traced {function(*args, **kwargs)}"
+
+    return functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
+
+
+class Proxy:
+    """Poses as what it wraps, as the decorators made with wrapt do."""
+
+    def __init__(self, function):
+        self.__wrapped__ = function
+
+    def __getattr__(self, name):
+        return getattr(self.__wrapped__, name)
+
+    async def __call__(self, *args, **kwargs):
+        return f"traced {await self.__wrapped__(*args, **kwargs)}"
+
+
+async def pay(euros: int) -> str:
+    return f"paid {euros}"
+
+
+async def pay_from(euros: int, account: str) -> str:
+    return f"paid {euros}"
+
+
+guarded = harness.tool(name="pay", needs_approval=True)
+
+
+class Till:
+    word = "paid"
+
+    @traced
+    @guarded
+    def above(self, euros: int) -> "Till":
+        return f"{self.word} {euros}"
+
+    @guarded
+    @traced
+    async def below(self, euros: int) -> str:
+        return f"{self.word} {euros}"
+
+    @guarded
+    @classmethod
+    def of_class(cls, euros: int) -> str:
+        return f"traced {cls.word} {euros}"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        traced(guarded(pay)),
+        guarded(traced(pay)),
+        Proxy(guarded(pay)),
+        harness.tool(traced(guarded(pay)), timeout=5),
+        functools.partial(traced(guarded(pay_from)), account="a"),
+        traced(guarded(functools.partial(pay_from, account="a"))),
+        Till().above,
+        Till().below,
+        Till.of_class,
+    ],
+    ids=range(9),
+)
+async def test_options_survive_decorators_and_binding_and_the_decorator_runs(function):
+    model = ScriptedModel([call("pay", euros=5), "Done."])
+    async with harness.Agent(model, tools=[function], store=harness.MemoryStore()).open() as session:
+        await session.send("Go")
+        (pending,) = (await session.wait()).approvals
+        await session.approve(pending.id)
+    assert list(model.requests[0].tools[0].parameters["properties"]) == ["euros"]
+    assert model.requests[-1].items[-1].text == "traced paid 5"
+
+
+def test_a_method_without_its_object_is_refused():
+    with pytest.raises(harness.ConfigError, match="is a method"):
+        harness.Agent(ScriptedModel([]), tools=[Till.below])
+
+
+async def test_hints_that_the_model_never_sees_may_exist_only_for_a_type_checker():
+    def whoami(times: "int", context: "harness.ToolContext[Missing]") -> "Missing":  # noqa: F821
+        return context.deps * times
+
+    assert (await result_of(whoami, call("whoami", times=2), deps="Ada")).text == "AdaAda"
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "Args:\n    city (str): Where,\n        exactly.",
+        "Parameters\n----------\ncity : str\n    Where,\n    exactly.",
+        ":param city: Where,\n    exactly.\n:type city: str",
+    ],
+)
+def test_all_of_a_docstring_reaches_the_model_once(listed):
+    def look(city: str): ...
+
+    look.__doc__ = f"Look.\n\n{listed}\n\nNever look twice.\n\nReturns:\n    The view."
+    spec = harness.tool(look).spec
+    assert spec.description == "Look.\n\nNever look twice.\n\nReturns:\n    The view."
+    assert spec.parameters["properties"]["city"]["description"].split() == ["Where,", "exactly."]
