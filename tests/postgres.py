@@ -1,8 +1,10 @@
 """A real PostgreSQL server for tests, in a temporary folder, on a Unix socket there.
 
 Import the fixtures `postgres` (the server) and `postgres_url` (a new, empty database) where they are needed.
+With HARNESS_TEST_PGBOUNCER=1, every test reaches the server through PgBouncer.
 """
 
+import copy
 import os
 import pwd
 import shutil
@@ -10,7 +12,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -18,6 +20,20 @@ from pathlib import Path
 import pytest
 
 PASSWORD = "pw-7f3a91"
+POOLER = """
+[databases]
+* = host={server} port=5432
+[pgbouncer]
+unix_socket_dir = {here}
+listen_port = 5432
+auth_type = scram-sha-256
+auth_file = {here}/users
+pool_mode = transaction
+default_pool_size = 3
+server_reset_query_always = 1
+server_login_retry = 1
+server_idle_timeout = 2
+"""
 
 
 def missing(reason):
@@ -35,7 +51,7 @@ def find_programs():
 
 class Server:
     def __init__(self, programs, folder):
-        self.folder, self.socket = folder, folder / ".s.PGSQL.5432"
+        self.folder = self.host = folder
         self._programs, self._names, self._process = programs, count(1), None
         self._options = {"cwd": folder, "env": {"LC_ALL": "C"}}
         if os.geteuid() == 0:  # The server refuses to run as root.
@@ -57,14 +73,38 @@ class Server:
         ]
         subprocess.run([programs / "initdb", *flags], check=True, stdout=subprocess.DEVNULL, **self._options)
 
+    @property
+    def socket(self):
+        return self.host / ".s.PGSQL.5432"
+
     def url(self, database="postgres"):
-        return f"postgresql://tester:{PASSWORD}@/{database}?host={self.folder}&port=5432"
+        return f"postgresql://tester:{PASSWORD}@/{database}?host={self.host}&port=5432"
 
     def new_database(self):
         """The URL of an empty one."""
         name = f"test{next(self._names)}"
         execute(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def pooled(self):
+        """Yield this server as seen through PgBouncer, which forgets all state after each transaction."""
+        if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+            missing("pgbouncer was not found: on Debian, install the package pgbouncer")
+        pooled = copy.copy(self)
+        pooled.host = Path(tempfile.mkdtemp(dir=self.folder))
+        pooled.start, pooled.stop = self.start, self.stop
+        pooled.host.chmod(0o777)
+        (pooled.host / "users").write_text(f'"tester" "{PASSWORD}"\n"modest" "{PASSWORD}"\n')
+        (pooled.host / "ini").write_text(POOLER.format(server=self.folder, here=pooled.host))
+        with subprocess.Popen([program, "-q", pooled.host / "ini"], **self._options) as process:
+            try:
+                while not pooled.socket.exists():
+                    assert process.poll() is None, "PgBouncer did not start"
+                    time.sleep(0.02)
+                yield pooled
+            finally:
+                process.kill()
 
     def start(self):
         command = [self._programs / "postgres", "-D", "data", "-k", self.folder, "-c", "listen_addresses="]
@@ -115,8 +155,9 @@ def running_server():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with running_server() as server:
-        yield server
+    pooled = os.environ.get("HARNESS_TEST_PGBOUNCER")
+    with running_server() as server, server.pooled() if pooled else nullcontext(server) as reached:
+        yield reached
 
 
 @pytest.fixture

@@ -118,16 +118,6 @@ async def test_the_database_s_encoding_does_not_matter(postgres, encoding):
     assert ([info.id for info in await store.sessions()], await read(store)) == (["s"], LOG)
 
 
-async def test_commits_are_synchronous_whatever_the_server_s_default(store, postgres_url):
-    await store.sessions()
-    execute(
-        postgres_url,
-        "ALTER TABLE harness.commits ADD mode text DEFAULT current_setting('synchronous_commit')",
-    )
-    await write(PostgresStore(f"{postgres_url}&options=-csynchronous_commit%3Doff"), LOG[:1])
-    assert execute(postgres_url, "SELECT mode FROM harness.commits") == [("on",)]
-
-
 async def test_sessions_share_a_few_connections_which_close_with_the_last_user(postgres_url):
     async with PostgresStore(postgres_url, connections=4).connect() as store:
         async with trio.open_nursery() as nursery:

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from harness.agent import Agent
-from harness.errors import StorageError
+from harness.errors import SessionBusy, StorageError
 from harness.logs import fork
 from harness.stores.postgres import PostgresStore
 from harness.testing.scripted import ScriptedModel, call
@@ -88,3 +88,36 @@ async def test_a_former_owner_cancels_nothing(postgres_url, tmp_path):
             await old.stop()
     (tmp_path / "go").touch()
     assert (await builder(postgres_url, tmp_path).run(session="s")).text == "built"
+
+
+async def test_a_function_that_ends_while_the_database_is_away_is_logged(postgres, postgres_url):
+    """The outage outlasts both the lease and the store's timeout."""
+
+    async def work() -> str:
+        """Work."""
+        await trio.to_thread.run_sync(postgres.stop)
+        nursery.start_soon(bring_back)
+        return "worked"
+
+    async def bring_back():
+        await trio.sleep(1.5)
+        await trio.to_thread.run_sync(postgres.start)
+
+    model, store = ScriptedModel([call("work"), "Done."]), PostgresStore(postgres_url, lease=0.3, timeout=0.5)
+    async with trio.open_nursery() as nursery:
+        result = await Agent(model, tools=[work], store=store).run("Go.")
+    assert (result.status, model.requests[-1].items[-1].text) == ("done", "worked")
+
+
+async def test_a_lease_that_ran_out_in_an_outage_is_not_taken_at_once(postgres, postgres_url):
+    store, rival = PostgresStore(postgres_url, lease=1000), PostgresStore(postgres_url, lease=1000)
+    owner = await store.acquire("s", create=True)
+    execute(postgres_url, "UPDATE harness.sessions SET expires = now()")
+    await rival.sessions()
+    postgres.stop()
+    with trio.move_on_after(0.5):
+        await rival.sessions()
+    postgres.start()
+    with pytest.raises(SessionBusy):
+        await rival.acquire("s", create=True)
+    await store.release(owner)

@@ -4,8 +4,10 @@ psycopg's async API needs asyncio, so its blocking API runs in threads. psycopg'
 reports a wrong password or host only as a timeout.
 """
 
+import math
 import re
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
@@ -51,6 +53,7 @@ class Database:
         self._idle: list[Connection] = []
         self._users = 0
         self._has_connected = False
+        self._last_outage = -math.inf
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -69,7 +72,8 @@ class Database:
         """Execute a statement and return its rows, retrying transient errors until the timeout.
 
         A statement that was cancelled, or that failed, may still take effect. One connection is reserved for
-        `urgent` statements, so that a busy store can still renew its leases.
+        `urgent` statements, so that a busy store can still renew its leases. A statement may use the value
+        `since_outage`, the seconds since a connection last failed.
         """
         if (limiters := self._limiters.get()) is None:
             limiters = {True: trio.CapacityLimiter(1), False: trio.CapacityLimiter(self._connections - 1)}
@@ -83,6 +87,8 @@ class Database:
                     )
                 except psycopg.Error as error:
                     cause = " ".join((error.diag.message_primary or str(error)).split())
+                    if _is_transient(error) and not (error.sqlstate or "").startswith("40"):
+                        self._last_outage = time.monotonic()
                     # A failure before the first connection is probably a wrong URL, so do not retry it.
                     if not (self._has_connected and _is_transient(error)):
                         raise StorageError(f"cannot use {self.name}: {cause}") from error
@@ -95,6 +101,7 @@ class Database:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._connect()
         try:
+            values = {**values, "since_outage": time.monotonic() - self._last_outage}
             cursor = connection.execute(statement, values, binary=True)
             return [] if cursor.rownumber is None else cursor.fetchall()
         finally:
@@ -106,9 +113,11 @@ class Database:
 
     def _connect(self) -> Connection:
         with ExitStack() as stack:
-            connection = psycopg.connect(make_conninfo(**self._options), autocommit=True)
+            # Behind a pooler, a prepared statement would stay on a server connection that others use next.
+            connection = psycopg.connect(
+                make_conninfo(**self._options), autocommit=True, prepare_threshold=None
+            )
             stack.callback(connection.close)
-            connection.execute(sql.CONFIGURE)
             if (version := _schema_version(connection)) != sql.VERSION:
                 raise LogError(
                     f"the schema harness in {self.name} is at version {version}, "

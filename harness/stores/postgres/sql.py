@@ -3,6 +3,8 @@
 - Each change is one autocommitted statement, so a paused client holds no lock.
 - Each change to a log locks the session's row and checks its `token`. This fences out former owners. A lease
   only decides when another writer may replace the token, and uses the database's clock.
+- No statement relies on its connection's state, so a pooler may run each on a different server connection.
+  Under a stricter default isolation level, a conflict is an error that `Database` retries.
 - Each statement is safe to retry, since its response may be lost.
 - A log consists of the commits that carry the row's `log`, up to the row's `last_seq`. The commits of an
   unfinished `create` are therefore invisible, and a reader can tell a session from a later one with the same
@@ -44,13 +46,12 @@ SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'harness'),
 """
 GET_VERSION = "SELECT max(version) FROM harness.version"
 
-CONFIGURE = """
-SET default_transaction_isolation = 'read committed';
-SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
-"""
-
+_DURABLE = """
+set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)
+IS NOT NULL"""
+"""A condition that is always true, and makes the commit of its own statement wait for the disk."""
 _RENEWED = "clock_timestamp() + make_interval(secs => %(lease)s)"
-_OWNED = "id = %(id)s AND token = %(token)s"
+_OWNED = f"id = %(id)s AND token = %(token)s AND {_DURABLE}"
 _TIP = "last_seq = %(last_seq)s, updated = %(updated)s, closed = %(closed)s"
 
 # Ownership
@@ -59,13 +60,15 @@ ACQUIRE = f"""
 WITH taken AS (
     INSERT INTO harness.sessions AS s (id, log, format, token, expires)
     SELECT %(id)s, %(token)s, %(format)s, %(token)s, {_RENEWED}
-    WHERE %(create)s OR EXISTS (SELECT FROM harness.sessions WHERE id = %(id)s)
+    WHERE (%(create)s OR EXISTS (SELECT FROM harness.sessions WHERE id = %(id)s)) AND {_DURABLE}
     ON CONFLICT (id) DO UPDATE SET
         token = excluded.token,
         expires = excluded.expires,
         log = CASE s.last_seq WHEN 0 THEN excluded.log ELSE s.log END,
         format = CASE s.last_seq WHEN 0 THEN excluded.format ELSE s.format END
-    WHERE s.token IS NULL OR s.token = excluded.token OR s.expires < clock_timestamp()
+    WHERE s.token IS NULL OR s.token = excluded.token
+        -- After an outage, owners get one lease period to renew what it kept them from renewing.
+        OR (s.expires < clock_timestamp() AND %(since_outage)s > %(lease)s)
     RETURNING log, format, last_seq
 ), swept AS (
     DELETE FROM harness.commits c USING taken
@@ -118,8 +121,8 @@ WITH mine AS (DELETE FROM harness.sessions WHERE {_OWNED} RETURNING id),
      blobs AS (DELETE FROM harness.blobs WHERE session = (SELECT id FROM mine))
 SELECT id FROM mine
 """
-PUT_BLOB = """
-INSERT INTO harness.blobs AS b VALUES (%(id)s, %(sha256)s, %(data)s)
+PUT_BLOB = f"""
+INSERT INTO harness.blobs AS b SELECT %(id)s, %(sha256)s, %(data)s WHERE {_DURABLE}
 ON CONFLICT (session, sha256) DO UPDATE SET data = excluded.data WHERE b.data <> excluded.data
 """
 
