@@ -3,7 +3,8 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import cast
@@ -18,16 +19,18 @@ from harness import aio
 from harness.agent import StoreSource
 from harness.aio.bridge import entered
 from harness.core.retry import is_transient
-from harness.errors import HarnessError, ModelError, SessionClosed, SessionNotFound
+from harness.errors import HarnessError, ModelError, ServiceUnavailable, SessionClosed, SessionNotFound
 from harness.host import Host
 from harness.host.host import MAX_OPEN, AgentFor
-from harness.logs.queries import parent_of
-from harness.methods import DETACH_TIMEOUT
+from harness.logs.queries import parent_of, replay
+from harness.methods import DETACH_TIMEOUT, Submission
+from harness.records.inputs import Resume
 from harness.temporal import inputs
+from harness.temporal.holding import Holds
 from harness.temporal.link import check_connection, retry_rpc
 from harness.temporal.workflow import HOLD, InputRef, InputResult, Offer, Poll, SessionWorkflow
 
-BEATS = 4
+BEATS = 2
 """In the time of one heartbeat timeout."""
 
 
@@ -64,12 +67,15 @@ async def worker(
         store, agent_for, deps_for=deps_for, resume=False, max_open=max_open, detach_timeout=detach_timeout
     )
 
+    holds = Holds(host)
+
     @activity.defn(name=HOLD)
     async def hold(session_id: str) -> InputResult:
-        return await SessionActivity(temporal, host, session_id).run()
+        return await SessionActivity(temporal, holds, session_id).run()
 
     async with (
         entered(_with_store_in_reach(host)),
+        aclosing(holds),
         temporalio.worker.Worker(
             temporal,
             task_queue=task_queue,
@@ -99,21 +105,19 @@ async def _with_store_in_reach(host: Host) -> AsyncIterator[None]:
 
 
 class SessionActivity:
-    def __init__(self, temporal: temporalio.client.Client, host: Host, session_id: str) -> None:
-        self._host, self._id, self._info = host, session_id, activity.info()
+    def __init__(self, temporal: temporalio.client.Client, holds: Holds, session_id: str) -> None:
+        self._holds, self._host, self._id, self._info = holds, holds.host, session_id, activity.info()
         self._workflow = temporal.get_workflow_handle(
             self._info.workflow_id or "", run_id=self._info.workflow_run_id
         )
         self._temporal, self._receipt = temporal, InputResult(0)
+        self._outage = ""
 
     async def run(self) -> InputResult:
         beating = asyncio.create_task(self._beat())
         try:
-            try:
-                await self._serve()
-            finally:
-                await aio.call(self._host.detach, self._id)
-            return self._receipt
+            await self._hold()
+            return replace(self._receipt, outage=self._outage)
         except asyncio.CancelledError:  # The worker leaves, or was given up for dead: neither is an error.
             raise _failure(SessionClosed(f"this worker has released session {self._id}")) from None
         except Exception as error:
@@ -121,13 +125,28 @@ class SessionActivity:
         finally:
             beating.cancel()
 
-    async def _serve(self) -> None:
+    async def _hold(self) -> None:
+        cut_short = False
+        try:
+            with self._holds.held(self._id):
+                cut_short = await self._serve()
+        except (asyncio.CancelledError, _Unreachable):
+            cut_short = not activity.is_worker_shutdown()
+            raise
+        finally:
+            await self._holds.release(self._id, patiently=cut_short)
+
+    async def _serve(self) -> bool:
+        """Return whether the workflow asked this activity to leave before the session rested."""
         # A failover resumes at once: its workflow may be slow to answer, having lost its worker too.
         offer = await (self._next_offer() if self._info.attempt > 1 else self._collect(wait=False))
+        if offer and offer.retry and not (offer.letter or offer.leave):
+            await aio.call(self._resume_if_parked)
         while offer and not offer.leave:
             if offer.letter:
                 self._receipt = await aio.call(self._deliver, offer.letter)
             offer = await self._next_offer()
+        return offer is not None
 
     async def _next_offer(self) -> Offer | None:
         """`None` if the session rests first."""
@@ -135,7 +154,10 @@ class SessionActivity:
         collecting = asyncio.create_task(self._collect(wait=True))
         try:
             await asyncio.wait([resting, collecting], return_when=asyncio.FIRST_COMPLETED)
-            return resting.result() if resting.done() else collecting.result()
+            if not resting.done():
+                return collecting.result()
+            self._outage = resting.result()
+            return None
         finally:
             resting.cancel()
             collecting.cancel()
@@ -161,10 +183,22 @@ class SessionActivity:
                 raise
             return InputResult(ref.number, type(error).__name__, _describe(error))
 
-    async def _rest(self) -> None:
-        """On Trio. A failed model is a rest, and a refused first message may have left no session."""
-        with suppress(ModelError, SessionNotFound):
+    async def _resume_if_parked(self) -> None:
+        with suppress(SessionNotFound, ServiceUnavailable):
+            if (await replay(self._host.store, self._id)).closed == "parked":
+                await self._host.submit(self._id, Submission(Resume(automatic=True)))
+
+    async def _rest(self) -> str:
+        """On Trio. Wait for a rest, and return the transient failure that caused it, if any."""
+        try:
             await self._host.wait(self._id)
+        except ServiceUnavailable as error:
+            return str(error) or "a service is out of reach"
+        except ModelError as error:  # Its text is the provider's, which stays out of Temporal's history.
+            return "the model's provider is failing" if error.transient else ""
+        except SessionNotFound:  # Its first message was refused.
+            pass
+        return ""
 
     async def _beat(self) -> None:
         """Sleep on Trio, so that heartbeats stop, as leases do, when the sessions' loop stalls."""

@@ -9,7 +9,12 @@ from types import TracebackType
 from typing import Any, Self
 
 import temporalio.client
-from temporalio.client import WithStartWorkflowOperation, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.client import (
+    WithStartWorkflowOperation,
+    WorkflowContinuedAsNewError,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+)
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import FailureError
 from temporalio.service import RPCError, RPCStatusCode
@@ -18,7 +23,7 @@ from harness import aio, errors
 from harness.agent import StoreSource, store_from
 from harness.aio.bridge import Stream, entered
 from harness.core.results import Result
-from harness.errors import ConfigError, HarnessError, StorageError
+from harness.errors import ConfigError, HarnessError, ServiceUnavailable, StorageError
 from harness.logs.events import EventStream
 from harness.logs.queries import answer_to, replay, resting_result
 from harness.methods import HostMethods, Submission, check_input_id
@@ -27,7 +32,7 @@ from harness.records.events import Event
 from harness.records.log import check_session_id
 from harness.temporal import inputs
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import InputResult, SessionWorkflow, Start
+from harness.temporal.workflow import OUTAGE, InputResult, SessionWorkflow, Start
 from harness.util.checks import check_position
 
 _REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
@@ -53,7 +58,7 @@ class Client(HostMethods):
         store: StoreSource,
         *,
         task_queue: str = "harness",
-        heartbeat_timeout: float = 15,
+        heartbeat_timeout: float = 30,
     ) -> None:
         check_connection(temporal, task_queue)
         if type(heartbeat_timeout) not in (int, float) or not 1 <= heartbeat_timeout <= 86_400:
@@ -92,12 +97,14 @@ class Client(HostMethods):
         while not (result := resting_result(session_id, state)):
             with _plain_errors():
                 try:
-                    await retry_rpc(self._temporal, partial(self._run_workflow, session_id))
+                    ended, outage = await retry_rpc(self._temporal, partial(self._run_workflow, session_id))
                 except WorkflowFailureError as error:
                     raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
             seq = state.seq
             state = await aio.call(replay, self._store, session_id, state)
-            if state.seq == seq:
+            if outage and state.closed == "detached":
+                raise ServiceUnavailable(f"session {session_id} will be tried again: {outage}")
+            if ended and state.seq == seq:
                 raise StorageError(
                     f"a worker left session {session_id} unfinished, and must share this client's store"
                 )
@@ -132,10 +139,15 @@ class Client(HostMethods):
                 async with asyncio.timeout(0):
                     await start.workflow_handle()
 
-    async def _run_workflow(self, session_id: str) -> bool:
+    async def _run_workflow(self, session_id: str) -> tuple[bool, str]:
+        """Wait for one run. Return whether it was the last and, if the session parked, the cause."""
         handle = await self._temporal.start_workflow(SessionWorkflow.run, **self._start(session_id))
-        await handle.result()
-        return True
+        try:
+            await handle.result(follow_runs=False)
+        except WorkflowContinuedAsNewError as continued:
+            run = self._temporal.get_workflow_handle(handle.id, run_id=continued.new_execution_run_id)
+            return False, await (await run.describe()).memo_value(OUTAGE, "")
+        return True, ""
 
     def _start(self, session_id: str) -> dict[str, Any]:
         return {

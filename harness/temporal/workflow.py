@@ -3,18 +3,27 @@
 - An `InputRef` names an input by the hash of a blob in the store, so no text enters Temporal's history.
 - An input is offered until the current activity says that it is logged or refused. The log drops repeats.
 - The workflow ends when the session rests and no input waits, so an idle session costs nothing.
+- When the session parks, the workflow continues as a new run, which waits and then tries again. The end of
+  the old run tells those who wait.
 - A sender that is told to try again has lost nothing: only the log acknowledges an input.
 
 Running workflows are replayed against this code: a change to their commands needs `workflow.patched`.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 
+from harness.core.retry import backoff
+
+OUTAGE = "outage"
+"""The memo that says why a run began with a wait."""
+FIRST_PAUSE, LONGEST_PAUSE = 5, 300
 HOLD = "harness.hold"
 TRY_AGAIN = "TryAgain"
 MAX_INPUTS = 5
@@ -28,6 +37,8 @@ _FOREVER = timedelta(days=3650)
 class Start:
     session_id: str
     heartbeat_timeout: float
+    parks: int = 0
+    """How many runs in a row have ended with the session parked."""
 
 
 @dataclass
@@ -43,6 +54,8 @@ class InputResult:
     """The name of the class that the sender should raise, if the input was refused."""
     message: str = ""
     new: bool = True
+    outage: str = ""
+    """In an activity's result, the transient failure that the session waits out."""
 
 
 @dataclass
@@ -57,6 +70,8 @@ class Poll:
 class Offer:
     letter: InputRef | None
     leave: bool
+    retry: bool = False
+    """Whether to resume the session if it is parked."""
 
 
 @workflow.defn(name="harness.session", sandboxed=False)
@@ -68,19 +83,27 @@ class SessionWorkflow:
         self._activity = (1, 0)
         """The latest activity and attempt. An earlier one has been given up for dead."""
         self._ending = False
+        self._retry = False
 
     @workflow.run
     async def run(self, start: Start) -> None:
+        if start.parks:
+            with suppress(TimeoutError):
+                pause = backoff(start.parks, FIRST_PAUSE, LONGEST_PAUSE)
+                await workflow.wait_condition(lambda: bool(self._inputs), timeout=pause)
+            self._retry = not self._inputs
         try:
-            await self._hold(start)
+            outage = await self._hold(start)
             while self._inputs and not self._full():
-                await self._hold(start)
+                outage = await self._hold(start)
         except Exception:
             await self._end()
             raise
         await self._end()
+        if outage and workflow.patched("resume-parked"):
+            workflow.continue_as_new(replace(start, parks=start.parks + 1), memo={OUTAGE: outage})
         if self._full():
-            workflow.continue_as_new(start)
+            workflow.continue_as_new(replace(start, parks=0), memo={OUTAGE: ""})
 
     @workflow.update
     async def post(self, blob: str) -> InputResult | None:
@@ -107,9 +130,9 @@ class SessionWorkflow:
         if me == self._activity:
             self._settle(poll.receipt)
         await workflow.wait_condition(lambda: bool(self._inputs) or must_leave() or not poll.wait)
-        return Offer(next(iter(self._inputs.values()), None), must_leave())
+        return Offer(next(iter(self._inputs.values()), None), must_leave(), self._retry)
 
-    async def _hold(self, start: Start) -> None:
+    async def _hold(self, start: Start) -> str:
         number = self._activity[0]
         receipt = await workflow.execute_activity(
             HOLD,
@@ -121,7 +144,9 @@ class SessionWorkflow:
             retry_policy=_RETRY,
         )
         self._activity = (number + 1, 0)
+        self._retry = False
         self._settle(receipt)
+        return cast(str, receipt.outage)
 
     def _settle(self, receipt: InputResult | None) -> None:
         if receipt and self._inputs.pop(receipt.number, None):
