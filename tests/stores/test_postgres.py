@@ -118,7 +118,8 @@ async def test_the_database_s_encoding_does_not_matter(postgres, encoding):
     assert ([info.id for info in await store.sessions()], await read(store)) == (["s"], LOG)
 
 
-async def test_sessions_share_a_few_connections_which_close_with_the_last_user(postgres_url):
+async def test_sessions_share_a_few_connections_which_close_with_the_last_user(postgres, postgres_url):
+    postgres_url = postgres_url.replace(str(postgres.host), str(postgres.folder))  # A pooler would hide them.
     async with PostgresStore(postgres_url, connections=4).connect() as store:
         async with trio.open_nursery() as nursery:
             for number in range(60):
@@ -147,7 +148,7 @@ def told(error):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (PASSWORD, f"{PASSWORD}x", "password authentication failed"),
+        (PASSWORD, f"{PASSWORD}x", "authentication failed"),
         ("@/postgres", "@/absent", 'database "absent" does not exist'),
         ("port=5432", "port=5433", "No such file or directory"),
     ],

@@ -166,7 +166,7 @@ async def linked(postgres, url, **options):
         socket.listen()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.serve_listeners, link.serve, [trio.SocketListener(socket)])
-            async with PostgresStore(url.replace(str(postgres.folder), folder), **options).connect() as store:
+            async with PostgresStore(url.replace(str(postgres.host), folder), **options).connect() as store:
                 await store.sessions()
                 yield store, link
             nursery.cancel_scope.cancel()
