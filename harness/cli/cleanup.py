@@ -1,7 +1,9 @@
 """`harness stop` and `harness rm`."""
 
 import os
-from contextlib import AsyncExitStack, suppress
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, suppress
 from pathlib import Path
 
 import click
@@ -14,12 +16,12 @@ from harness.cli.terminal import complain, exit_code
 from harness.config import AgentConfig
 from harness.core.calls import operations
 from harness.core.state import State
-from harness.errors import HarnessError, LogError, SessionNotFound
+from harness.errors import HarnessError, LogError, SessionNotFound, StorageError
 from harness.logs.locking import lock_log
-from harness.logs.queries import parent_of, replay
+from harness.logs.queries import replay
 from harness.operations.directories import remove_session
 from harness.operations.local import LocalOperations
-from harness.protocols import OperationManager, Store
+from harness.protocols import Commit, OperationManager, Store
 from harness.records.inputs import HardStop
 from harness.tools.registry import workspace_tools
 from harness.tools.subagent import child_id, child_prefix
@@ -101,17 +103,53 @@ async def _stop_hard(store: Store, session_id: str, worker: str | None) -> None:
 
 
 async def _remove(store: Store, session_id: str, worker: str | None) -> None:
-    state = State()
-    with suppress(LogError):  # A damaged log can be deleted too.
-        await replay(store, session_id, state)
-        running = any(call.started for call in state.calls.values())
-        if running or (_may_have_processes(state) and _worker_of(state, worker)):
-            await _stop_hard(store, session_id, worker)
+    """Writes to no log, so it works on a full disk and on a damaged log."""
+    state, damaged = await _readable_state(store, session_id)
+    running = damaged or _may_have_processes(state) or any(call.started for call in state.calls.values())
+    if running and state.seq and _worker_of(state, worker):
+        await _stop_copy(store, session_id, state.seq, worker)
+    nonces = {state.nonce} | (_nonces_in_file(store, session_id) if damaged else set())
     await store.delete(session_id)
-    if state.nonce:
-        await remove_session(f"{session_id}/{state.nonce}")
+    for nonce in filter(None, nonces):
+        await remove_session(f"{session_id}/{nonce}")
     for info in await store.sessions():
         if info.id.startswith(child_prefix(session_id)):
-            with suppress(SessionNotFound, LogError):
-                if await parent_of(store, info.id) == session_id:
+            with suppress(SessionNotFound):
+                if (await _readable_state(store, info.id))[0].parent == session_id:
                     await _remove(store, info.id, worker)
+
+
+async def _readable_state(store: Store, session_id: str) -> tuple[State, bool]:
+    """Return the state up to any damage, and whether there is some."""
+    state = State()
+    try:
+        return await replay(store, session_id, state), False
+    except LogError:
+        return state, True
+
+
+def _nonces_in_file(store: Store, session_id: str) -> set[str]:
+    """The record that holds the nonce may be the damaged one, but every operation's key repeats it."""
+    if not isinstance(store, harness.FileStore):
+        return set()
+    key = re.compile(rb'"key":"%b/([\w-]+)/' % re.escape(session_id.encode()))
+    with open(store.path / f"{session_id}.jsonl", "rb") as file:
+        return {nonce.decode() for line in file for nonce in key.findall(line)}
+
+
+async def _stop_copy(store: Store, session_id: str, last_seq: int, worker: str | None) -> None:
+    """End a session's commands on its worker, by stopping a copy in memory."""
+
+    async def readable() -> AsyncIterator[Commit]:
+        with suppress(LogError):
+            async with aclosing(store.read(session_id)) as commits:
+                async for commit in commits:
+                    if commit.seq + len(commit.records) - 1 <= last_seq:
+                        yield commit
+
+    async with AsyncExitStack() as stack:
+        with suppress(StorageError):  # Raised only to the holder of the lock, unlike `SessionBusy`.
+            owner = await store.acquire(session_id, create=False)
+            stack.push_async_callback(store.release, owner)
+        await (copy := harness.MemoryStore()).create(session_id, readable())
+        await _stop_hard(copy, session_id, worker)

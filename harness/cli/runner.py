@@ -13,12 +13,13 @@ from attrs import define, field
 from harness.cli.reports import Report, report_for
 from harness.cli.terminal import complain, exit_code
 from harness.core.results import Result
-from harness.errors import HarnessError, ModelError
+from harness.errors import HarnessError, ModelError, ServiceUnavailable, StorageError
 from harness.records.events import Event
 from harness.session import Session
 from harness.util.exceptions import ungrouped
 
 EXIT_CODES = {"done": 0, "limit_reached": 3, "needs_approval": 4}
+_RESUMABLE = (ModelError, ServiceUnavailable, StorageError)
 
 Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Session]]
 OnOpen: TypeAlias = Callable[[Session], Awaitable[str | None]]
@@ -31,23 +32,26 @@ def run_to_rest(session_id: str | None, opener: Opener, on_open: OnOpen, as_json
     with run.printing():
         run.report.finish(run.session_id, run.result, run.error)
     if run.output_error:
-        return _output_failed(run.output_error, run.session_id)
-    if isinstance(run.error, ModelError):
+        return _output_failed(run.output_error, run.session_id, run.result)
+    parked = run.result is not None and run.result.seq > 0 and isinstance(run.error, _RESUMABLE)
+    if parked:
         complain(f"{str(run.error).rstrip('.')}. Your input is kept: harness resume {run.session_id}")
     elif run.error:
         complain(str(run.error))
     if run.signal:
         return 128 + run.signal
     if run.error:
-        return exit_code(run.error)
+        return 1 if parked else exit_code(run.error)
     return EXIT_CODES.get(run.result.status, 1) if run.result else 1
 
 
-def _output_failed(error: OSError, session_id: str | None) -> int:
+def _output_failed(error: OSError, session_id: str | None, result: Result | None) -> int:
     quiet = isinstance(error, BrokenPipeError)  # As for any command whose reader has seen enough.
-    if not quiet:
-        with suppress(OSError):
+    with suppress(OSError):
+        if not quiet:
             complain(f"cannot write the output of session {session_id}: {error.strerror}")
+        if result and result.status == "detached":
+            complain(f"the session is detached, and its commands run on: harness resume {session_id}")
     # Python would try what is still buffered again as it exits, and complain.
     sys.stdout = sys.stderr = None
     return 128 + signal.SIGPIPE if quiet else 1
@@ -65,12 +69,11 @@ class _Run:
 
     @contextmanager
     def printing(self) -> Iterator[None]:
-        """Output that cannot be written stops the session, as a signal does."""
+        """Note output that cannot be written, which must not cost the session's work."""
         try:
             yield
         except OSError as error:
             self.output_error = self.output_error or error
-            self._scope.cancel()
 
     async def until_signal(self, opener: Opener, on_open: OnOpen) -> None:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, ungrouped():
@@ -81,7 +84,7 @@ class _Run:
                         with self._scope:
                             await self._work(opener, on_open, readers)
                     except HarnessError as error:
-                        self.error = error
+                        self.error = self.error or error
                 watchers.cancel_scope.cancel()
 
     async def _watch(self, signals: AsyncIterator[int]) -> None:
@@ -96,7 +99,9 @@ class _Run:
                 await self.report.follow(session, events)
         except HarnessError as error:  # A reader that is behind reads the store, which can fail.
             self.error = self.error or error
-            self._scope.cancel()
+        if self.output_error or self.error:
+            with suppress(HarnessError):  # The waiter gets the same error.
+                await session.detach()
 
     async def _work(self, opener: Opener, on_open: OnOpen, readers: trio.Nursery) -> None:
         session = None

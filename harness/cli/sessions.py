@@ -1,5 +1,6 @@
 """`harness ls` and `harness fork`."""
 
+import logging
 import time
 from contextlib import suppress
 from functools import partial
@@ -44,9 +45,15 @@ async def _first_message(store: Store, session_id: str) -> str:
 
 @click.command()
 @click.argument("parent", metavar="ID")
-@click.option("--turn", type=click.IntRange(1), required=True, metavar="N", help="The last reply to keep.")
+@click.option(
+    "--turn",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The last reply to keep. By default, all that can be read.",
+)
 @click.option("--session", metavar="NEW", help="The new session's id.")
 @store_option
-def fork(parent: str, turn: int, session: str | None, store: Store) -> None:
+def fork(parent: str, turn: int | None, session: str | None, store: Store) -> None:
     """Copy a session up to a turn, and print the copy's id."""
+    logging.getLogger("harness.fork").addHandler(logging.lastResort or logging.StreamHandler())
     click.echo(trio.run(partial(logs.fork, store, parent, turn=turn, session=session)))

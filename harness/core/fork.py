@@ -17,7 +17,8 @@ class ForkBuilder:
     """Fed a log in order. Keeps the records up to the chosen reply, then only results until the next turn."""
 
     parent: str
-    turn: int
+    turn: int | None
+    """`None` keeps every record."""
     answered: int = 0
     finished: bool = False
     _state: State = field(factory=State)
@@ -28,13 +29,16 @@ class ForkBuilder:
     def end(self, nonce: str, now: float) -> Commit | None:
         stayed = (Text(prompts.stayed_with(self.parent)),)
         results = [ToolCallStatus(call, "failed", stayed) for call in self._state.calls]
-        return self._commit(now, iter([*results, Fork(self.parent, self.turn, nonce), Closed("copied")]))
+        # A request that is still in flight belongs on the parent's bill.
+        in_flight = [Closed("copied")] if self._state.turn.current else []
+        ending: list[Record] = [Fork(self.parent, self.answered, nonce), Closed("copied")]
+        return self._commit(now, iter([*in_flight, *results, *ending]))
 
     def _inherited(self, commit: Commit) -> Iterator[Record]:
         for record in commit.records:
             if self.finished or isinstance(record, Operation | Transition):
                 continue
-            if self.answered < self.turn:
+            if self.turn is None or self.answered < self.turn:
                 if isinstance(record, ModelResponse) and record.answered:
                     self.answered += (
                         self._state.turn.current is not None and not self._state.turn.current.summarise

@@ -13,6 +13,7 @@ from typing import Protocol
 
 import trio
 
+from harness.primitives.descriptors import with_descriptors
 from harness.primitives.process.directory import cleanup, notify_supervisor, read_link, take_claim
 from harness.protocols import Site
 from harness.records.settings import Settings
@@ -45,6 +46,9 @@ class OperationDirs(Protocol):
 class DiskOperationDirs:
     """Keeps each operation's records in `ROOT/<session id>.<nonce>/<call id>/`.
 
+    `ROOT/.released/<session id>.<nonce>` lists the calls whose records were deleted. If the log then loses a
+    result, that list keeps the missing records from proving that the work never started.
+
     Args:
         root: The root directory. The default is `operations` in the harness's home directory.
     """
@@ -67,19 +71,28 @@ class DiskOperationDirs:
         return self._session(scope) / call
 
     async def release(self, key: str, *, tombstone: bool) -> None:
-        await trio.to_thread.run_sync(_release, self.directory(key), tombstone)
+        await with_descriptors(_release, self.directory(key), tombstone)
+
+    def was_released(self, key: str) -> bool:
+        """Whether the operation had records here, which have been deleted. Raises `OSError`."""
+        directory = self.directory(key)
+        with suppress(FileNotFoundError):
+            return os.fsencode(directory.name) in _released_list(directory.parent).read_bytes().split()
+        return False
 
     async def sweep(self, scope: str, settings: Settings) -> None:
         session_dir = self._session(scope)
         if not settings.keep_background:
             await _end_processes(session_dir, settings.kill_grace)
-        await trio.to_thread.run_sync(_cleanup_session, session_dir)
+        await with_descriptors(_cleanup_session, session_dir)
 
     async def remove(self, scope: str) -> None:
         """Terminate a session's processes and delete its directory, including kept output and tombstones."""
         session_dir = self._session(scope)
         await _end_processes(session_dir, Settings().kill_grace)
         await trio.to_thread.run_sync(partial(shutil.rmtree, session_dir, ignore_errors=True))
+        with suppress(OSError):
+            await trio.Path(_released_list(session_dir)).unlink()
 
     def _session(self, scope: str) -> Path:
         return self._root / scope.replace("/", ".")
@@ -101,13 +114,30 @@ async def _end_processes(session_dir: Path, kill_grace: float) -> None:
         return [directory for directory in directories if notify_supervisor(directory, message)]
 
     with trio.move_on_after(kill_grace + _SUPERVISOR_TIMEOUT), suppress(OSError):
-        alive = await trio.to_thread.run_sync(lambda: notify(_directories(session_dir), b"end"))
+        alive = await with_descriptors(lambda: notify(_directories(session_dir), b"end"))
         while alive:
             await trio.sleep(0.01)
-            alive = await trio.to_thread.run_sync(notify, alive, b"")
+            alive = await with_descriptors(notify, alive, b"")
+
+
+def _released_list(session_dir: Path) -> Path:
+    return session_dir.parent / ".released" / session_dir.name
+
+
+def _list_as_released(directory: Path) -> None:
+    # No sync is needed: only a reboot could lose this line, and a reboot changes the site.
+    listing = _released_list(directory.parent)
+    listing.parent.mkdir(0o700, exist_ok=True)
+    with listing.open("ab") as file:
+        file.write(b"\n" + os.fsencode(directory.name) + b"\n")
 
 
 def _release(directory: Path, tombstone: bool) -> None:
+    try:
+        if directory.exists():
+            _list_as_released(directory)
+    except OSError:
+        tombstone = True
     if tombstone:
         with suppress(OSError):  # Canceled or failed work may have no claim yet.
             directory.mkdir(0o700, parents=True, exist_ok=True)

@@ -19,6 +19,7 @@ from attrs import define, evolve, field
 from harness.errors import InputError, ServiceUnavailable
 from harness.operations.checking import checked_outcome
 from harness.operations.directories import DiskOperationDirs, OperationDirs
+from harness.primitives.descriptors import with_descriptors
 from harness.primitives.outcomes import effective_timeout, error_outcome, timeout_outcome, unknown_outcome
 from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
 from harness.util.containment import is_cancellation, message_of, must_pass, signal_behind
@@ -138,7 +139,7 @@ class SessionOperations:
             deadline = self._session.sources.now() + effective_timeout(operation, self._session.settings)
             operation = evolve(operation, deadline=deadline)
         try:
-            at_site = executor.recovery == "reattach" and self._is_here(operation)
+            at_site = executor.recovery == "reattach" and await self._is_here(operation)
         except OSError as error:
             return error_outcome(error)
         job = Job(operation, self._session, self._dirs.directory(operation.key), at_site, entry.stop)
@@ -190,7 +191,10 @@ class SessionOperations:
         deadline = job.operation.deadline
         return float("inf") if deadline is None else deadline - self._session.sources.now()
 
-    def _is_here(self, operation: Operation) -> bool:
+    async def _is_here(self, operation: Operation) -> bool:
+        if operation.resumed and isinstance(self._dirs, DiskOperationDirs):
+            result_lost = await with_descriptors(self._dirs.was_released, operation.key)
+            return not result_lost and operation.site == self._dirs.site()
         here = self._dirs.site()
         return operation.site == here or (operation.site is None and not operation.resumed)
 

@@ -9,6 +9,7 @@ over the old one.
 - A claim that does not dangle proves that the file is untouched, so the write restarts from the file's
   current content. A missing claim proves the same, but only at the recorded site.
 - Writers lock the file's directory, so one session's edit never overwrites another's.
+- Content that is computed from the file is computed again if another program changes the file meanwhile.
 """
 
 import errno
@@ -17,19 +18,23 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import trio
 
 from harness.errors import ConfigError, ToolError
+from harness.primitives.descriptors import with_descriptors
 from harness.primitives.outcomes import OutcomeUnknown
-from harness.primitives.process.directory import CLAIM, read_link
+from harness.primitives.process.directory import CLAIM, KEPT_OUTPUT, read_link
+from harness.primitives.versions import FileChanged, version_of
 from harness.protocols import Job, Outcome
 
 MAX_FILE_BYTES = 64 * 2**20
 """The default limit on the size of a file that is read: 64 MiB."""
 _LOCK_RETRY = 0.01
+_ATTEMPTS = 20
+"""How often an edit is made before it gives way to a program that keeps changing the file."""
 
 
 def resolve_path(job: Job, path: str | os.PathLike[str]) -> Path:
@@ -70,9 +75,7 @@ async def read_file(job: Job, path: str | os.PathLike[str], *, limit: int = MAX_
         ToolError: If the file cannot be read, is not a regular file, or is larger than `limit`.
     """
     try:
-        return await trio.to_thread.run_sync(
-            read_file_sync, resolve_path(job, path), limit, abandon_on_cancel=True
-        )
+        return await with_descriptors(read_file_sync, resolve_path(job, path), limit, abandon_on_cancel=True)
     except OSError as error:
         raise ToolError(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -87,24 +90,28 @@ async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Calla
         job: The running job. Its executor must have `"reattach"` recovery, and may write only one file.
         path: The file to write. A relative path starts at the workspace.
         data: The content, or a function without side effects that returns it. The function runs in a thread
-            while other writers wait, and is not called once the write has happened.
+            while other writers wait. It is called again if another program changes the file meanwhile, and
+            not once the write has happened.
 
     Returns:
         A `completed` outcome, or a `canceled` one if the job was canceled before the write.
 
     Raises:
-        ToolError: If the write fails, or was interrupted on another host or by a reboot.
+        ToolError: If the write fails, the file keeps changing, or the write was interrupted on another host
+            or by a reboot.
         ConfigError: If the recovery is not `"reattach"`, or the operation has written another file.
     """
     if job.operation.recovery != "reattach":
         raise ConfigError('write_file needs an executor with "reattach" recovery')
     digest = hashlib.sha256(os.fsencode(f"{job.operation.key}\0{path}")).hexdigest()[:16]
-    make = data if callable(data) else lambda: data
+    attempts = 0
     while True:
         try:
-            written = await trio.to_thread.run_sync(
-                _write, job, resolve_path(job, path), f".harness-{digest}", make
-            )
+            written = await with_descriptors(_write, job, resolve_path(job, path), f".harness-{digest}", data)
+        except FileChanged:
+            if (attempts := attempts + 1) == _ATTEMPTS:
+                raise ToolError(f"Not changed: another program keeps changing {path}.") from None
+            await trio.sleep(_LOCK_RETRY * attempts)
         except BlockingIOError:
             if job.canceled.is_set() and not os.path.lexists(job.directory / CLAIM):
                 return Outcome("canceled")
@@ -115,19 +122,22 @@ async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Calla
             return Outcome.of("completed", f"Saved {path}.") if written else Outcome("canceled")
 
 
-def _write(job: Job, path: Path, staged_name: str, make: Callable[[], bytes]) -> bool:
+def _write(job: Job, path: Path, staged_name: str, data: bytes | Callable[[], bytes]) -> bool:
     target = Path(os.path.realpath(path))
     staged, claim = target.with_name(staged_name), job.directory / CLAIM
     if _renamed(claim, staged):
         return True
     if not (job.at_site or claim.is_symlink()):
-        raise OutcomeUnknown("the write was interrupted on another host, or by a reboot")
+        raise OutcomeUnknown(
+            "the write was interrupted on another host or by a reboot, or its result was lost"
+        )
     if not target.parent.exists():
         if job.canceled.is_set():
             return False
-        make()  # Editing a missing file must fail before any directory is created.
+        if callable(data):
+            data()  # Editing a missing file must fail before any directory is created.
         target.parent.mkdir(parents=True, exist_ok=True)
-    with _open_directory(target.parent) as parent:
+    with _open_directory(target.parent) as parent, ExitStack() as stack:
         fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if _renamed(claim, staged):  # A previous owner of the session may have just held the lock.
             return True
@@ -135,15 +145,25 @@ def _write(job: Job, path: Path, staged_name: str, make: Callable[[], bytes]) ->
         if job.canceled.is_set():
             return False
         try:
-            _stage(staged, _check_replaceable(target), make())
+            _check_replaceable(target)
+            version = stack.enter_context(version_of(target, MAX_FILE_BYTES)) if callable(data) else None
+            _stage(staged, _check_replaceable(target), data() if callable(data) else data)
             os.fsync(parent)
             job.directory.mkdir(0o700, parents=True, exist_ok=True)
             claim.symlink_to(staged)
+            if version:
+                version.check()
             os.replace(staged, target)
         except Exception:
             _roll_back(claim, staged)
             raise
         os.fsync(parent)
+        if version and (late := version.late_content()) is not None:
+            (kept := job.directory / KEPT_OUTPUT).write_bytes(late)
+            raise ToolError(
+                f"Saved {path}, but another program wrote to it at the same instant, and that change is "
+                f"missing from it. That program's version is in {kept}: merge the two."
+            )
     return True
 
 

@@ -153,3 +153,8 @@ def session_info(session_id: str, last: Commit) -> SessionInfo:
 def newest_first(sessions: Iterable[SessionInfo]) -> list[SessionInfo]:
     """Sort sessions as `Store.sessions` must: most recently written first, then by id."""
     return sorted(sessions, key=lambda info: (-info.updated, info.id))
+
+
+def how_to_salvage(session_id: str) -> str:
+    """Advice for the error about a damaged log."""
+    return f"harness fork {session_id} copies all that comes before it"

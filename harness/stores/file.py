@@ -113,7 +113,7 @@ class FileStore:
             writer, lock = held
             with trio.CancelScope(shield=True):
                 async with lock:
-                    await self._clean_up(writer.close)
+                    await self._clean_up(writer.leave)
 
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False

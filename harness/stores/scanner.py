@@ -76,12 +76,12 @@ class Scanner:
             link = framing.verify(data)
             if link is None and not data.isspace():
                 if self._contains_mark(start + 1, size):
-                    raise LogError(f"{self.path}, line {number}: damaged, and later commits follow it")
+                    raise self._damage("damaged, and later commits follow it")
                 if framing.is_reformatted(data):
-                    raise LogError(f"{self.path}, line {number}: damaged by a program that rewrote its JSON")
+                    raise self._damage("damaged by a program that rewrote its JSON")
                 return
             if link and not link.follows(self.tip):
-                raise LogError(f"{self.path}, line {number}: does not follow the line before it")
+                raise self._damage("does not follow the line before it")
             self.offset += len(data)
             self._number += data.endswith(b"\n")
             if link:
@@ -119,6 +119,10 @@ class Scanner:
             return any(self.lines(self.disk.size(self.path)))
         except LogError:
             return True
+
+    def _damage(self, problem: str) -> LogError:
+        advice = f"; {common.how_to_salvage(self.path.stem)}" if self.tip.last_seq else ""
+        return LogError(f"{self.path}, line {self._number}: {problem}{advice}")
 
     def _batch(self) -> list[Line]:
         size, limit = self.disk.size(self.path), self.offset + BATCH

@@ -6,6 +6,7 @@
 - After a failed append the end of the file is unknown, until a new owner scans it.
 """
 
+import errno
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class Writer:
         self._handles: list[int] = []
         """The log's handle, followed by the draft's while a draft is open."""
         self._size = 0
-        self._failed = False
+        self._failed = self._torn = False
 
     def lock(self, *, create: bool) -> None:
         if create:
@@ -49,6 +50,7 @@ class Writer:
         disk, size = self._disk, self._disk.size(self.path)
         if size == self._size:
             return 0
+        self._torn = True
         torn = disk.open(self.path.with_suffix(".torn"), create=True)
         try:
             for at in range(self._size, size, BATCH):
@@ -113,10 +115,26 @@ class Writer:
         self._remove(".blobs", ".new")
 
     def erase(self) -> None:
-        """Delete the log. Swapping in an empty file first is atomic, keeps the lock and needs no space."""
-        self._open_draft()
-        self.publish()
-        self._remove(".blobs", ".torn")
+        """Delete the log. Swapping in an empty file first is atomic and keeps the lock."""
+        try:
+            self._open_draft()
+            self.publish()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._disk.truncate(self._handles[0], 0)  # The disk has no room even for a name.
+        self._remove(".blobs", ".torn", ".new")
+
+    def leave(self) -> None:
+        """Close, and first remove a log that never held anything. The lock keeps other writers out."""
+        try:
+            if not (self.tip.last_seq or self._failed or self._torn):
+                self._check_size()
+                self._remove(".blobs")
+        except StorageError:
+            pass  # The file is no longer ours.
+        finally:
+            self.close()
 
     def _open_draft(self) -> None:
         self._handles.append(self._disk.open(self.path.with_suffix(".new"), create=True))

@@ -1,9 +1,12 @@
 """The `Write`, `Edit` and `ViewImage` tools and their executors."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import ToolError
 from harness.primitives import compute, fit_image, read_file, read_file_sync, resolve_path, write_file
+from harness.primitives.descriptors import with_descriptors
 from harness.protocols import Job, JsonObject, Outcome, Tool, Work
 from harness.tools.editing import match_style, replace_text
 from harness.tools.simple import NeedsApproval, SimpleExecutor, SimpleTool, asks
@@ -83,7 +86,8 @@ def _check_path(arguments: JsonObject) -> None:
 async def _run_write(job: Job) -> Outcome:
     """Write a file, keeping the byte-order mark and line endings of the file that it replaces."""
     path, content = str(job.state["path"]), str(job.state["content"]).encode()
-    return await write_file(job, path, lambda: match_style(content, _sample(resolve_path(job, path))))
+    old = await with_descriptors(_sample, resolve_path(job, path))
+    return await write_file(job, path, match_style(content, old))
 
 
 async def _run_edit(job: Job) -> Outcome:
@@ -98,11 +102,11 @@ async def _run_edit(job: Job) -> Outcome:
 
 
 def _sample(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(_SAMPLE_BYTES)
-    except (FileNotFoundError, PermissionError):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return b""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return file.read(_SAMPLE_BYTES)
+    return b""
 
 
 async def _run_view_image(job: Job) -> Outcome:

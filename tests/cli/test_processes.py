@@ -94,14 +94,14 @@ def test_stop_ends_the_children_that_a_detached_session_left(tmp_path):
     assert not lives(pid)
 
 
-def test_a_reader_that_has_left_stops_the_session_without_a_word(tmp_path):
+def test_a_reader_that_has_left_detaches_the_session(tmp_path):
     theirs, ours = os.pipe()
     os.close(theirs)
-    with ProviderServer([Slow("Never read.", 600)]) as server, open(ours, "wb") as pipe:
+    with ProviderServer([Slow(call("Bash", command="true"), 1)]) as server, open(ours, "wb") as pipe:
         arguments = [*HARNESS, "run", "Go", "--json", "-C", tmp_path, *using(server)]
         ended = subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
-    assert (ended.returncode, ended.stderr) == (141, b"")
-    assert lines(command("ls", "--json")[1])[0]["status"] == "stopped"
+    assert (ended.returncode, b"harness resume" in ended.stderr) == (141, True)
+    assert lines(command("ls", "--json")[1])[0]["status"] == "detached"
 
 
 def test_an_answer_that_cannot_be_written_is_one_line_that_names_the_session(tmp_path):

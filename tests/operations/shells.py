@@ -30,4 +30,6 @@ def lives(pid):
 
 
 def files_under(folder):
-    return sorted(path.name for path in folder.rglob("*") if not path.is_dir() and path.name != ".id")
+    """All but the root's id and its lists of released calls."""
+    files = (path for path in folder.rglob("*") if not path.is_dir())
+    return sorted(path.name for path in files if path.name != ".id" and path.parent.name != ".released")

@@ -22,7 +22,7 @@ class Forgetful(SessionOperations):
 
 
 class AlwaysHere(SessionOperations):
-    def _is_here(self, operation):
+    async def _is_here(self, operation):
         return True
 
 

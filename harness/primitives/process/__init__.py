@@ -6,13 +6,13 @@
 - This module never stores or signals a process id, and never writes the environment to disk.
 """
 
-import errno
 import marshal
 import math
 import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias, cast
@@ -20,9 +20,11 @@ from typing import Literal, TypeAlias, cast
 import trio
 from attrs import frozen
 
+from harness.primitives.descriptors import EXHAUSTED, RETRY_DELAY, may_hold, with_descriptors
 from harness.primitives.process.directory import (
     ALIVE,
     CLAIM,
+    DISK_FULL,
     STATUS,
     notify_supervisor,
     read_link,
@@ -35,7 +37,8 @@ from harness.util.exceptions import ungrouped
 
 Ending: TypeAlias = Literal["exited", "stopped", "expired", "unstarted", "lost"]
 
-_RETRY_DELAY = 0.1
+_SPACE_RETRY = 0.25
+_WAITING = "Not started yet: the disk that holds the records of commands is full."
 _POLL_INTERVAL = 1 if sys.platform == "darwin" else math.inf
 """On macOS, the death of a supervisor does not wake the FIFO's readers."""
 
@@ -66,6 +69,7 @@ async def run_process(
 
     Canceling the job, or reaching its deadline, terminates the program and its descendants. A Trio
     cancellation only stops the waiting: the program keeps running, and a later call re-attaches to it.
+    On a full disk, the start and the result wait for room until the deadline.
 
     Args:
         job: The running job. Its executor must have `"reattach"` recovery, and may run only one program.
@@ -80,29 +84,30 @@ async def run_process(
         OSError: If the operation's directory cannot be read or written.
     """
     directory, session = job.directory.absolute(), job.session
-    job.peek = partial(trio.to_thread.run_sync, latest_output, directory)
     deadline = math.inf if job.operation.deadline is None else job.operation.deadline
     request = (
         os.fsencode(directory),
         session.settings.max_output_bytes,
         session.settings.kill_grace,
+        stdin,
         [os.fsencode(argument) for argument in argv],
         os.fsencode(session.workspace.absolute()),
         {os.fsencode(name): os.fsencode(value) for name, value in {**session.env, **(env or {})}.items()},
-        stdin,
         time.time() + deadline - session.sources.now(),
     )
-    launch_error = await trio.to_thread.run_sync(_ensure_claimed, job, marshal.dumps(request))
-    tokens = session.settings.max_result_tokens
     while True:
         try:
-            await _wait_for_supervisor(directory, job.canceled)
-            return await trio.to_thread.run_sync(_collect, directory, tokens, launch_error)
+            launch_error = await with_descriptors(_ensure_claimed, job, marshal.dumps(request))
+            break
         except OSError as error:
-            # The process may be running, so a temporary lack of file descriptors must not fail it.
-            if error.errno not in (errno.EMFILE, errno.ENFILE):
+            if error.errno not in DISK_FULL or job.canceled.is_set():
                 raise
-        await trio.sleep(_RETRY_DELAY)
+        if job.latest != _WAITING:
+            job.progress(_WAITING)
+        await trio.sleep(_SPACE_RETRY)
+    job.peek = partial(with_descriptors, latest_output, directory)
+    await _wait_for_supervisor(directory, job.canceled)
+    return await with_descriptors(_collect, directory, session.settings.max_result_tokens, launch_error)
 
 
 def _ensure_claimed(job: Job, request: bytes) -> str:
@@ -111,7 +116,12 @@ def _ensure_claimed(job: Job, request: bytes) -> str:
     launch_error = ""
     for _ in range(2):  # The first attempt may find that the fork server was killed.
         if fallback == "unstarted" and read_link(job.directory / CLAIM) is None:
-            launch_error = launch(request)
+            try:
+                launch(request)
+            except OSError as error:
+                if error.errno in (*EXHAUSTED, *DISK_FULL):
+                    raise
+                launch_error = error.strerror or str(error)
     if read_link(job.directory / CLAIM) is None:
         job.directory.mkdir(0o700, parents=True, exist_ok=True)
         take_claim(job.directory, fallback)
@@ -119,24 +129,43 @@ def _ensure_claimed(job: Job, request: bytes) -> str:
 
 
 async def _wait_for_supervisor(directory: Path, canceled: trio.Event) -> None:
+    """Sleep on the `alive` FIFO or, while file descriptors are scarce, look at it from time to time."""
+    pause = 0.001
+    while True:
+        try:
+            with ExitStack() as stack:
+                stack.callback(os.close, alive := os.open(directory / ALIVE, os.O_RDONLY | os.O_NONBLOCK))
+                if may_hold(alive):
+                    return await _watch(directory, alive, canceled)
+                if not _is_running(directory, alive):
+                    return None
+            if canceled.is_set():
+                notify_supervisor(directory, b"cancel")
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            if error.errno not in EXHAUSTED:
+                raise
+        await trio.sleep(pause := min(2 * pause, RETRY_DELAY))
+
+
+async def _watch(directory: Path, alive: int, canceled: trio.Event) -> None:
+    @trio.lowlevel.enable_ki_protection
     async def forward_cancel() -> None:
         await canceled.wait()
         notify_supervisor(directory, b"cancel")
 
-    try:
-        alive = os.open(directory / ALIVE, os.O_RDONLY | os.O_NONBLOCK)
-    except FileNotFoundError:
-        return
-    try:
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(forward_cancel)
-                while _has_writer(alive) and read_link(directory / STATUS) is None:
-                    with trio.move_on_after(_POLL_INTERVAL):
-                        await trio.lowlevel.wait_readable(alive)
-                nursery.cancel_scope.cancel()
-    finally:
-        os.close(alive)
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(forward_cancel)
+            while _is_running(directory, alive):
+                with trio.move_on_after(_POLL_INTERVAL):
+                    await trio.lowlevel.wait_readable(alive)
+            nursery.cancel_scope.cancel()
+
+
+def _is_running(directory: Path, alive: int) -> bool:
+    return _has_writer(alive) and read_link(directory / STATUS) is None
 
 
 def _has_writer(fifo: int) -> bool:

@@ -26,6 +26,7 @@ CLAIM, ALIVE, CONTROL, OUTPUT, STATUS, KEPT_OUTPUT = (
     "status",
     "output.txt",
 )
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def take_claim(directory: Path, who: str) -> None:

@@ -75,20 +75,18 @@ atexit.register(_launcher.close)
 os.register_at_fork(after_in_child=_launcher.reset_after_fork)
 
 
-def launch(request: bytes) -> str:
+def launch(request: bytes) -> None:
     """Send a request to a new supervisor, and wait until it has tried to take the claim or has died.
 
-    Returns:
-        An error message, or an empty string if there is none.
+    Raises:
+        OSError: If no supervisor could be reached, or it could not prepare the directory.
     """
-    try:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            ours.settimeout(_LAUNCH_TIMEOUT)
-            _launcher.send_socket(theirs)
-            theirs.close()
-            ours.sendall(request)
-            ours.shutdown(socket.SHUT_WR)
-            return ours.recv(1024).decode(errors="replace")
-    except OSError as error:
-        return str(error)
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.settimeout(_LAUNCH_TIMEOUT)
+        _launcher.send_socket(theirs)
+        theirs.close()
+        ours.sendall(request)
+        ours.shutdown(socket.SHUT_WR)
+        if answer := ours.recv(1024):
+            raise OSError(int(answer), os.strerror(int(answer)))

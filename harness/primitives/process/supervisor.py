@@ -10,8 +10,10 @@ files.
 - The status is created after the last byte of output and, if the process was terminated, after all its
   descendants are gone.
 - A supervisor enforces the deadline, caps the output and drains the pipe without help from the harness.
+- Output beyond `LEAST` bytes never takes the last of a disk, which the session's log may need.
 """
 
+import errno
 import marshal
 import os
 import select
@@ -26,6 +28,10 @@ IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "TSTP", "PIPE",
 CHUNK = 2**20
 """No pipe holds more than this, so one read empties it."""
 TAIL = 2**18
+LEAST = 2**16
+"""This much of an output is kept even on a disk that is nearly full."""
+RESERVE = 2**27
+"""Output leaves this much of its disk free, or a quarter of a small disk."""
 NOTICE_BYTES = 64
 DRAIN_TIMEOUT = 0.1
 """Seconds to wait after the process exits for late output, such as from `> >(tee log)`."""
@@ -40,27 +46,44 @@ def attempt(action: Callable[..., object], *arguments: object) -> None:
 
 
 class Output:
-    """A file of at most `cap` bytes. Past the cap, or on a full disk, it ends with the latest output."""
+    """A file of at most `cap` bytes. Past the cap, or short of room, it ends with the latest output."""
 
     def __init__(self, path: bytes, cap: int) -> None:
         self.file: int | None = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         self.cap, self.total, self.saved = cap, 0, 0
-        self.tail = bytearray()
+        self.least = min(cap, LEAST)
+        self.head, self.tail = bytearray(), bytearray()
         self.due = 0.0
 
     def add(self, data: bytes) -> None:
         if self.file is None:
             return
-        fits = data[: max(0, self.cap - self.total)]
-        try:
-            written = os.write(self.file, fits) if fits else 0
-        except OSError:
-            written = 0
+        fits, written = data[: max(0, self.cap - self.total)], 0
+        with suppress(OSError):
+            if fits:
+                written = os.write(self.file, fits[: self.room(self.file, len(fits))])
         if written < len(fits):
             self.cap = self.total + written
+        self.head += data[: self.least - len(self.head)]
         self.total += len(data)
         self.tail += data[-TAIL:]
         del self.tail[:-TAIL]
+
+    def room(self, file: int, wanted: int) -> int:
+        """Return how many of `wanted` more bytes the disk can spare."""
+        if self.total + wanted <= self.least or not (disk := os.fstatvfs(file)).f_blocks:
+            return wanted
+        spare = disk.f_bavail * disk.f_frsize - min(RESERVE, disk.f_blocks * disk.f_frsize // 4)
+        return max(0, spare, self.least - self.total)
+
+    def save_head(self) -> None:
+        """Write the start of the output, if the disk was full when it came. May raise `OSError`."""
+        if self.file is not None and self.cap < len(self.head):
+            at = 0
+            while at < len(self.head):
+                at += os.pwrite(self.file, self.head[at:], at)
+            os.ftruncate(self.file, at)
+            self.cap, self.saved = at, 0
 
     def save_tail(self) -> None:
         if self.file is None or self.total <= max(self.cap, self.saved) or self.cap < 2 * NOTICE_BYTES:
@@ -77,18 +100,22 @@ class Output:
         if self.file is not None:
             os.close(self.file)
         self.file = None
+        self.head.clear()
         self.tail.clear()
 
 
 class Supervisor:
     """Runs one process, records its output and status, and terminates it when asked or at the deadline."""
 
-    def __init__(self, directory: bytes, cap: int, grace: float) -> None:
+    def __init__(self, directory: bytes, cap: int, grace: float, stdin: bytes) -> None:
         self.directory, self.grace = directory, grace
         os.makedirs(os.path.dirname(directory), 0o700, exist_ok=True)
         os.makedirs(directory, 0o700, exist_ok=True)
         self.alive, self.control = self.fifo(b"/alive"), self.fifo(b"/control")
         self.output = Output(directory + b"/output", cap)
+        # Not truncated, since a rival supervisor's process may be reading the same bytes.
+        with open(os.open(directory + b"/input", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(stdin)
         self.pipe, self.sink = os.pipe()
         self.signals, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -99,17 +126,16 @@ class Supervisor:
         self.code: int | None = None
 
     def fifo(self, name: bytes) -> int:
-        attempt(os.mkfifo, self.directory + name, 0o600)
+        with suppress(FileExistsError):
+            os.mkfifo(self.directory + name, 0o600)
         return os.open(self.directory + name, os.O_RDWR | os.O_NONBLOCK)
 
-    def run(
-        self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdin: bytes, deadline: float
-    ) -> None:
+    def run(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], deadline: float) -> None:
         try:
-            self.spawn(argv, cwd, env, stdin)
+            self.spawn(argv, cwd, env)
         except (OSError, ValueError) as error:
             self.output.add(str(error).replace(": b'", ": '").encode(errors="replace"))
-            return self.report("unstarted")
+            return self.report("unstarted", deadline)
         while self.code is None and not self.stop_requested and time.time() < deadline:
             self.step(min(1, deadline - time.time()))
         self.step(0)
@@ -117,14 +143,12 @@ class Supervisor:
         if reason != "exited":
             self.terminate_all()
         self.wait(DRAIN_TIMEOUT, lambda: self.pipe not in self.watched)
-        self.report(reason)
+        self.report(reason, deadline)
         while reason == "exited" and not self.stop_requested and (self.pipe in self.watched or live_groups()):
             self.wait(1, lambda: self.stop_requested)
         return self.terminate_all() if self.stop_requested and reason == "exited" else None
 
-    def spawn(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdin: bytes) -> None:
-        with open(self.directory + b"/input", "wb") as file:
-            file.write(stdin)
+    def spawn(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         os.putenv(b"PATH", env.get(b"PATH", os.defpath))
         os.chdir(cwd)
         self.pid = os.posix_spawnp(
@@ -157,7 +181,7 @@ class Supervisor:
                 self.output.add(data)
         if time.monotonic() >= self.output.due:
             self.output.save_tail()
-        if self.code is None:
+        if self.code is None and self.pid:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
             self.code = os.waitstatus_to_exitcode(status) if pid else None
 
@@ -179,9 +203,22 @@ class Supervisor:
                     attempt(os.killpg, group, signal.SIGKILL)
             self.wait(pause := min(2 * pause, 0.1))
 
-    def report(self, reason: str) -> None:
+    def when_there_is_room(self, action: Callable[[], None], deadline: float) -> None:
+        """Call `action`, and again while the disk is full, until the deadline or a stop request."""
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                if not full or self.stop_requested or time.time() >= deadline:
+                    return None
+            self.wait(0.25, lambda: self.stop_requested)
+
+    def report(self, reason: str, deadline: float) -> None:
+        self.when_there_is_room(self.output.save_head, deadline)
         self.output.close()
-        attempt(os.symlink, f"{self.code or 0} {reason} {self.output.total}", self.directory + b"/status")
+        status = f"{self.code or 0} {reason} {self.output.total}"
+        self.when_there_is_room(lambda: os.symlink(status, self.directory + b"/status"), deadline)
         attempt(os.write, self.alive, b".")  # On macOS, closing a FIFO does not wake its readers.
         os.close(self.alive)
 
@@ -224,14 +261,14 @@ def supervise(harness: socket.socket) -> None:
     """
     with harness:
         request = b"".join(iter(lambda: harness.recv(2**16), b""))
-        directory, cap, grace, *process = marshal.loads(request)
+        directory, cap, grace, stdin, *process = marshal.loads(request)
         if os.path.lexists(directory + b"/claim"):
             return
         try:
-            supervisor = Supervisor(directory, cap, grace)
+            supervisor = Supervisor(directory, cap, grace, stdin)
             os.symlink("supervisor", directory + b"/claim")
         except OSError as error:
-            harness.sendall(str(error.strerror).encode())
+            harness.sendall(b"%d" % (error.errno or errno.EIO))
             return
     supervisor.run(*process)
 
