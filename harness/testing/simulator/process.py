@@ -5,6 +5,7 @@ then is every task unwound, shielded or not.
 """
 
 import gc
+import logging
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from trio._core import _run
 
 from harness.testing.disk import Crashed
 from harness.testing.simulator.world import World
+from harness.util.retries import logger
 
 HORIZON = 10**7
 """In seconds. Every operation has a deadline, so a process that lives longer is stuck."""
@@ -27,10 +29,13 @@ def run_process(world: World, main: Callable[[], Awaitable[None]]) -> None:
     scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
     scheduler._r.seed(f"{world.plan.seed}/{world.life}")
     gc.disable()  # Finalizers of async generators are tasks, and would start at times that no plan sets.
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)  # The faults are simulated, so their warnings would mislead.
     try:
         trio.run(_supervise, world, main, clock=trio.testing.MockClock(autojump_threshold=0))
     finally:
         scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before
+        logger.setLevel(level)
         if collecting:
             gc.enable()
 
