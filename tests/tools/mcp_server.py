@@ -6,6 +6,8 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import anyio
 import PIL.Image
@@ -46,6 +48,12 @@ async def hang(context: Context) -> None:
         await anyio.sleep_forever()
     finally:
         counts["ended"] += 1
+
+
+@server.tool()
+async def freeze(touch: str) -> None:
+    Path(touch).touch()
+    time.sleep(200)
 
 
 @server.tool()

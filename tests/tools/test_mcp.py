@@ -14,8 +14,9 @@ import trio.testing
 
 from harness.errors import ConfigError
 from harness.protocols import Image
+from harness.testing.operations_rig import until
 from harness.tools import mcp, mcp_servers
-from harness.tools.mcp import connection
+from harness.tools.mcp import connection, executor
 from tests.tools.puppet import Rig, batch, call, text
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
@@ -124,6 +125,24 @@ async def test_stdio(monkeypatch, capfd):
         os.kill(after["pid"], 0)
     assert "server-key" not in repr(await rig.records("first", "setup"))
     assert capfd.readouterr() == ("", "")
+
+
+async def test_a_frozen_server_is_replaced_and_a_responsive_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "PING_SECONDS", 1)
+    monkeypatch.setattr(executor, "HUNG_SECONDS", 1)
+    rig = Rig([over_stdio()])
+    async with rig.agent, rig.agent.open("slow") as slow:
+        pid = (await about(rig))["pid"]
+        await slow.send(batch(call("s__hang"), call("s__hang")))
+        await trio.sleep(2)
+        assert (await about(rig))["pid"] == pid
+        assert {each.status for each in await rig.results("slow")} == {"accepted"}
+        await slow.stop()
+        async with rig.agent.open("frozen") as frozen:
+            await frozen.send(batch(call("s__freeze", touch=f"{tmp_path}/frozen")))
+            await until((tmp_path / "frozen").exists)
+            assert (await about(rig))["pid"] != pid
+            await frozen.stop()
 
 
 async def test_streamable_http(url):
