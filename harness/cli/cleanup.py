@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 import trio
+from attrs import evolve
 
 import harness
 from harness.actors.runtime import OpenOptions, open_runtime
@@ -16,7 +17,7 @@ from harness.cli.terminal import complain, exit_code
 from harness.config import AgentConfig
 from harness.core.calls import operations
 from harness.core.state import State
-from harness.errors import HarnessError, LogError, SessionNotFound, StorageError
+from harness.errors import HarnessError, LogError, ServiceUnavailable, SessionNotFound, StorageError
 from harness.logs.locking import lock_log
 from harness.logs.queries import replay
 from harness.operations.directories import remove_session
@@ -40,8 +41,12 @@ _worker = click.option(
 @store_option
 def stop(session: str, worker: str | None, store: Store) -> None:
     """Cancel the calls that a crashed or detached session left running. It can still be resumed."""
-    count = trio.run(_stop, store, session, worker)
-    click.echo(f"session {session} is stopped; {count} call{'s' * (count != 1)} had not ended", err=True)
+    try:
+        count = trio.run(_stop, store, session, worker)
+    except ServiceUnavailable as error:
+        complain(f"{error}. The stop is logged, but commands may run on: repeat it when the worker is back.")
+    else:
+        click.echo(f"session {session} is stopped; {count} call{'s' * (count != 1)} had not ended", err=True)
 
 
 @click.command()
@@ -95,8 +100,14 @@ async def _stop_hard(store: Store, session_id: str, worker: str | None) -> None:
             workspace=Path(state.setup.workspace if os.path.isdir(state.setup.workspace) else "."),
             tools=workspace_tools(),
         )
-        async with open_runtime(config, log, OpenOptions(stop=HardStop("harness stop"))):
-            pass
+        options = OpenOptions(stop=HardStop("harness stop"))
+        try:
+            async with open_runtime(config, log, options):
+                pass
+        except ServiceUnavailable:
+            async with open_runtime(config, log, evolve(options, offline=True)):
+                pass
+            raise
     for child in children:
         with suppress(SessionNotFound):
             await _stop(store, child, worker)

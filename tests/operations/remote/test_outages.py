@@ -3,8 +3,10 @@
 import PIL.Image
 import pytest
 import trio
+from click.testing import CliRunner
 
 import harness
+from harness.cli import cleanup
 from harness.testing import audit
 from harness.testing.operations_rig import until
 from harness.util import connections
@@ -107,6 +109,29 @@ async def test_a_stop_is_carried_out_when_the_worker_returns(served, agent, stor
         await served.start()
         await until(lambda: not lives(pid))
         await until_closed(store, "stopped", "s")
+
+
+async def test_harness_stop_logs_the_stop_and_a_second_one_carries_it_out(
+    served, model, tmp_path, monkeypatch
+):
+    async def stop():
+        argv = ["s", "--store", str(tmp_path / "logs"), "--worker", served.url]
+        return await trio.to_thread.run_sync(CliRunner().invoke, cleanup.stop, argv)
+
+    monkeypatch.setenv("HARNESS_WORKER_TOKEN", TOKEN)
+    worker = harness.Worker(served.url)
+    agent = harness.Agent(model, tools=[harness.tools.bash()], operations=worker, store=tmp_path / "logs")
+    async with agent.open("s") as session:
+        await session.send(batch(call("Bash", command=HELD)))
+        pid = await started(served)
+        await session.detach()
+    served.stop()
+    first = await stop()
+    assert (first.exit_code, "The stop is logged" in first.output, lives(pid)) == (0, True, True)
+    records = [each.record async for each in harness.read_events(harness.FileStore(tmp_path / "logs"), "s")]
+    assert "canceling" in [getattr(each, "status", "") for each in records]
+    await served.start()
+    assert ((await stop()).exit_code, lives(pid)) == (0, False)
 
 
 @pytest.mark.parametrize(
