@@ -69,7 +69,7 @@ async def work(folder: Path, provider: str, turns: int) -> tuple[dict[str, int],
         tools=[page, harness.tools.bash()],
         workspace=folder,
         store=store,
-        settings=harness.Settings(context_window=WINDOW),
+        settings=harness.Settings.preset("full", context_window=WINDOW),
     )
     async with agent.open("long") as session:
         await session.send("Read the book.")

@@ -12,7 +12,7 @@ from harness.actors import inbox
 from harness.actors.coordinator import Coordinator
 from harness.actors.operation import OperationActor
 from harness.actors.runtime import SessionRuntime
-from harness.core import answers, calls, compaction, context, fold
+from harness.core import answers, calls, compaction, context, eviction, fold, prompts, requests
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
 from harness.core.machine import Machine
@@ -108,9 +108,9 @@ def drop_the_image_of_a_message(original, context, content):
 
 
 @bug("input_once", Context, "compact")
-def compact_what_is_undelivered(original, context, cut, summary):
+def compact_what_is_undelivered(original, context, cut, summary, messages):
     context.staged = context.staged[1:]
-    original(context, cut, summary)
+    original(context, cut, summary, messages)
 
 
 @bug("result_once", fold, "_call_status")
@@ -351,3 +351,28 @@ async def abandon_a_canceled_subagent(original, tool, job):
 def drop_progress(original, events, kind, *arguments):
     if kind != "progress":
         original(events, kind, *arguments)
+
+
+@bug("nothing_forgotten", Turns, "request_finished")
+def accept_a_cut_summary(original, turns, answer):
+    turn = turns.step.state.turn.current
+    original(turns, answer)
+    was_cut = answer.request_id == turns.request_id and getattr(answer.last, "stop", None) == "length"
+    if turn and turn.summarise and was_cut:
+        compaction.compact(turns.step, turn.summarise)
+
+
+@bug("nothing_forgotten", requests, "_request")
+def forget_to_send_recall(original, state, *arguments):
+    return evolve(original(state, *arguments), tools=state.setup.tools)
+
+
+@bug("nothing_forgotten", prompts, "recalled")
+def recall_another_text(original, item, kind, text):
+    return original(item, kind, text[::-1])
+
+
+@bug("nothing_forgotten", eviction, "_maskable")
+def mask_the_task(original, step):
+    found = original(step)
+    return [*found, ("c0", evolve(found[0][1], index=0))] if found else found

@@ -1,6 +1,6 @@
 """`python -m properties.mutants`: plants each bug, and looks for a plan in which its checker catches it.
 
-The search knows nothing of the bug: it tries the numbered random plans in order, then the sweep's.
+The search knows nothing of the bug: it tries the corners, the numbered random plans, then the sweep's.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from harness.testing import Plan
 from harness.testing.simulator import random_plan
 from properties.bugs import BUGS, Bug
 from properties.features import SIMULATOR
-from properties.sweep import scenarios
+from properties.sweep import plans_in, scenarios
 
 RANDOM_PLANS = 1000
 
@@ -22,6 +22,7 @@ def catches(bug: Bug, plan: Plan) -> bool:
 
 
 def candidates() -> Iterator[tuple[str, Plan]]:
+    yield from ((f"the corner {name}", plan) for name, plan in plans_in("corners").items())
     for number in range(RANDOM_PLANS):
         yield f"random plan {number}", random_plan(number)
     for depth in (1, 2):

@@ -25,9 +25,9 @@ from harness.errors import SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Sources
-from harness.records.log import CloseReason
+from harness.records.log import CacheMiss, CloseReason
 from harness.util.future import Future
-from harness.util.retries import retrying
+from harness.util.retries import logger, retrying
 from harness.util.sources import SessionSources, log_time
 
 TICK = 0.001
@@ -75,6 +75,9 @@ class Coordinator:
                 tell=self.events.reset,
             )
         self.events.publish(step.commit)
+        for record in step.commit.records:
+            if isinstance(record, CacheMiss):
+                logger.warning("session %s: %s", self.log.id, record.text)
 
     def _act(self, step: Step) -> None:
         for action in step.actions:

@@ -90,7 +90,7 @@ class ModelActor:
             self.events.reset(announce_retry(last.message, delay))
             await trio.sleep(delay)
         await self.models.describe(request.model)
-        return RequestFinished(action.request_id, last, bill, error)
+        return RequestFinished(action.request_id, last, bill, error, attempt)
 
 
 def _connect(model: Model) -> AbstractAsyncContextManager[Model]:

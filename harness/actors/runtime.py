@@ -37,6 +37,7 @@ from harness.errors import HarnessError, InputError, SessionClosed
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.locking import LockedLog
 from harness.logs.queries import failure_error
+from harness.logs.recall import RecallExecutor
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
 from harness.records.inputs import Cancel, HardStop, Input
@@ -62,6 +63,8 @@ class OpenOptions:
     """If given, an exception in the block detaches the session instead of stopping it."""
     offline: bool = False
     """Only log inputs, because the tools or the worker cannot be reached. The next owner acts on them."""
+    single_message: bool = False
+    """The session is unlikely to get a second message."""
     parent: str = ""
     depth: int = 0
     events: EventBroadcaster | None = None
@@ -230,6 +233,7 @@ class SessionRuntime:
             context_builder=config.context_builder,
             models=models.described,
             check_answer=config.output.problem if config.output else None,
+            single_message=options.single_message or bool(options.parent),
         )
         machine = Machine(self.state, machine_config, log_time(self.sources.now()), offline=options.offline)
         machine.open(
@@ -254,7 +258,7 @@ class SessionRuntime:
             workspace=config.workspace,
             env=inherited_environment() | dict(config.env),
             settings=config.settings,
-            executors=[tool.executor for tool in tools],
+            executors=[*(tool.executor for tool in tools), RecallExecutor()],
             sources=self.sources,
             link=self,
             deps=self._options.deps,

@@ -113,7 +113,7 @@ def _logged(state: State, model_name: str) -> dict[str, Any]:
         "max_output_tokens": setup.max_output_tokens,
         "cache_ttl": setup.cache_ttl,
     }
-    return {"instructions": setup.instructions.removeprefix(prompts.PREAMBLE).strip(), "settings": settings}
+    return {"instructions": prompts.without_preamble(setup.instructions).strip(), "settings": settings}
 
 
 def _tools(workspace: Path, names: list[str] | None, state: State, *, moved: bool) -> list[Tool]:

@@ -14,7 +14,7 @@ from harness.core.results import PendingCall, Result
 from harness.errors import HarnessError
 from harness.records.content import ToolCall
 from harness.records.events import Event
-from harness.records.log import Compaction, ModelResponse, ToolCallStatus
+from harness.records.log import CacheMiss, Compaction, Masking, ModelResponse, ToolCallStatus
 from harness.records.usage import Usage
 from harness.session import Session
 
@@ -121,6 +121,10 @@ def progress_lines(event: Event) -> list[str]:
             return [one_line(event.text, 500)]
         case Compaction(tokens_left_out=tokens):
             return [f"compacted: a summary replaces about {tokens:,} tokens"]
+        case Masking(tokens_left_out=tokens):
+            return [f"masked: about {tokens:,} tokens of old results"]
+        case CacheMiss(text=text):
+            return [text]
     return []
 
 

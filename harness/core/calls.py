@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
-from harness.core import prompts
+from harness.core import prompts, recall
 from harness.core.arguments import parse_arguments
 from harness.core.compaction import fit_result
 from harness.core.items import is_blank
@@ -40,8 +40,8 @@ def admit(step: StepBuilder, call: ToolCall) -> None:
     """Log a call's first status and, unless it is refused, its operation."""
     config = step.config
     try:
-        if not (tool := config.tools.get(call.name)):
-            known = ", ".join(config.tools) or "none"
+        if not (tool := config.tools.get(call.name) or recall.translators(step).get(call.name)):
+            known = ", ".join([*config.tools, *recall.translators(step)]) or "none"
             raise ToolError(f"There is no tool {call.name!r:.100}. The tools are: {known}.")
         work = tool.translate(parse_arguments(call.arguments))
         state = None if work.state == parse_arguments(call.arguments) else _loggable(work.state)

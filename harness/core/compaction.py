@@ -1,14 +1,17 @@
 """Keeps the context within the window: what may enter, when to summarise, and what to drop last."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
-from harness.core import prompts
+from harness.core import eviction, prompts, recall
+from harness.core.arguments import parse_arguments
 from harness.core.items import content_tokens, part_tokens
 from harness.core.state import State
 from harness.core.step import StepBuilder
 from harness.records.content import Image, Part, Text, ToolCall
 from harness.records.log import Compaction, Repair, Summarise
-from harness.records.text import clip
+from harness.records.requests import Item
+from harness.records.text import clip, count_tokens
 
 MAX_HEADROOM = 40_000
 """For the reply and a summary: a quarter of the window, up to this."""
@@ -17,6 +20,9 @@ MAX_IMAGE_BYTES = 18 * 2**20
 SMALLEST_RESULT = 50
 SMALLEST_CONTEXT = 1_000
 """If even this overflows, the history is not to blame and is left alone."""
+MAX_MESSAGE_TOKENS = 16_000
+"""For the user's messages that a summary keeps word for word."""
+BELOW_PRICE_STEP = 0.9
 SHRINKS = (1, 0.9, 0.5, 0.15, 0.03)
 """The size of each attempt at a summary. Shrink a little at first, as the estimate is usually close; then
 sharply, as a local model's window may be far smaller."""
@@ -55,7 +61,20 @@ def evict_images(step: StepBuilder) -> None:
     def fitting(share: int) -> int:
         return min(most // share, sum(size <= MAX_IMAGE_BYTES // share for size in sizes))
 
+    recall.offer(step)
     step.log(Repair("images", keep=max(fitting(2), min(fitting(1), len(sizes) - seen))))
+
+
+def _threshold(step: StepBuilder) -> int:
+    """The context size at which a summary is due, whether or not it pays."""
+    state, window, price_step = step.state, step.window, step.model.rates.step
+    threshold = min(step.config.settings.compact_at or window // 2, window - min(window // 4, MAX_HEADROOM))
+    # Instructions that come near the step by themselves leave no room to work below it.
+    if price_step and eviction.is_on(step) and state.context.fixed_tokens < price_step * 2 / 3:
+        threshold = min(threshold, int(price_step * BELOW_PRICE_STEP))
+    if state.compaction.tokens_at_overflow:
+        threshold = min(threshold, max(state.compaction.tokens_at_overflow // 2, 2 * SMALLEST_CONTEXT))
+    return threshold
 
 
 def plan_summary(step: StepBuilder) -> Summarise | None:
@@ -63,19 +82,19 @@ def plan_summary(step: StepBuilder) -> Summarise | None:
     state, settings, window = step.state, step.config.settings, step.window
     context, tried = state.context, state.compaction.tried
     usable = window - min(window // 4, MAX_HEADROOM)
-    threshold = min(settings.compact_at or window // 2, usable)
-    if state.compaction.tokens_at_overflow:
-        threshold = min(threshold, max(state.compaction.tokens_at_overflow // 2, 2 * SMALLEST_CONTEXT))
+    threshold = _threshold(step)
 
     # A summary that gained little is not asked for again until the context has grown.
     grown = context.tokens >= min(max(threshold, state.compaction.tokens_at_summary + threshold // 4), usable)
     forced = state.compaction.requested or (tried.overflowed and not tried.compacted and tried.summaries < 2)
-    if tried.summaries_overflowed >= len(SHRINKS) or not (forced or (grown and not tried.summaries)):
+    wanted = forced or (not tried.summaries and (grown or eviction.summary_pays(step)))
+    if tried.summaries_overflowed >= len(SHRINKS) or not wanted:
         return None
 
-    # Each item is charged its share of what the provider counted and we did not.
-    scale = 1 + context.unseen_tokens / (context.fixed_tokens + context.delivered_tokens + 1)
-    before = [0.0, *accumulate(scale * content_tokens(item.content) for item in context.items)]
+    prompt = prompts.SUMMARISE
+    if state.compaction.summary_was_cut:
+        prompt = prompts.summarise_within(max(50, len(state.compaction.summary.split()) // 2))
+    before = [0.0, *accumulate(context.scale * content_tokens(item.content) for item in context.items)]
     cuts = [index for index in range(1, context.delivered + 1) if context.can_cut(index)]
     if not cuts:
         return None
@@ -88,9 +107,9 @@ def plan_summary(step: StepBuilder) -> Summarise | None:
     end = cuts[-1] if tried.overflowed else len(context.items) - bool(context.slots)
     room = share * min(window * 0.9 - context.fixed_tokens, before[end])
     if before[end] <= room:
-        return Summarise(1, end, prompts.SUMMARISE, cut)
+        return Summarise(1, end, prompt, cut)
     starts = (index for index in cuts if index < cut and before[1] + before[cut] - before[index] <= room)
-    return Summarise(next(starts, cut), cut, prompts.SUMMARISE, cut)
+    return Summarise(next(starts, cut), cut, prompt, cut)
 
 
 def compact(step: StepBuilder, plan: Summarise) -> None:
@@ -103,11 +122,35 @@ def compact(step: StepBuilder, plan: Summarise) -> None:
     named = [(call.id, call.name, clip(call.arguments, each)) for call in carried]
     unread = plan.start - 1
     left_out = sum(content_tokens(item.content) for item in items[: plan.cut])
-    step.log(
-        Compaction(
-            plan.cut, prompts.SUMMARY_OPENING, prompts.summary_closing(named, unread), left_out, unread
-        )
+    room = min(
+        MAX_MESSAGE_TOKENS, step.window // 16, _threshold(step) // 6, free_tokens(state, step.window) // 4
     )
+    messages = _messages_to_keep(items[: plan.cut], room)
+    skills = tuple(dict.fromkeys([*state.compaction.skills, *_skills_in(items[: plan.cut])]))
+    closing = prompts.summary_closing(named, unread)
+    closing += prompts.after_summary(recall.offer(step), skills, messages=bool(messages))
+    step.log(Compaction(plan.cut, prompts.SUMMARY_OPENING, closing, left_out, unread, messages, skills))
+
+
+def _messages_to_keep(items: Sequence[Item], room: int) -> tuple[str, ...]:
+    """The first message, which usually sets the task, and then the newest that fit. None is ever cut."""
+    texts = [prompts.kept_message(item.text) for item in items if prompts.is_from_user(item) and item.text]
+    if items[0].text.startswith(prompts.SUMMARY_OPENING):
+        texts[:0] = (part.text for part in items[0].content[1:] if isinstance(part, Text))
+    kept = []
+    for index in (0, *range(len(texts) - 1, 0, -1)) if texts else ():
+        if (tokens := count_tokens(texts[index])) <= room:
+            kept.append(index)
+            room -= tokens
+    return tuple(texts[index] for index in sorted(kept))
+
+
+def _skills_in(items: Sequence[Item]) -> list[str]:
+    calls = (part for item in items for part in item.content if isinstance(part, ToolCall))
+    names = (
+        parse_arguments(call.arguments).get("name") for call in calls if call.name == eviction.SKILL_TOOL
+    )
+    return [name[:64] for name in names if isinstance(name, str)]
 
 
 def plan_truncation(state: State) -> Repair | None:

@@ -1,20 +1,20 @@
 """What the model sees: a committed prefix, and a staged suffix that the next turn commits.
 
-- The prefix only grows, except in `rewrite` and `compact`, which start a new one.
+- The prefix only grows, except in `rewrite`, `mask` and `compact`, which start a new one.
 - A reply's calls each have a slot, and the slots lead the suffix in call order. A slot can be filled again
   until it is committed, which is how a result replaces its placeholder.
 - What arrives during a request is staged, so it lands after the reply.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
 
 from attrs import define, evolve, field
 
 from harness.core import prompts
 from harness.core.items import clipped, content_tokens, has_calls, replayable, rewritten, unsigned
 from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall
-from harness.records.log import Repair
+from harness.records.log import Masking, Repair
 from harness.records.requests import Item, ResultItem, UserItem
 
 
@@ -41,6 +41,11 @@ class Context:
     @property
     def tokens(self) -> int:
         return self.fixed_tokens + self.delivered_tokens + self.undelivered_tokens + self.unseen_tokens
+
+    @property
+    def scale(self) -> float:
+        """Charges each item its share of what the provider counted and we did not."""
+        return 1 + self.unseen_tokens / (self.fixed_tokens + self.delivered_tokens + 1)
 
     def stage(self, content: tuple[Part, ...], *, first: bool = False) -> None:
         self.staged.insert(0 if first else len(self.staged), UserItem(content))
@@ -84,9 +89,14 @@ class Context:
         for item in (*self.items, *self.slots.values(), *self.staged):
             yield from item.content
 
-    def compact(self, cut: int, summary: str) -> None:
-        self.items[:cut] = [UserItem((Text(summary),))]
+    def compact(self, cut: int, summary: str, messages: tuple[str, ...]) -> None:
+        self.items[:cut] = [UserItem((Text(summary), *map(Text, messages)))]
         self.delivered -= cut - 1
+        self.rewrite()
+
+    def mask(self, masking: Masking) -> None:
+        for index, stub in zip(masking.items, masking.stubs, strict=True):
+            self.items[index] = evolve(cast(Any, self.items[index]), content=(Text(stub),))
         self.rewrite()
 
     def repair(self, repair: Repair) -> None:

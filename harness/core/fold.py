@@ -4,7 +4,7 @@ from typing import assert_never
 
 from attrs import evolve
 
-from harness.core import prompts
+from harness.core import cache_state, prompts
 from harness.core.arguments import parse_arguments
 from harness.core.repeats import Repeats
 from harness.core.state import AnswerState, Attempts, BudgetState, CallState, News, State
@@ -12,14 +12,17 @@ from harness.records import inputs
 from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Input
 from harness.records.log import (
+    CacheMiss,
     Closed,
     Commit,
     Compaction,
     Created,
     Fork,
     Halt,
+    Masking,
     ModelResponse,
     Notice,
+    RecallAdded,
     Record,
     Repair,
     Setup,
@@ -43,6 +46,9 @@ def apply_commit(state: State, commit: Commit) -> None:
 def apply(state: State, record: Record, at: float) -> None:
     if at > state.at and state.working and not (isinstance(record, Input) and record.kind == "crash"):
         state.budget.seconds += at - state.at
+    from_person = isinstance(record, Input) and isinstance(record.payload, inputs.Message | inputs.Approval)
+    if from_person and not state.working:
+        cache_state.person_returned(state, at)
     state.seq, state.at, state.lifecycle.closed = state.seq + 1, at, None
     match record:
         case ToolCallStatus():
@@ -65,6 +71,14 @@ def apply(state: State, record: Record, at: float) -> None:
             _spend(state, record)
         case Compaction():
             _compaction(state, record)
+        case Masking():
+            state.context.mask(record)
+            state.cache.used_at = None
+        case RecallAdded():
+            state.added_recall = record.tool
+            _new_instructions_or_tools(state)
+        case CacheMiss():
+            cache_state.missed(state, record)
         case Repair():
             state.context.repair(record)
             state.compaction.tried.overflowed, state.cache.used_at = False, None
@@ -92,6 +106,7 @@ def _input(state: State, item: Input) -> None:
             state.context.stage(prompts.from_user(payload.content))
             state.news.append(News(state.at, "message"))
             state.answer, state.budget.wasted = AnswerState(item.id), 0
+            state.turn.unused_wakes = min(state.turn.unused_wakes, 1)  # The new work may be of another kind.
             state.lifecycle.advance("message")
         case inputs.Heartbeat():
             state.context.stage((Text(payload.text),))
@@ -153,7 +168,8 @@ def _abandon_turn(state: State) -> None:
 
 def _compaction(state: State, record: Compaction) -> None:
     compaction = state.compaction
-    state.context.compact(record.cut, record.opening + compaction.summary + record.closing)
+    state.context.compact(record.cut, record.opening + compaction.summary + record.closing, record.messages)
+    compaction.skills = record.skills
     compaction.tried.compacted, compaction.tried.overflowed = True, False
     compaction.tokens_at_summary, state.cache.used_at = state.context.tokens, None
 
@@ -165,9 +181,14 @@ def _setup(state: State, new: Setup) -> None:
     state.private_model &= new.model == old.model
     _choose_model(state, model, state.effort if new.effort == old.effort else new.effort)
     if (new.instructions, new.tools) != (old.instructions, old.tools):
-        schemas = [[tool.name, tool.description, tool.parameters] for tool in new.tools]
-        state.context.fixed_tokens = count_tokens(new.instructions + dumps(schemas).decode())
-        state.context.rewrite()
+        _new_instructions_or_tools(state)
+    state.cache.used_at = None
+
+
+def _new_instructions_or_tools(state: State) -> None:
+    schemas = [[tool.name, tool.description, tool.parameters] for tool in state.tools]
+    state.context.fixed_tokens = count_tokens(state.setup.instructions + dumps(schemas).decode())
+    state.context.rewrite()
     state.cache.used_at = None
 
 
@@ -175,6 +196,7 @@ def _choose_model(state: State, model: str, effort: str | None) -> None:
     if model != state.model:
         state.context.rewrite()
         state.compaction.tokens_at_overflow, state.compaction.tried = None, Attempts()
+        state.cache.failed_refreshes, state.cache.has_hit = 0, False
     if (model, effort) != (state.model, state.effort):
         state.model, state.effort = model, effort
         state.cache.used_at = state.turn.sent_at = None
@@ -183,7 +205,9 @@ def _choose_model(state: State, model: str, effort: str | None) -> None:
 def _turn(state: State, turn: Turn) -> None:
     state.turn.current, state.turn.sent_at, state.turn.last_id = turn, state.at, turn.id
     state.lifecycle.advance("turn")
+    cache_state.turn_sent(state, turn)
     if not turn.summarise:
+        state.turn.early = state.batch_running > 0 and all(news.kind == "result" for news in state.news)
         state.context.commit()
         state.turn.carried, state.compaction.requested = len(state.news), False
 
@@ -202,6 +226,8 @@ def _response(state: State, response: ModelResponse) -> None:
         state.compaction.tried.summaries += 1
         state.compaction.summary, state.compaction.requested = text_of(response.content).strip(), False
         state.compaction.tokens_at_summary = state.context.tokens
+        state.compaction.turn_of_summary = state.turn.answered
+        state.compaction.summary_was_cut = response.stop == "length"
     elif overflowed:
         state.compaction.tried.overflowed, state.compaction.tokens_at_overflow = True, state.context.tokens
     elif response.answered:
@@ -226,7 +252,11 @@ def _answer(state: State, response: ModelResponse) -> None:
     state.budget.turns += 1
     state.budget.lost = state.budget.wasted = 0
     state.compaction.tried, state.turn.quiet_since = Attempts(), state.at
-    state.cache.used_at, state.cache.refreshes = None if outdated else state.turn.sent_at, 0
+    state.turn.answered += 1
+    cache_state.turn_answered(state, response, outdated=outdated)
+    if state.turn.early:
+        used = any(isinstance(part, ToolCall) for part in response.content)
+        state.turn.unused_wakes = 0 if used else state.turn.unused_wakes + 1
     state.budget.unmetered = (
         state.budget.unmetered + 1 if response.bill.unreported and not response.context_tokens else 0
     )
@@ -296,8 +326,7 @@ def _transition(state: State, move: Transition) -> None:
 def _spend(state: State, spend: Spend) -> None:
     state.budget.bill += spend.bill
     if spend.purpose == "refresh":
-        state.cache.refreshes += 1
-        state.cache.used_at = state.cache.used_at and spend.sent_at
+        cache_state.refreshed(state, spend)
     elif spend.call in state.calls:
         state.calls[spend.call].spent += spend.bill
         state.calls[spend.call].turns_spent += spend.turns

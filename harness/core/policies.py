@@ -10,6 +10,8 @@ from harness.records.settings import Settings
 
 TOKENS_PER_GRACE_SECOND = 4000
 TOKENS_PER_OVERLAPPING_SECOND = 16_000
+UNUSED_WAKE_FACTOR = 8
+LONGEST_GRACE = 600.0
 
 
 @frozen
@@ -26,6 +28,8 @@ class Pending:
     """The number of all calls that are still running."""
     context_tokens: int
     """The estimated size of the context."""
+    unused_wakes: int = 0
+    """How many wakes in a row for part of a batch the model has answered without making a call."""
 
 
 class WakePolicy(Protocol):
@@ -47,6 +51,7 @@ class GraceWindow:
     """Wake once the batch has ended, or after a window that is longer when a wake costs more.
 
     A model that has gone on working beside older calls is likely to use an early wake, so it waits less.
+    One that has gone back to sleep after its last early wakes waits longer for each of them.
     """
 
     def wake_at(self, pending: Pending, settings: Settings) -> float:
@@ -57,7 +62,8 @@ class GraceWindow:
             return pending.since + settings.grace
         overlapping = pending.running > pending.batch_running
         rate = TOKENS_PER_OVERLAPPING_SECOND if overlapping else TOKENS_PER_GRACE_SECOND
-        return pending.since + max(1, pending.context_tokens / rate)
+        window = max(1, pending.context_tokens / rate) * UNUSED_WAKE_FACTOR ** min(pending.unused_wakes, 4)
+        return pending.since + min(window, LONGEST_GRACE)
 
 
 class ContextBuilder(Protocol):

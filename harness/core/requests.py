@@ -15,15 +15,15 @@ def turn_request(state: State, turn: Turn, builder: ContextBuilder) -> Request:
     """The request of the turn that was just applied."""
     items = state.context.items
     if not (plan := turn.summarise):
-        return _request(state, builder.build(tuple(items)), "regular")
+        return _request(state, builder.build(tuple(items)), "regular", turn.cache_items)
     shown = builder.build((items[0], *items[plan.start : plan.end]))
     if plan.start > 1:
         shown = [unsigned(item) for item in shown]
-    return _request(state, (*shown, UserItem((Text(plan.prompt),))), "summary")
+    return _request(state, (*shown, UserItem((Text(plan.prompt),))), "summary", turn.cache_items)
 
 
 def refresh_request(state: State, builder: ContextBuilder) -> Request:
-    return _request(state, builder.build(tuple(state.context.items[: state.context.sent])), "refresh")
+    return _request(state, builder.build(tuple(state.context.items[: state.context.sent])), "refresh", True)
 
 
 def replay_requests(commits: Iterable[Commit], builder: ContextBuilder | None = None) -> Iterator[Request]:
@@ -36,16 +36,17 @@ def replay_requests(commits: Iterable[Commit], builder: ContextBuilder | None = 
                 yield turn_request(state, record, builder or WholeContext())
 
 
-def _request(state: State, items: Sequence[Item], purpose: Purpose) -> Request:
+def _request(state: State, items: Sequence[Item], purpose: Purpose, cache_items: bool) -> Request:
     setup = state.setup
     return Request(
         model=state.model,
         instructions=setup.instructions,
-        tools=setup.tools,
+        tools=state.tools,
         items=tuple(items),
         cache_key=state.cache_key,
         purpose=purpose,
         effort=state.effort,
         max_output_tokens=setup.max_output_tokens,
-        cache_ttl=setup.cache_ttl,
+        cache_ttl=state.cache.ttl,
+        cache_items=cache_items,
     )

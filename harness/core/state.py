@@ -6,14 +6,17 @@ input ids.
 
 from typing import Literal
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
 from harness.records.log import CloseReason, Setup, Turn
 from harness.records.operations import Operation
+from harness.records.requests import CacheTtl, ToolSpec
 from harness.records.usage import Bill
+
+HOUR = 3600.0
 
 
 @define
@@ -55,8 +58,14 @@ class TurnState:
     carried: int = 0
     """How many items of `State.news` it delivers."""
     last_id: int = 0
+    answered: int = 0
+    """Regular turns, including those that a fork inherited."""
     quiet_since: float = 0.0
     """When the model last replied."""
+    early: bool = False
+    """It delivers only results, while others of their batch still run."""
+    unused_wakes: int = 0
+    """How many such turns in a row the model has answered without a call."""
 
 
 @define
@@ -103,7 +112,12 @@ class CompactionState:
     summary: str = ""
     tokens_at_summary: int = 0
     """The context's size after the last summary, whether or not it was accepted."""
+    turn_of_summary: int = 0
+    """How many regular turns had been answered by then."""
+    summary_was_cut: bool = False
     tokens_at_overflow: int | None = None
+    skills: tuple[str, ...] = ()
+    """The skills whose instructions a summary has replaced."""
 
 
 @define
@@ -112,6 +126,22 @@ class CacheState:
     """When the provider last saw the current prefix."""
     refreshes: int = 0
     """Since the last reply."""
+    failed_refreshes: float = 0
+    """In a row. Infinite once a refreshed prefix has missed."""
+    seen_at: float | None = None
+    """When the provider last saw any prefix of this session."""
+    ttl: CacheTtl = "5m"
+    holds_items: bool = False
+    """With `ttl`: what the last regular turn asked for."""
+    prompt_tokens: int = 0
+    """The size of the last prompt that was answered, as the provider counted it."""
+    written_tokens: int = 0
+    paused_tokens: int = 0
+    """The context's size, summed over the waits for a person that only an hour's cache would outlast."""
+    pause_counted: bool = False
+    has_hit: bool = False
+    missed: bool = False
+    """Whether a miss has been reported."""
 
 
 @define
@@ -140,6 +170,7 @@ class State:
     input_ids: set[str] = field(factory=set)
 
     setup: Setup = Setup("", "")
+    added_recall: ToolSpec | None = None
     model: str = ""
     effort: str | None = None
     """With `model`: the setup's, unless a `settings` input has changed it."""
@@ -160,6 +191,25 @@ class State:
     compaction: CompactionState = field(factory=CompactionState)
     cache: CacheState = field(factory=CacheState)
     budget: BudgetState = field(factory=BudgetState)
+
+    @property
+    def recall(self) -> ToolSpec | None:
+        """The `Recall` tool, if it has been added, under a name that none of the agent's tools has."""
+        spec = self.added_recall
+        while spec and any(tool.name == spec.name for tool in self.setup.tools):
+            spec = evolve(spec, name=f"{spec.name}_")
+        return spec
+
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        """The tools that the model sees."""
+        return (*self.setup.tools, spec) if (spec := self.recall) else self.setup.tools
+
+    @property
+    def batch_running(self) -> int:
+        """How many foreground calls of the newest batch have not ended, and need no approval."""
+        waited_for = (call for call in self.calls.values() if not (call.background or call.needs_approval))
+        return sum(call.batch == self.batch for call in waited_for)
 
     @property
     def closed(self) -> CloseReason | None:

@@ -95,6 +95,8 @@ class MachineConfig:
     """The models that have been described so far, by name."""
     check_answer: Callable[[str], str | None] | None = None
     """Returns the problem with a final answer, if it has one."""
+    single_message: bool = False
+    """Whether the session is unlikely to get a second message."""
 
 
 def internal_input(state: State, payload: Payload) -> Input:

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from attrs import define, frozen
 
-from harness.core import answers, calls, compaction, prompts
+from harness.core import answers, cache, calls, compaction, eviction, prompts
 from harness.core.fold import is_heartbeat_turn
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
@@ -19,7 +19,6 @@ REFUSAL_TOKENS = 200
 REPEATS_BEFORE_NOTICE = 3
 NEW_CALL_WAIT = 1.0
 """Seconds that a reply's calls get to finish, before results that were waiting already wake the model."""
-REFRESH_MARGIN = 15.0
 
 
 @frozen
@@ -31,6 +30,7 @@ class RequestFinished:
     bill: Bill
     error: Exception | None = None
     """The exception behind `last`, if the model raised one."""
+    attempts: int = 1
 
 
 @define
@@ -52,9 +52,10 @@ class Turns:
             # The wall clock may have been set back since.
             since=min(max(state.news[0].at, self.opened_at), self.step.now),
             results=len(state.news),
-            batch_running=sum(call.batch == state.batch and not call.background for call in running),
+            batch_running=state.batch_running,
             running=len(running),
             context_tokens=state.context.tokens,
+            unused_wakes=state.turn.unused_wakes,
         )
         # With nothing running, no policy can be waiting for anything.
         at = config.wake_policy.wake_at(pending, config.settings) if running else self.step.now
@@ -77,6 +78,7 @@ class Turns:
             if not (repair := compaction.plan_truncation(state)):
                 return step.fail(f"the instructions and tools overflow the window of {state.model}")
             step.log(repair)
+        eviction.mask_if_it_pays(step)
         answers.before_turn(step)
         repeats = state.answer.repeats
         if repeats.turns >= REPEATS_BEFORE_NOTICE and step.config.settings.max_repeats and not repeats.warned:
@@ -87,21 +89,14 @@ class Turns:
     def begin(self, plan: Summarise | None) -> None:
         step = self.step
         self.interrupt()
-        turn = Turn(step.state.turn.last_id + 1, plan)
+        turn = cache.next_turn(step, plan)
         step.log(turn)
         self._send(turn_request(step.state, turn, step.config.context_builder))
 
     def keep_warm(self) -> None:
-        """Refresh the cache just before it expires, until that has cost as much as one miss."""
-        step, state = self.step, self.step.state
-        offer = step.model.refresh
-        if not (offer and step.config.settings.keep_warm and state.cache.used_at) or self.refreshing_since:
-            return
-        expires = state.cache.used_at + offer.lifetime
-        worth_it = state.cache.refreshes + 1 <= offer.per_miss and state.context.tokens >= offer.min_tokens
-        if worth_it and step.now < expires and step.due(expires - min(REFRESH_MARGIN, offer.lifetime / 10)):
-            self.refreshing_since = step.now
-            self._send(refresh_request(state, step.config.context_builder))
+        if not self.refreshing_since and cache.refresh_is_due(self.step):
+            self.refreshing_since = self.step.now
+            self._send(refresh_request(self.step.state, self.step.config.context_builder))
 
     def interrupt(self) -> None:
         """Drop the request in flight, if there is one. Its usage will never come."""
@@ -122,6 +117,7 @@ class Turns:
         turn = self.step.state.turn.current
         if turn is None:
             sent_at = self.refreshing_since if isinstance(answer.last, Reply) else None
+            self._report_miss(answer.last, self.refreshing_since)
             self.step.log(Spend("refresh", answer.bill, sent_at=sent_at))
             self.refreshing_since = None
         elif isinstance(answer.last, Failure):
@@ -130,10 +126,17 @@ class Turns:
             self.step.log(ModelResponse(turn.id, answer.last.content, answer.last.stop, answer.bill))
             # Text beside a call is a remark on the way to more work, not a summary.
             works_on = any(isinstance(part, ToolCall) for part in answer.last.content)
-            if answer.last.stop != "refusal" and self.step.state.compaction.summary and not works_on:
+            if answer.last.stop == "end" and self.step.state.compaction.summary and not works_on:
                 compaction.compact(self.step, turn.summarise)
         else:
+            # After retries, nothing says when the request that was answered left.
+            if answer.attempts == 1:
+                self._report_miss(answer.last, self.step.state.turn.sent_at)
             self._replied(turn, answer.last, answer.bill)
+
+    def _report_miss(self, last: Reply | Failure, sent_at: float | None) -> None:
+        if miss := cache.find_miss(self.step, last.usage, sent_at):
+            self.step.log(miss)
 
     def _send(self, request: Request) -> None:
         self.request_id += 1

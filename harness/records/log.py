@@ -87,6 +87,10 @@ class Turn:
     """The turn's number in the log."""
     summarise: Summarise | None = None
     """The part of the context to summarise; `None` for a regular turn."""
+    cache_ttl: CacheTtl | None = field(default=None, kw_only=True)
+    """The lifetime chosen for this request, if it is not the setup's. `auto` there means `5m`."""
+    cache_items: bool = field(default=True, kw_only=True)
+    """See `Request.cache_items`."""
     purpose: Literal["regular", "summary"] = field(init=False)
     """`summary` if `summarise` is set, and otherwise `regular`."""
 
@@ -169,7 +173,7 @@ class Spend:
 
 @frozen
 class Compaction:
-    """Replaces the first `cut` items with `opening`, the summary just logged, and `closing`."""
+    """Replaces the first `cut` items with `opening`, the summary just logged, `closing` and `messages`."""
 
     tag: ClassVar[str] = "compaction"
     cut: int
@@ -178,6 +182,50 @@ class Compaction:
     tokens_left_out: int
     items_unread: int = 0
     """Items that were dropped without a summary, because its request had to shrink."""
+    messages: tuple[str, ...] = ()
+    """The user's messages that stay word for word, each in its tags."""
+    skills: tuple[str, ...] = ()
+    """The skills that `closing` names as loaded earlier."""
+
+
+@frozen
+class Masking:
+    """Replaces old results with one line each, which starts a new prefix."""
+
+    tag: ClassVar[str] = "masking"
+    items: tuple[int, ...]
+    """The results' positions in the context."""
+    stubs: tuple[str, ...]
+    """The line for each."""
+    tokens_left_out: int
+
+
+@frozen
+class RecallAdded:
+    """Adds the tool that reads removed context from the log, which starts a new prefix."""
+
+    tag: ClassVar[str] = "recall_added"
+    tool: ToolSpec
+    """While one of the agent's own tools has its name, `_` is appended to the name."""
+
+
+@frozen
+class CacheMiss:
+    """The provider did not read from its cache a prefix that had neither changed nor expired."""
+
+    tag: ClassVar[str] = "cache_miss"
+    tokens: int
+    dollars: float | None = None
+    """What the miss added to the bill, if the prices are known."""
+    refreshed: bool = False
+    """Whether the prefix was being refreshed. If so, this model gets no more refreshes."""
+
+    @property
+    def text(self) -> str:
+        """The miss, for a person to read."""
+        cost = "" if self.dollars is None else f", which cost ${self.dollars:.4f} more"
+        stopped = "; refreshes do not work here, and have stopped" if self.refreshed else ""
+        return f"the prompt cache missed {self.tokens:,} tokens that had not changed{cost}{stopped}"
 
 
 @frozen
@@ -226,6 +274,9 @@ Record: TypeAlias = (
     | Notice
     | Spend
     | Compaction
+    | Masking
+    | RecallAdded
+    | CacheMiss
     | Repair
     | Halt
     | Closed

@@ -11,7 +11,7 @@ from harness.records.usage import Usage
 Purpose: TypeAlias = Literal["regular", "summary", "refresh"]
 StopReason: TypeAlias = Literal["end", "length", "refusal"]
 FailureKind: TypeAlias = Literal["retryable", "final", "overflow", "reasoning", "images"]
-CacheTtl: TypeAlias = Literal["5m", "1h"]
+CacheTtl: TypeAlias = Literal["auto", "5m", "1h", "off"]
 
 
 @frozen
@@ -88,6 +88,8 @@ class Request:
     effort: str | None = None
     max_output_tokens: int | None = None
     cache_ttl: CacheTtl = "5m"
+    cache_items: bool = True
+    """If false, no later request is likely to read `items`, so only the instructions and tools are cached."""
 
 
 @frozen
@@ -137,6 +139,24 @@ class Refresh:
     """A shorter prefix is never cached."""
 
 
+@frozen(kw_only=True)
+class Rates:
+    """The prices that a session plans with, in dollars per million tokens. By default, typical ratios."""
+
+    input: float = 1.0
+    read: float = 0.1
+    """The price of reading a token from the cache."""
+    write: float = 1.25
+    """The price of writing a token to the cache, for `lifetime`."""
+    output: float = 5.0
+    hour_write: float | None = None
+    """The price of writing a token for an hour, if a request can ask for that."""
+    lifetime: float | None = None
+    """Seconds that a cache entry is sure to live, if the provider says."""
+    step: int | None = None
+    """The prompt size above which tokens cost more."""
+
+
 @frozen
 class ModelInfo:
     """The facts about a model that a session plans with."""
@@ -147,3 +167,5 @@ class ModelInfo:
     """Whether replies carry a cost."""
     refresh: Refresh | None = None
     """The model's offer to keep its cache warm, if any."""
+    rates: Rates = Rates()
+    """Decides when old context is removed, and which cache lifetime is bought."""

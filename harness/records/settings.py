@@ -32,11 +32,12 @@ def _whole(least: int) -> _Check:
 
 _FLAG = _must_be("true or false", lambda value: isinstance(value, bool))
 _WORD = _must_be("a word", lambda value: isinstance(value, str) and value.isidentifier())
-_TTL = _must_be("5m or 1h", lambda value: value in ("5m", "1h"))
+_TTL = _must_be("auto, 5m, 1h or off", lambda value: value in ("auto", "5m", "1h", "off"))
 
 PRESETS: Mapping[str, Mapping[str, Any]] = {
     "default": {},
-    "economy": {"compact_at": 70_000, "keep_tokens": 8_000, "max_result_tokens": 2_000, "cache_ttl": "5m"},
+    "economy": {"keep_turns": 2, "keep_tokens": 5_000, "max_result_tokens": 4_000},
+    "full": {"evict_early": False, "keep_tokens": 20_000},
 }
 
 
@@ -83,17 +84,25 @@ class Settings:
     output_retries: int = field(default=3, validator=_whole(0))
     """How many times an invalid typed answer is sent back to the model."""
 
-    cache_ttl: CacheTtl = field(default="1h", validator=_TTL)
-    """Prompt cache lifetime. "1h" is cheaper for interactive sessions, "5m" for unattended runs."""
+    cache_ttl: CacheTtl = field(default="auto", validator=_TTL)
+    """Prompt cache lifetime. "auto" is "5m" until the session's pauses show that "1h" is cheaper."""
     keep_warm: bool = field(default=True, validator=_FLAG)
     """Whether to refresh the prompt cache while the session is open and waiting, if the model offers that."""
 
     context_window: int | None = field(default=None, validator=_whole(1000))
     """The model's window in tokens. By default the catalogue's figure, or else 128,000."""
+    evict_early: bool = field(default=True, validator=_FLAG)
+    """Whether old context is masked or summarised as soon as that is cheaper than rereading it."""
     compact_at: int | None = field(default=None, validator=_whole(1))
-    """The context size, in tokens, at which older turns are summarised. Half the window by default."""
-    keep_tokens: int = field(default=20_000, validator=_whole(0))
+    """The context size, in tokens, at which older turns are summarised. Half the window by default. Setting
+    this turns `evict_early` off.
+    """
+    keep_tokens: int = field(default=10_000, validator=_whole(0))
     """How much of the newest turns a compaction keeps, up to a third of `compact_at` or of the context."""
+    keep_turns: int = field(default=5, validator=_whole(1))
+    """A result is masked only after this many replies, or half as many if the cache has expired."""
+    recall: bool = field(default=True, validator=_FLAG)
+    """Whether the model gets the `Recall` tool once something has left its context."""
     max_result_tokens: int = field(default=10_000, validator=_whole(100))
     """The size limit of one result. The model reads the head and tail of a longer one."""
     max_images: int = field(default=50, validator=_whole(1))
@@ -117,7 +126,8 @@ class Settings:
         """Build settings from a preset.
 
         Args:
-            name: "default", or "economy", which compacts early and keeps results short.
+            name: "default"; "economy", which keeps less and cuts results shorter; or "full", which keeps the
+                whole context until it fills half the window.
             **changes: Settings that override the preset's.
 
         Raises:

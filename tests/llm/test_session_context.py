@@ -132,8 +132,8 @@ async def test_a_running_call_is_carried_through_two_compactions_and_reports_onc
 @pytest.mark.parametrize(
     ("settings", "starts_at", "keeps"),
     [
-        ({"context_window": 200_000}, 100_000, 20_000),
-        ({"context_window": 60_000}, 30_000, 10_000),
+        ({"context_window": 200_000, "evict_early": False, "keep_tokens": 20_000}, 100_000, 20_000),
+        ({"context_window": 60_000, "evict_early": False}, 30_000, 10_000),
         ({"compact_at": 45_000, "keep_tokens": 7000}, 45_000, 7000),
     ],
 )

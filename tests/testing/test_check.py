@@ -37,7 +37,7 @@ def test_a_sound_log_passes_and_says_what_was_skipped(folder):
     result = check(folder, "s")
     verdicts = {line.split()[1]: line.split()[0] for line in result.output.splitlines()}
     assert result.exit_code == 0
-    assert len(verdicts) == 15
+    assert len(verdicts) == 16
     assert [name for name, verdict in verdicts.items() if verdict != "ok"] == ["durable_ack", "single_writer"]
 
 

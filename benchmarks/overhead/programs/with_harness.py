@@ -28,7 +28,8 @@ async def main(job: Job) -> None:
         f"openai/{MODEL}",
         tools=[shell if job.shell else fetch],
         store="state",
-        settings=harness.Settings(context_window=job.window),
+        # The peers send the whole context, so this must too.
+        settings=harness.Settings.preset("full", context_window=job.window),
     )
     if not job.idle:
         with measured():

@@ -197,6 +197,10 @@ def note_on(record: log.Record, at: float) -> Note | None:
             return Note(at, "notice", text)
         case log.Compaction(tokens_left_out=tokens):
             return Note(at, "compaction", f"the summary replaces about {tokens:,} tokens")
+        case log.Masking(tokens_left_out=tokens):
+            return Note(at, "masking", f"about {tokens:,} tokens of old results left the context")
+        case log.CacheMiss(text=text):
+            return Note(at, "cache", text)
         case log.Repair(kind=kind):
             done = {"clip": "long texts were cut", "images": "older images were dropped"}
             return Note(at, "repair", done.get(kind, "earlier reasoning was dropped"))

@@ -10,6 +10,7 @@ from harness.errors import LogError, StorageError
 from harness.protocols import Commit, ContextBuilder, Store
 from harness.records.log import images_in
 from harness.testing.checkers.delivery import input_once, no_idle_turn, progress, result_once
+from harness.testing.checkers.evictions import nothing_forgotten
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.checkers.operations import commit_before_effect, effect_once, legal_transitions
 from harness.testing.checkers.outcomes import done_means_answered, work_survives
@@ -34,6 +35,7 @@ CHECKERS: Sequence[Checker] = (
     progress,
     work_survives,
     done_means_answered,
+    nothing_forgotten,
 )
 
 SHOWN_BY_A_LOG = {
@@ -50,6 +52,7 @@ SHOWN_BY_A_LOG = {
     "progress": "it never closed as done with work left",
     "work_survives": "no call is canceled without a stop, a cancel, a denial or a budget",
     "done_means_answered": "it closed as done only after a whole answer",
+    "nothing_forgotten": "only results are masked, and what is recalled is what was logged",
 }
 NEEDS_A_WITNESS = {
     "durable_ack": "a log does not show what was acknowledged",

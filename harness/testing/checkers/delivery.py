@@ -103,7 +103,9 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
         if result and work and (work.kept or result.status == "completed"):
             if (result.status, heads(result.content)) != (work.outcome.status, heads(work.outcome.content)):
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
-        elif result and result.status == "completed" and not operation.type.startswith("agent:"):
+        elif (
+            result and result.status == "completed" and not operation.type.startswith(("agent:", "harness:"))
+        ):
             yield f"call {operation.id} is logged as completed, and never finished"
 
 

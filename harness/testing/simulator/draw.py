@@ -50,6 +50,10 @@ _SETTINGS: dict[str, tuple[object, ...]] = {
     "compact_at": (300, 1000),
     "output_retries": (0, 1),
     "keep_warm": (False,),
+    "keep_turns": (1, 1, 2),
+    "evict_early": (False,),
+    "recall": (False,),
+    "cache_ttl": ("1h", "off"),
 }
 _BUDGETS: dict[str, tuple[object, ...]] = {
     "max_turns": (0, 1, 2, 4),
@@ -94,7 +98,7 @@ class _Draw:
             answers=tuple(self.answers()),
             seed=self.random.randrange(1000),
             model=self.one(get_args(Wire)),
-            window=self.one((2000, 4000)) if "bulk" in self.troubles else 100_000,
+            window=self.one((2000, 4000, 100_000)) if "bulk" in self.troubles else 100_000,
             typed="typed" in self.troubles,
             latency=self.one((0, 0, 0.01, 0.5)),
             settings=self.some(_SETTINGS, 0.15),
@@ -122,7 +126,7 @@ class _Draw:
             steps=tuple(steps),
             faults=faults,
             session=session,
-            downtime=0 if first else self.one((0, 0, 1, 10, 1000)),
+            downtime=0 if first else self.one((0, 0, 1, 10, 1000, 5000)),
             instructions="Be brief." if self.chance(0.5, "setup") else "",
             settings=self.some(_BUDGETS, 0.3) if "budgets" in self.troubles else {},
             followed=self.chance(0.5, "read"),
@@ -184,10 +188,12 @@ class _Draw:
             size=self.size() // 4,
             thinks=self.chance(0.5),
             takes=self.time(),
+            misses=self.chance(0.3, "bulk"),
         )
 
     def call(self) -> PlannedCall:
         tool = "agent" if self.chance(0.4, "agents") else self.one(("command", "command", "lookup", "action"))
+        tool = "Recall" if self.chance(0.15, "bulk") else tool
         return PlannedCall(
             tool="no such tool!" if self.chance(0.15, "bad_calls") else tool,
             takes=self.time() + self.one((0, 0, 3)),

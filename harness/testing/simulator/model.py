@@ -81,7 +81,8 @@ class SimulatedModel:
         if request.purpose == "regular":
             said += map(_call, answer.calls)
         content = tuple(self._reasoned(said, number, blocks) if answer.thinks else said)
-        usage = Usage(tokens, output=answer.size + 10 * len(content))
+        cached = 0 if answer.misses else tokens
+        usage = Usage(tokens - cached, cached, output=answer.size + 10 * len(content))
         return Reply(content, _STOPS.get(answer.says, "end"), usage, PRICE)
 
     async def _send(self, request: Request, exchange: Exchange) -> list[Block]:
@@ -128,4 +129,6 @@ def _call(call: PlannedCall) -> ToolCall:
     arguments = {name: given[name] for name in given if name not in ("tool", "wire_id", "garbled")}
     if call.tool == "agent":
         arguments = {"task": padded("a task" + " that needs approval" * call.approval, call.size)}
+    elif call.tool == "Recall":
+        arguments = {"query": "c"} if call.size else {"item": "c1"}
     return ToolCall(call.tool, json.dumps(arguments)[: -1 if call.garbled else None], call.wire_id)

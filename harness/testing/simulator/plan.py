@@ -119,7 +119,10 @@ class Life:
 
 @frozen
 class PlannedCall:
-    """`command` re-attaches, `lookup` repeats, `action` is reported, and `agent` is a subagent."""
+    """`command` re-attaches, `lookup` repeats, `action` is reported, and `agent` is a subagent.
+
+    `Recall` reads the first result or, with a `size`, searches.
+    """
 
     tool: str = "command"
     takes: float = _seconds()
@@ -149,6 +152,8 @@ class PlannedAnswer:
     thinks: bool = False
     takes: float = _seconds()
     fails: FailureKind | None = None
+    misses: bool = False
+    """Whether the usage shows that nothing was read from the cache."""
 
 
 @frozen

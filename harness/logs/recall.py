@@ -1,0 +1,125 @@
+"""Runs `Recall`: searches a session's log, or reads one item of it, a page at a time.
+
+A call reads the log once. It holds one commit, one page and a number for each match.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+
+import trio
+from attrs import frozen
+
+from harness.core import prompts
+from harness.core.recall import OPERATION, VERSION
+from harness.errors import ToolError
+from harness.protocols import Image, Input, Job, Outcome, Record, Recovery, Text, ToolCall
+from harness.records.content import text_of
+from harness.records.inputs import Message
+from harness.records.log import ModelResponse, ToolCallStatus
+from harness.records.text import BYTES_PER_TOKEN
+
+MAX_MATCHES = 20
+EXCERPT = 100
+"""Characters on each side of a match."""
+FRAME_TOKENS = 60
+"""The room in a page for the fence and the line that leads to the next page."""
+
+
+@frozen
+class _Item:
+    id: str
+    kind: str
+    text: str
+    images: tuple[Image, ...] = ()
+    searched: bool = True
+    """False for this tool's own calls and results, which would match every repeated search."""
+
+
+class RecallExecutor:
+    """Every session has this executor, whatever its tools."""
+
+    type, version = OPERATION, VERSION
+    recovery: Recovery = "repeat"
+
+    async def run(self, job: Job) -> Outcome:
+        state = job.state
+        offset, page_tokens = state.get("offset", 0), state["page_tokens"]
+        assert isinstance(offset, int)
+        assert isinstance(page_tokens, int)
+        page = max(page_tokens - FRAME_TOKENS, 10) * BYTES_PER_TOKEN
+        pattern = re.compile(re.escape(str(state.get("query", ""))), re.IGNORECASE)
+        if name := str(state.get("item", "")).strip():
+            return await _read(job, name, pattern, offset, page)
+        return await _search(job, pattern, offset, page)
+
+
+async def _read(job: Job, name: str, pattern: re.Pattern[str], offset: int, page: int) -> Outcome:
+    """With a query, the page starts just before the first match after `offset`."""
+    async with aclosing(_items(job)) as items:
+        async for item in items:
+            if item.id == name:
+                break
+        else:
+            raise ToolError(f"There is no item {name!r:.80}. Search with query to find an item's id.")
+    if pattern.pattern and (found := pattern.search(item.text, min(offset, len(item.text)))):
+        offset = max(offset, found.start() - min(EXCERPT, page // 8))
+    shown = item.text[offset : offset + page]
+    while len(prompts.inert(shown).encode()) > page:
+        shown = shown[: len(shown) * 3 // 4]
+    end = offset + len(shown)
+    more = f"\n{len(item.text) - end:,} characters follow: use offset {end}." if end < len(item.text) else ""
+    text = prompts.recalled(item.id, item.kind, shown) + more
+    return Outcome("completed", (Text(text), *(() if offset else item.images)))
+
+
+async def _search(job: Job, pattern: re.Pattern[str], offset: int, page: int) -> Outcome:
+    """List matches from the oldest, so that offsets stay valid as the log grows."""
+    lines: list[str] = []
+    total, room = 0, page
+    async with aclosing(_items(job)) as items:
+        async for item in items:
+            if not (item.searched and (found := pattern.search(item.text))):
+                continue
+            total += 1
+            if total == offset + len(lines) + 1 and len(lines) < MAX_MATCHES:
+                excerpt = item.text[max(0, found.start() - EXCERPT) : found.start() + 2 * EXCERPT]
+                line = f"{item.id} ({item.kind}, {len(item.text):,} characters): {' '.join(excerpt.split())}"
+                room -= len(prompts.inert(line).encode()) + 1
+                if room >= 0 or not lines:
+                    lines.append(line)
+    if not lines:
+        return Outcome.of("completed", f"{total} items match." if total else "Nothing matches.")
+    end = offset + len(lines)
+    more = f"\n{total - end:,} newer items match too: use offset {end}." if end < total else ""
+    return Outcome.of("completed", prompts.recalled("search", "matches", "\n".join(lines)) + more)
+
+
+async def _items(job: Job) -> AsyncGenerator[_Item, None]:
+    if (store := job.session.store) is None:
+        raise ToolError("The session's log cannot be read from here.")
+    tools: dict[str, str] = {}
+    async with aclosing(store.read(job.session.session_id)) as commits:
+        async for commit in commits:
+            await trio.lowlevel.checkpoint()
+            for seq, record in enumerate(commit.records, commit.seq):
+                for item in _items_in(record, seq, tools, str(job.state["tool"])):
+                    yield item
+
+
+def _items_in(record: Record, seq: int, tools: dict[str, str], own: str) -> Iterator[_Item]:
+    """`tools` holds the tool of each call that has no result yet."""
+    match record:
+        case Input(payload=Message(content=content)):
+            images = tuple(part for part in content if isinstance(part, Image))
+            yield _Item(f"m{seq}", "user message", text_of(content), images)
+        case ModelResponse(content=reply):
+            if text := text_of(reply):
+                yield _Item(f"r{seq}", "your reply", text)
+            for call in (part for part in reply if isinstance(part, ToolCall) and part.id):
+                name = tools[call.id] = re.sub(r"[^\w-]", "_", call.name[:64])
+                yield _Item(f"{call.id}.call", f"{name} call", call.arguments, searched=name != own)
+        case ToolCallStatus(final=True, content=content):
+            name = tools.pop(record.call, "")
+            images = tuple(part for part in content if isinstance(part, Image))
+            yield _Item(record.call, f"{name} result", text_of(content), images, name != own)
