@@ -26,9 +26,10 @@ model = ScriptedModel(
 )
 
 
-async def triage_all(store: str) -> dict[str, Triage]:
+async def triage_all(store: str) -> dict[str, Triage | None]:
     agent = harness.Agent(model, instructions="Triage the ticket.", output=Triage, store=store)
-    limiter, answers = trio.CapacityLimiter(10), {}
+    limiter = trio.CapacityLimiter(10)
+    answers: dict[str, Triage | None] = {}
 
     async def triage(ticket: str, text: str) -> None:
         async with limiter:

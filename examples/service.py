@@ -9,16 +9,21 @@ import json
 import os
 import shlex
 import sqlite3
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, asynccontextmanager, closing
+from typing import TypeVar
 
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, StreamingResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 import harness
 from harness import aio
 from harness.protocols import ToolCall
 from harness.testing import ScriptedModel, call
+
+T = TypeVar("T")
 
 STORE = os.environ.get("STORE", "sessions")
 BUILD = os.environ.get("BUILD", "sleep 10")
@@ -41,7 +46,7 @@ async def deploy(version: str, context: harness.ToolContext) -> str:
     return f"{version} is live"
 
 
-def script(request):
+def script(request: harness.protocols.Request) -> ToolCall | str:
     """Takes the first message for a version's name. It answers from the request alone, as a model does."""
     version, *later = [item.text for item in request.items]
     called = [part.name for item in request.items for part in item.content if isinstance(part, ToolCall)]
@@ -56,7 +61,7 @@ def script(request):
 agent = harness.Agent(ScriptedModel(script), tools=[harness.tools.bash(), deploy])
 
 
-async def field(request, name: str, kind: type):
+async def field(request: Request, name: str, kind: type[T]) -> T:
     try:
         value = (await request.json())[name]
     except (ValueError, LookupError, TypeError):
@@ -66,34 +71,34 @@ async def field(request, name: str, kind: type):
     return value
 
 
-async def put_message(request):
+async def put_message(request: Request) -> Response:
     session, message = request.path_params["session"], request.path_params["message"]
     text = await field(request, "text", str)
     new = await request.state.host.send(session, text, input_id=f"message/{message}")
     return JSONResponse({"new": new})
 
 
-async def put_approval(request):
+async def put_approval(request: Request) -> Response:
     session, call_id = request.path_params["session"], request.path_params["call"]
     approved = await field(request, "approved", bool)
     decide = request.state.host.approve if approved else request.state.host.deny
     return JSONResponse({"new": await decide(session, call_id, input_id=f"decision/{call_id}/{approved}")})
 
 
-async def get_result(request):
+async def get_result(request: Request) -> Response:
     result = await request.state.host.wait(request.path_params["session"])
     approvals = [{"call": each.id, "arguments": each.arguments} for each in result.approvals]
     return JSONResponse({"status": result.status, "text": result.text, "approvals": approvals})
 
 
-async def get_events(request):
+async def get_events(request: Request) -> Response:
     """Server-sent events. A browser's EventSource sends Last-Event-ID by itself when it reconnects."""
     after = request.headers.get("Last-Event-ID", "0")
     if not (after.isdecimal() and len(after) < 20):
         raise harness.InputError("Last-Event-ID must be the id of an event")
     events = request.state.host.events(request.path_params["session"], int(after))
 
-    async def lines():
+    async def lines() -> AsyncGenerator[str]:
         try:
             async with aclosing(events):
                 async for event in events:
@@ -105,7 +110,7 @@ async def get_events(request):
     return StreamingResponse(lines(), media_type="text/event-stream")
 
 
-STATUS = {
+STATUS: dict[type[Exception], int] = {
     harness.InputError: 400,
     harness.ConfigError: 400,
     harness.SessionNotFound: 404,
@@ -113,13 +118,13 @@ STATUS = {
 }
 
 
-async def refuse(request, error):
+async def refuse(request: Request, error: Exception) -> Response:
     """The rest, such as a busy session or a host that is leaving, are for the client to retry."""
     return JSONResponse({"error": str(error)}, STATUS.get(type(error), 503))
 
 
 @asynccontextmanager
-async def lifespan(app):
+async def lifespan(app: Starlette) -> AsyncGenerator[dict[str, aio.Host]]:
     async with aio.Host(STORE, lambda session_id: agent) as host:
         yield {"host": host}
 

@@ -11,12 +11,13 @@ import time
 from pathlib import Path
 
 import harness
+from harness.protocols import Request, ToolCall
 from harness.testing import ScriptedModel, call
 
 BUILD = "echo started >> builds; until [ -e killed ]; do sleep 0.1; done; echo 'build passed'"
 
 
-def script(request):
+def script(request: Request) -> ToolCall | str:
     """Stands in for a real model. A function, unlike a list, gives the right reply in a new process too."""
     if len(request.items) == 1:
         return call("Bash", command=BUILD, timeout=120)
