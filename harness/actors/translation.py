@@ -9,6 +9,7 @@ from harness.core.step import Translator
 from harness.errors import ToolError
 from harness.protocols import JsonObject, Tool, Work
 from harness.util.containment import describe, message_of, signal_behind
+from harness.util.secrets import log_traceback, mask
 
 
 def translator(tool: Tool) -> Translator:
@@ -20,11 +21,12 @@ def _translate(tool: Tool, arguments: JsonObject) -> Work:
     try:
         return _checked(tool.translate(arguments))
     except ToolError as error:
-        raise ToolError(message_of(error) or describe(error)) from error
+        raise ToolError(mask(message_of(error) or describe(error))) from error
     except BaseException as error:
         if signal_behind(error):
             raise
-        raise ToolError(f"checking the call raised {describe(error)}") from error
+        log_traceback("Checking a tool call failed.", error)
+        raise ToolError(f"checking the call raised {mask(describe(error))}") from error
 
 
 def _checked(work: Work) -> Work:

@@ -10,7 +10,7 @@ import trio
 from harness.errors import SessionNotFound, StorageError
 from harness.logs.cursor import LogCursor
 from harness.protocols import Commit, Sources, Store
-from harness.records.events import Event, events_in
+from harness.records.events import Event, events_in, new_event
 from harness.records.log import Created, ModelResponse
 from harness.records.text import well_formed
 from harness.util.checks import check_part, check_position
@@ -81,7 +81,7 @@ class EventBroadcaster:
             self._add(self.unlogged(kind, text, call))
 
     def unlogged(self, kind: str, text: str, call: str | None = None) -> Event:
-        return Event(kind, None, log_time(self._sources.now()), well_formed(text), call)
+        return new_event(kind, None, log_time(self._sources.now()), well_formed(text), call)
 
     def keep_recent(self) -> None:
         if not self.recent.maxlen:
@@ -188,7 +188,7 @@ class EventStream:
                 await (trio.sleep_forever() if source.live else self._read_elsewhere())
 
     def _take_recent(self, entry: Commit | Event) -> None:
-        if isinstance(entry, Event):
+        if not isinstance(entry, Commit):
             self._ready.append(entry)
         elif entry.seq > self._after + 1:  # Another process wrote to the log between two openings here.
             self._log_until = entry.seq - 1

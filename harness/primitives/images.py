@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -27,6 +28,10 @@ MAX_BYTES = 2 * 2**20
 MAX_PIXELS = 80_000_000
 MAX_JPEG_PIXELS = 250_000_000
 """Higher, as a JPEG is decoded at a fraction of its size and phones take 200-megapixel photos."""
+MAX_PAGES = 1001
+"""Counting the pages of a TIFF stops here."""
+_SUBFILE_TYPE = 254
+_THUMBNAIL_OR_MASK = 0b101
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -41,7 +46,7 @@ def image(source: str | os.PathLike[str] | bytes, /) -> Image:
         A still PNG or JPEG image without metadata.
 
     Raises:
-        InputError: If the file cannot be read, is damaged, is too large or has another format.
+        InputError: If the file is unreadable, damaged, too large, of several pages or of another format.
     """
     name = "the image" if isinstance(source, bytes) else f"{source!s:.300}"
     try:
@@ -62,13 +67,14 @@ def fit_image(data: bytes) -> Image:
         A still PNG or JPEG image without metadata.
 
     Raises:
-        ValueError: If the image is damaged, is too large or has another format. The message is suitable for
-            the model.
+        ValueError: If the image is damaged, is too large, has several pages or has another format. The
+            message is suitable for the model.
     """
     import PIL.Image
 
     is_photo = data.startswith(_JPEG)
     try:
+        pages = _count_pages(data)
         picture = _decode(data)
     except PIL.UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, WebP, GIF, BMP or TIFF image, or is damaged") from None
@@ -76,6 +82,9 @@ def fit_image(data: bytes) -> Image:
         raise ValueError(f"it has more than {MAX_JPEG_PIXELS if is_photo else MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many exception types.
         raise ValueError(f"it is damaged ({error})") from error
+    if pages > 1:
+        count = f"over {MAX_PAGES - 1}" if pages == MAX_PAGES else pages
+        raise ValueError(f"it is a TIFF with {count} pages: save each page as an image of its own")
 
     kind = "jpeg" if is_photo else "png"
     while len(data := _encode(picture, kind)) > MAX_BYTES:
@@ -97,6 +106,17 @@ def _open(data: bytes) -> "Picture":
     if picture.width * picture.height > limit:
         raise PIL.Image.DecompressionBombError
     return picture
+
+
+def _count_pages(data: bytes) -> int:
+    """The frames of an animation are not pages, and nor are a TIFF's thumbnails."""
+    from PIL import ImageSequence
+    from PIL.TiffImagePlugin import TiffImageFile
+
+    if not isinstance(picture := _open(data), TiffImageFile):
+        return 1
+    frames = islice(ImageSequence.Iterator(picture), MAX_PAGES)
+    return sum(not picture.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK for _ in frames)
 
 
 def _decode(data: bytes) -> "Picture":

@@ -6,6 +6,7 @@ from harness.errors import ToolError
 from harness.protocols import Job, Operation, Outcome, Part, Text
 from harness.records.settings import Settings
 from harness.util.containment import describe, message_of
+from harness.util.secrets import log_traceback, mask
 
 
 class OutcomeUnknown(ToolError):
@@ -13,19 +14,23 @@ class OutcomeUnknown(ToolError):
 
 
 def error_outcome(error: BaseException) -> Outcome:
-    """Make a failed outcome from an exception.
+    """Make a failed outcome from an exception, and log the traceback of any but a `ToolError`.
 
     Args:
         error: The exception. A group with one member is unwrapped.
 
     Returns:
         An outcome with the exception's type and message, or with the message alone for a `ToolError`.
+        Secrets in the message are masked.
     """
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     if isinstance(error, OutcomeUnknown):
-        return unknown_outcome(str(error))
-    return Outcome.of("failed", (isinstance(error, ToolError) and message_of(error)) or describe(error))
+        return unknown_outcome(mask(message_of(error)))
+    if not isinstance(error, ToolError):
+        log_traceback("A tool call failed.", error)
+    text = (isinstance(error, ToolError) and message_of(error)) or describe(error)
+    return Outcome.of("failed", mask(text))
 
 
 def unknown_outcome(why: str, partial_output: tuple[Part, ...] = ()) -> Outcome:

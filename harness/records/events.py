@@ -1,43 +1,46 @@
 """The events that readers of a session get: its records, and unlogged reports of work in progress."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
-from attrs import frozen
-
-from harness.records.codec import encode
+from harness.records import log
+from harness.records.base_event import Event as EventOf
 from harness.records.content import text_of
 from harness.records.inputs import Heartbeat, Input, Message
 from harness.records.log import Commit, Halt, ModelResponse, Notice, Record, ToolCallStatus
+from harness.records.operations import Operation, Transition
 
+if TYPE_CHECKING:
+    Event: TypeAlias = (
+        EventOf[Literal["text_delta"], None, None]
+        | EventOf[Literal["text_reset"], None, None]
+        | EventOf[Literal["progress"], None, None]
+        | EventOf[Literal["created"], int, log.Created]
+        | EventOf[Literal["fork"], int, log.Fork]
+        | EventOf[Literal["setup"], int, log.Setup]
+        | EventOf[Literal["input"], int, Input]
+        | EventOf[Literal["turn"], int, log.Turn]
+        | EventOf[Literal["model_response"], int, log.ModelResponse]
+        | EventOf[Literal["tool_call_status"], int, log.ToolCallStatus]
+        | EventOf[Literal["operation"], int, Operation]
+        | EventOf[Literal["transition"], int, Transition]
+        | EventOf[Literal["notice"], int, log.Notice]
+        | EventOf[Literal["spend"], int, log.Spend]
+        | EventOf[Literal["compaction"], int, log.Compaction]
+        | EventOf[Literal["repair"], int, log.Repair]
+        | EventOf[Literal["halt"], int, log.Halt]
+        | EventOf[Literal["closed"], int, log.Closed]
+    )
+else:
+    from harness.records.base_event import Event
 
-@frozen
-class Event:
-    """One record of a session, or an unlogged report of work in progress."""
-
-    type: str
-    """The record's tag, or else `text_delta`, `text_reset` or `progress`."""
-    seq: int | None
-    """The record's sequence number; `None` for an unlogged event."""
-    at: float
-    """The time, in seconds since the epoch."""
-    text: str = ""
-    """The text of a message, reply, result, delta or progress report; for a reset, its reason."""
-    call: str | None = None
-    """The id of the call that the event concerns, if any."""
-    record: Record | None = None
-    """The logged record, if any."""
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the event as a JSON object."""
-        head = {"type": self.type, "seq": self.seq, "at": self.at}
-        if self.record is not None:
-            return head | encode(self.record)
-        return head | {"text": self.text} | ({"call": self.call} if self.call else {})
+new_event: Callable[..., Event] = cast(Any, EventOf)
+"""Makes an event whose `type` is known only at run time."""
 
 
 def events_in(commit: Commit, after: int = 0) -> list[Event]:
     return [
-        Event(record.tag, seq, commit.at, _text(record), getattr(record, "call", None), record)
+        new_event(record.tag, seq, commit.at, _text(record), getattr(record, "call", None), record)
         for seq, record in enumerate(commit.records, commit.seq)
         if seq > after
     ]

@@ -13,6 +13,7 @@ from harness.schema.compiler import Compiler
 from harness.schema.fields import Field
 from harness.schema.shape import Invalid, Schema, Shape, subschemas
 from harness.schema.values import as_arguments, as_json
+from harness.util.secrets import mask
 
 __all__ = ["Field", "TypeSchema", "as_arguments", "as_json"]
 
@@ -51,7 +52,7 @@ class TypeSchema:
         try:
             return self._shape.parse(value)
         except Invalid as error:
-            raise ValueError(str(error)) from error
+            raise ValueError(mask(str(error))) from error
 
 
 @contextmanager

@@ -1,14 +1,14 @@
 """Shared by the built-in tools: approval checks, and tools and executors made from functions."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from attrs import frozen
 
 from harness.errors import ToolError
 from harness.protocols import Executor, Job, JsonObject, Outcome, Recovery, ToolSpec, Work
 
-NeedsApproval: TypeAlias = bool | Callable[[JsonObject], bool]
+NeedsApproval: TypeAlias = bool | Callable[[Mapping[str, Any]], bool]
 """Whether a call must wait for approval: a constant, or a function of the call's arguments."""
 
 _JSON_TYPES = {str: "string", bool: "boolean"}

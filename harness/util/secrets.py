@@ -4,8 +4,10 @@ Masking is by form and by known value, so it is a safety net: a secret that look
 Every pattern takes time in proportion to the text.
 """
 
+import logging
 import os
 import re
+import traceback
 from collections.abc import Iterable, Mapping
 
 MASK = "[masked]"
@@ -17,10 +19,10 @@ _SECRET_NAME = re.compile(rf"(?i)(?!(?:OLD)?PWD$).*(?:{_WORDS}|_key|_pass)")
 _URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)(?!\d{1,5}/)[^\s]{1,256}(?=@[\w\[/])")
 _LABELLED = re.compile(
     rf"""(?ix)
-    ( (?: {_WORDS} | [?&](?:key|sig|signature|x-amz-signature) ) \\?["']? [ ]? (?: = | :(?=[ ]?\\?["']) ) [ ]?
+    ( (?: {_WORDS} | [?&](?:key|sig|signature|x-amz-signature) ) ["']? (?: = | [ ]?[:=][ ]? (?=["']) )
     | (?: pass(?:word|wd|phrase) | api[_-]?key ) :[ ]? (?=\S*[^\sa-z.,])
     | (?: token | secret ) :[ ]? (?=[\w.+/=-]{{16}})
-    | authorization \\?["']? [ ]? [:=] [ ]? (?: b?\\?["'] )? (?: bearer | basic | token ) [ ]
+    | authorization ["']? [ ]? [:=,] [ ]? (?: b?["'] )? (?: bearer | basic | token ) [ ]
     | \b bearer [ ] (?=[\w.+/=-]{{16}})
     )
     (?: "[^"\n]{{1,4096}}" | '[^'\n]{{1,4096}}' | [^\s"'&;,)}}=][^\s"'&;,)}}]* )
@@ -44,6 +46,12 @@ def mask(text: str) -> str:
     """
     text = _KNOWN_FORMS.sub(MASK, mask_values(text, secrets_in(os.environ)))
     return _LABELLED.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+
+
+def log_traceback(what: str, error: BaseException) -> None:
+    """Log a tool's traceback as masked text. With `exc_info`, handlers would get its secrets."""
+    text = "".join(traceback.format_exception(error)).rstrip()
+    logging.getLogger("harness.tools").error("%s\n%s", what, mask(text))
 
 
 def mask_values(text: str, secrets: Iterable[str]) -> str:

@@ -128,7 +128,7 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     assert image("~/a.png") == image(red("PNG"))
 
 
-@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP"])
 def test_an_animation_becomes_its_first_frame(kind):
     picture = decoded(image(red(kind, save_all=True, append_images=[PIL.Image.new("RGB", (40, 30), "blue")])))
     assert getattr(picture, "n_frames", 1) == 1
@@ -167,3 +167,9 @@ def test_a_damaged_file_is_refused_or_comes_out_sound(kind):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"cannot use .*gone\.png: No such file"):
         image(tmp_path / "gone.png")
+
+
+def test_a_tiff_with_several_pages_is_refused_instead_of_losing_all_but_the_first():
+    pages = [PIL.Image.new("RGB", (40, 30), "blue")] * 2
+    with pytest.raises(InputError, match="3 pages"):
+        image(red("TIFF", save_all=True, append_images=pages))

@@ -4,6 +4,7 @@ import trio
 
 import harness
 from harness.protocols import Reply, Text
+from harness.testing import ScriptedModel
 from tests.session.rig import work
 
 
@@ -56,3 +57,13 @@ async def test_a_follower_needs_no_lock_and_reads_through_resumes(rig, autojump_
         await trio.sleep(1)
         nursery.cancel_scope.cancel()
     assert [event.text for event in followed if event.text] == ["One", "First.", "Two", "Second."]
+
+
+async def test_an_event_s_json_holds_neither_the_instructions_nor_the_workspace_unless_asked(tmp_path):
+    store = harness.MemoryStore()
+    agent = harness.Agent(ScriptedModel(["Hi."]), instructions="Be brief.", workspace=tmp_path, store=store)
+    await agent.run("Go", session="s")
+    events = [event async for event in harness.read_events(store, "s")]
+    public, private = (json.dumps([each.to_json(private=flag) for each in events]) for flag in (False, True))
+    assert all(text in private and text not in public for text in ("Be brief.", str(tmp_path)))
+    assert all(isinstance(event, harness.Event) for event in events)

@@ -284,3 +284,12 @@ def test_all_of_a_docstring_reaches_the_model_once(listed):
     spec = harness.tool(look).spec
     assert spec.description == "Look.\n\nNever look twice.\n\nReturns:\n    The view."
     assert spec.parameters["properties"]["city"]["description"].split() == ["Where,", "exactly."]
+
+
+async def test_an_exception_s_secrets_reach_neither_the_model_nor_the_logged_traceback(caplog):
+    def connect() -> None:
+        raise RuntimeError("cannot reach postgresql://app:" + "hunter" + "2@db")
+
+    item = await result_of(connect, call("connect"))
+    assert item.text == "RuntimeError: cannot reach postgresql://app:[masked]@db"
+    assert "in connect" in caplog.text and "hunter2" not in caplog.text

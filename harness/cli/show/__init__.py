@@ -50,7 +50,7 @@ def show(session: str, full: bool, as_json: bool, html: bool, atif: bool, store:
 async def _print_events(store: Store, session: str) -> None:
     async with aclosing(read_events(store, session)) as events:
         async for event in events:
-            click.echo(json_line(event.to_json()))
+            click.echo(json_line(event.to_json(private=True)))
 
 
 async def _read(store: Store, session: str) -> tuple[Transcript, list[Commit], LogError | None]:
