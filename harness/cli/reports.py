@@ -54,7 +54,7 @@ class JsonReport:
         await echo(json_line({"type": "session", "session_id": session.id}))
         lines = []
         async for event in events:
-            lines.append(json_line(event.to_json()))
+            lines.append(json_line(event.to_json(private=True)))
             # Records that are already logged arrive without waiting, so print them in batches.
             if event.seq is None or event.seq >= session.snapshot.seq or len(lines) == BATCH_LINES:
                 await echo("\n".join(lines))

@@ -32,8 +32,14 @@ def name_calls(state: State, content: tuple[ReplyPart, ...]) -> Iterator[ReplyPa
             while not WIRE_ID.fullmatch(wire_id) or wire_id in taken or wire_id in state.context.wire_ids:
                 wire_id, spare = f"call{spare:05}", spare + 1
             taken.add(wire_id)
-            part = evolve(part, id=f"c{number}", wire_id=wire_id)
+            part = evolve(part, id=f"c{number}", wire_id=wire_id, name=_tool_meant(state, part.name))
         yield part
+
+
+def _tool_meant(state: State, name: str) -> str:
+    """Correct a name's letter case, if that leaves one tool. Approvals and the log then see the real name."""
+    alike = [tool.name for tool in state.setup.tools if tool.name.lower() == name.lower()]
+    return alike[0] if len(alike) == 1 else name
 
 
 def admit(step: StepBuilder, call: ToolCall) -> None:

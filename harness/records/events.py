@@ -30,6 +30,9 @@ if TYPE_CHECKING:
         | EventOf[Literal["repair"], int, log.Repair]
         | EventOf[Literal["halt"], int, log.Halt]
         | EventOf[Literal["closed"], int, log.Closed]
+        | EventOf[Literal["masking"], int, log.Masking]
+        | EventOf[Literal["recall_added"], int, log.RecallAdded]
+        | EventOf[Literal["cache_miss"], int, log.CacheMiss]
     )
 else:
     from harness.records.base_event import Event

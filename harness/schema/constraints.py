@@ -13,7 +13,7 @@ from harness.schema.shape import Schema, Shape, described, is_field_info, is_pyd
 from harness.schema.values import as_json
 
 _NUMBERS = ("integer", "number")
-_NUMBER_KEYWORDS = {
+NUMBER_KEYWORDS = {
     "gt": "exclusiveMinimum",
     "ge": "minimum",
     "lt": "exclusiveMaximum",
@@ -21,7 +21,7 @@ _NUMBER_KEYWORDS = {
     "multiple_of": "multipleOf",
 }
 _KEYWORDS: dict[str, dict[str, str]] = {
-    **{name: dict.fromkeys(_NUMBERS, keyword) for name, keyword in _NUMBER_KEYWORDS.items()},
+    **{name: dict.fromkeys(_NUMBERS, keyword) for name, keyword in NUMBER_KEYWORDS.items()},
     "min_length": {"string": "minLength", "array": "minItems", "object": "minProperties"},
     "max_length": {"string": "maxLength", "array": "maxItems", "object": "maxProperties"},
     "pattern": {"string": "pattern"},
@@ -64,11 +64,12 @@ def flatten(notes: Iterable[Any]) -> Iterator[Any]:
 
 
 def pydantic_enforces(note: object) -> bool:
-    return is_pydantic(note) or (_is_annotated_type(note) and bool(_bounds(note)) and not hasattr(note, "tz"))
+    known = _is_annotated_type(note) and is_constraint(note) and not (hasattr(note, "tz") or callable(note))
+    return known or is_pydantic(note)
 
 
 def is_constraint(note: object) -> bool:
-    return bool(_bounds(note)) or (_is_annotated_type(note) and hasattr(note, "tz"))
+    return bool(_bounds(note))
 
 
 def apply(notes: Iterable[Any], shape: Shape, definitions: Mapping[str, Schema]) -> Shape:
@@ -106,6 +107,11 @@ def with_keywords(schema: Schema, bounds: Mapping[str, Any]) -> Schema:
     return schema
 
 
+def bounds_in(note: object) -> dict[str, Any]:
+    """Return the bounds that an annotation or a validator holds as attributes."""
+    return _given(**{name: getattr(note, name, None) for name in _RULES})
+
+
 def attrs_keywords(validator: Any) -> dict[str, Any]:
     """Return the bounds of the validators that come with attrs. The class itself enforces them."""
     if not type(validator).__module__.startswith("attr."):
@@ -120,7 +126,7 @@ def attrs_keywords(validator: Any) -> dict[str, Any]:
             return {_COMPARISONS[validator.compare_op]: validator.bound}
         case "_InValidator" if isinstance(validator.options, list | tuple):
             return {"options": as_json(validator.options)}
-    return {name: getattr(validator, name) for name in _RULES if hasattr(validator, name)}
+    return bounds_in(validator)
 
 
 def _is_annotated_type(note: object) -> bool:
@@ -134,7 +140,9 @@ def _given(**values: Any) -> dict[str, Any]:
 def _bounds(note: Any) -> dict[str, Any]:
     if not (isinstance(note, msgspec.Meta) or _is_annotated_type(note)):
         return {}
-    bounds = _given(**{name: getattr(note, name, None) for name in (*_RULES, "func", "tz")})
+    if callable(note):  # `Not(f)` also has a `func`, and means its opposite.
+        return {"func": note}
+    bounds = bounds_in(note) | _given(func=getattr(note, "func", None), tz=getattr(note, "tz", None))
     return {"tz": False} if type(note).__name__ == "Timezone" and not bounds else bounds
 
 
@@ -153,7 +161,11 @@ def _information(note: Any) -> Schema:
 
 def _rule(name: str, bound: Any) -> tuple[str, Callable[[Any, Any], object]]:
     if name == "func":
-        return f"must satisfy {getattr(bound, '__name__', 'its check')}", lambda value, check: check(value)
+        check_name = getattr(bound, "__name__", "")
+        return (
+            f"must satisfy {check_name if check_name.isidentifier() else 'a check'}",
+            lambda value, check: check(value),
+        )
     if name != "tz":
         return _RULES[name][0].format(bound), _RULES[name][1]
     if bound is False:

@@ -12,7 +12,14 @@ import pydantic
 from attrs import frozen
 from pydantic_core import SchemaValidator, core_schema
 
-from harness.schema.constraints import flatten, is_constraint, pydantic_enforces
+from harness.schema.constraints import (
+    NUMBER_KEYWORDS,
+    bounds_in,
+    flatten,
+    is_constraint,
+    pydantic_enforces,
+    with_keywords,
+)
 from harness.schema.fields import class_hints, has_fields
 from harness.schema.shape import (
     ANY_KIND,
@@ -26,6 +33,7 @@ from harness.schema.shape import (
     subschemas,
 )
 
+_SEE_RAW_INPUT = (pydantic.BeforeValidator, pydantic.WrapValidator, pydantic.PlainValidator)
 _OURS = "x-harness-schema"
 """Holds one of our schemas as text while pydantic works, since it would try to resolve the references."""
 
@@ -57,6 +65,10 @@ def pydantic_shape(
             problems = ((each["msg"], "".join(map(step, each["loc"]))) for each in error.errors())
             raise Invalid(*problems) from error
 
+    for note in notes:  # pydantic leaves a pattern out of the schema if a validator precedes it.
+        schema = with_keywords(schema, bounds_in(note))
+    if any(isinstance(note, _SEE_RAW_INPUT) for note in notes):
+        return Shape(schema, convert)
     kind = resolved(schema, definitions).get("type")
     return Shape(schema, convert, frozenset({kind}) if kind in ("object", "array") else _kinds(schema))
 
@@ -91,11 +103,9 @@ def _make_portable(schema: Schema) -> None:
     if schema.get("type") == "array" and "items" not in schema:
         schema["items"] = any_of(schema.get("prefixItems", ()))
     # pydantic leaves a bound under its own name if a validator precedes it.
-    for name, keyword in (("gt", "exclusiveMinimum"), ("ge", "minimum"), ("lt", "exclusiveMaximum")):
-        if name in schema:
+    for name, keyword in NUMBER_KEYWORDS.items():
+        if isinstance(schema.get(name), int | float):
             schema[keyword] = schema.pop(name)
-    if "le" in schema:
-        schema["maximum"] = schema.pop("le")
     if _OURS in schema:
         schema.update(json.loads(schema.pop(_OURS)) | schema)
 

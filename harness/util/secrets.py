@@ -16,7 +16,7 @@ MIN_LENGTH = 8
 
 _WORDS = r"pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?:api|access|private|secret|account)[_-]?key"
 _SECRET_NAME = re.compile(rf"(?i)(?!(?:OLD)?PWD$).*(?:{_WORDS}|_key|_pass)")
-_URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)(?!\d{1,5}/)[^\s]{1,256}(?=@[\w\[/])")
+_URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)(?!\d{1,5}/)(?:[^\s/'\"]{1,256}|\S{1,256}?)(?=@[\w\[/])")
 _LABELLED = re.compile(
     rf"""(?ix)
     ( (?: {_WORDS} | [?&](?:key|sig|signature|x-amz-signature) ) ["']? (?: = | [ ]?[:=][ ]? (?=["']) )

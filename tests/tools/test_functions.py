@@ -293,3 +293,18 @@ async def test_an_exception_s_secrets_reach_neither_the_model_nor_the_logged_tra
     item = await result_of(connect, call("connect"))
     assert item.text == "RuntimeError: cannot reach postgresql://app:[masked]@db"
     assert "in connect" in caplog.text and "hunter2" not in caplog.text
+
+
+async def test_a_name_in_the_wrong_case_means_the_tool_and_still_waits_for_approval():
+    agent = harness.Agent(
+        ScriptedModel([call("PAY", euros=5)]), tools=[guarded(pay)], store=harness.MemoryStore()
+    )
+    assert [each.tool for each in (await agent.run("Go")).approvals] == ["pay"]
+
+
+async def test_a_name_that_could_mean_two_tools_is_refused():
+    model = ScriptedModel([call("PAY", euros=5), "Done."])
+    await harness.Agent(model, tools=[pay, harness.tool(pay, name="Pay")], store=harness.MemoryStore()).run(
+        "Go"
+    )
+    assert "There is no tool" in model.requests[-1].items[-1].text

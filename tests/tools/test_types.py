@@ -113,6 +113,7 @@ CASES = [
     (Annotated[int, AfterValidator(abs), Field(le=3)], 2, 2, 4),
     (pydantic.conlist(Cat, max_length=1), [], [], [{"lives": 1}] * 2),
     (Annotated[list[Crate], AfterValidator(list)], [{"lines": []}], [Crate([])], [{"lines": [{}]}]),
+    (Annotated[str, AfterValidator(str.strip), Field(pattern="^a")], "a", "a", "b"),
     (pydantic.PositiveInt, 1, 1, 0),
     (Line, LINE, TEA, {"sku": "tea"}),
     (dict[str, Line], {"a": LINE}, {"a": TEA}, {"a": {"sku": "A", "count": 0}}),
@@ -170,6 +171,7 @@ async def test_the_schema_and_the_parser_agree_and_a_value_comes_back_as_it_went
     [
         (Annotated[datetime.date, at.Ge(datetime.date(2026, 1, 1))], "2025-12-31", ">= 2026-01-01"),
         (Annotated[Decimal, Field(le=500)], "500.01", "<= 500"),
+        (Annotated[str, at.Not(str.isupper)], "A", "a check"),
         (Annotated[str, at.Predicate(str.isupper)], "a", "isupper"),
         (Annotated[datetime.datetime, at.Timezone(...)], "2026-01-02T12:00:00", "time zone"),
         (Annotated[datetime.datetime, msgspec.Meta(tz=False)], "2026-01-02T12:00:00Z", "no time zone"),
@@ -217,6 +219,7 @@ def test_what_cannot_be_enforced_is_refused_when_the_tool_is_made(hint, cause):
         (float | int, 1, 1),
         (list[int], '[1, "2"]', [1, 2]),
         (Line, json.dumps(LINE), TEA),
+        (Annotated[list[str], pydantic.BeforeValidator(lambda text: text.split())], "a b", ["a", "b"]),
         (Point, [1], Point(1)),
         (Point, {"x": 1, "y": None}, Point(1)),
         (dict[int, Any], {"1": "2"}, {1: "2"}),

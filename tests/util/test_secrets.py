@@ -8,7 +8,8 @@ from harness.util.secrets import mask
     [
         "cannot reach postgresql://app:hunter2@db/shop",
         "redis://:hunter2@cache:6379",
-        "amqp://app:a@b/hunter2@[::1]",
+        "amqp://app:a@hunter2@[::1]",
+        "amqp://app:a/hunter2@db",
         "host=db password=hunter2 user=app",
         "Server=db;Pwd=hunter2;",
         "GET https://example.com/v1?a=1&api_key=hunter2&b=2",
