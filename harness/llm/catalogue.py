@@ -3,29 +3,29 @@
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 from attrs import evolve, frozen
 
 from harness.errors import ConfigError
-from harness.llm import failures
-from harness.llm.endpoint import Endpoint, read_env, resolve_endpoint
-from harness.llm.prices import Listing, Prices, cost, look_up
+from harness.llm.dialects import dialect_of
+from harness.llm.endpoint import Access, Endpoint, KeyFunction, read_env, resolve_endpoint
+from harness.llm.prices import Listing, Prices, look_up
 from harness.llm.providers import DEFAULT_MODELS, PROVIDERS
-from harness.llm.wire import Decoder, Encoder, Target
+from harness.llm.wire import Encoder, Target
 from harness.protocols import Exchange
 from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
 from harness.records.text import JsonObject
-from harness.records.usage import Usage
 from harness.util.exceptions import ungrouped
+
+if TYPE_CHECKING:
+    from harness.llm.connection import Connection
 
 __all__ = ["KEY_VARIABLES", "HttpModel", "Prices", "default_model", "model"]
 
-KEY_VARIABLES = frozenset(
-    name for each in PROVIDERS.values() for name in (each.key_variable, each.token_variable) if name
-)
+KEY_VARIABLES = frozenset(name for each in PROVIDERS.values() for name in each.secret_variables())
 """The environment variables that may hold a provider's credentials."""
 _RESERVED_FIELDS = ("input", "messages", "instructions", "system", "tools", "stream")
 
@@ -33,7 +33,7 @@ _RESERVED_FIELDS = ("input", "messages", "instructions", "system", "tools", "str
 def model(
     name: str,
     *,
-    api_key: str | None = None,
+    api_key: str | KeyFunction | None = None,
     base_url: str | None = None,
     headers: Mapping[str, str] | None = None,
     body: JsonObject | None = None,
@@ -44,13 +44,16 @@ def model(
 
     Args:
         name: `provider/model`, such as `ollama/qwen3`. The providers are `openai`, `anthropic`, `openrouter`,
-            `fireworks`, `ollama`, and `chat` for any other Chat Completions server.
-        api_key: Defaults to the provider's environment variable, such as `OPENAI_API_KEY`.
+            `fireworks`, `gemini`, `azure`, `bedrock`, `ollama`, and `chat` for any other Chat Completions
+            server.
+        api_key: Defaults to the provider's environment variable, such as `OPENAI_API_KEY`. For a token that
+            expires, pass a function that returns it. The function is called for each request, and once more
+            after a 401. A synchronous function runs in a thread.
         base_url: Defaults to the provider's environment variable, such as `OPENAI_BASE_URL`, and then to its
             public address.
         headers: HTTP headers to add to every request.
         body: Fields to merge into every request body. A value of `None` removes the field.
-        prices: Overrides the prices in the bundled price list.
+        prices: Overrides the prices in the bundled price list. A cost that the provider reports still wins.
         window: Overrides the context window, in tokens. At least 1000.
 
     Returns:
@@ -66,8 +69,10 @@ def model(
         raise ConfigError("prices must be a harness.Prices")
     if window is not None and (type(window) is not int or window < 1000):
         raise ConfigError(f"window must be an integer of at least 1000, not {window!r}")
-    endpoint = resolve_endpoint(PROVIDERS[provider], api_key, base_url, headers or {})
-    return HttpModel(Target(provider, model_id, endpoint.host, _checked(body)), endpoint, prices, window)
+    access = Access(api_key, base_url, dict(headers or {}))
+    endpoint = resolve_endpoint(PROVIDERS[provider].serving(model_id), access)
+    dialect = endpoint.provider.dialect or dialect_of(endpoint.host)
+    return HttpModel(Target(provider, model_id, dialect, _checked(body)), endpoint, prices, window)
 
 
 def default_model() -> str:
@@ -133,22 +138,36 @@ class HttpModel:
             return model(name)
         if model_id == self._target.model:
             return self
+        if PROVIDERS[provider].serving(model_id) != self._endpoint.provider:
+            access = self._endpoint.access
+            return model(name, api_key=access.api_key, base_url=access.base_url, headers=access.headers)
         return HttpModel(evolve(self._target, model=model_id, body={}), self._endpoint)
 
     def encoder(self) -> Encoder[Any]:
         """Return a new encoder for one session's requests. The encoder does no I/O."""
-        return PROVIDERS[self._target.provider].wire.encoder(self._target)
+        return self._endpoint.provider.wire.encoder(self._target)
 
     async def describe(self, settings: Settings) -> ModelInfo:
         """Return the model's context window, whether its prices are known, and its cache refresh policy."""
-        overridden = self.prices and self.window
-        listing = Listing() if overridden else await _find_listing(self._target, self._endpoint)
-        prices = self.prices or listing.prices()
+        listing = Listing() if self.prices and self.window else await self.listing()
+        prices, window = self.prices or listing.prices(), self.window or listing.window
+        if not window and self._target.dialect.truncates:
+            async with self.connect() as connection:
+                window = await connection.loaded_window()
         return ModelInfo(
-            window=self.window or listing.window or ModelInfo().window,
+            window=window or ModelInfo().window,
             priced=prices is not None,
-            refresh=PROVIDERS[self._target.provider].wire.refresh(self._target, settings.cache_ttl, prices),
+            refresh=self._endpoint.provider.wire.refresh(self._target, settings.cache_ttl, prices),
         )
+
+    async def listing(self) -> Listing:
+        """Return the model's entry in the bundled price list, which is empty for an unknown model."""
+        endpoint = self._endpoint
+        if endpoint.provider.listed_as:
+            return await look_up(self._target.model, provider=endpoint.provider.listed_as)
+        if endpoint.is_local or self._target.dialect.truncates:
+            return Listing()
+        return await look_up(self._target.model, url=endpoint.url)
 
     async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
         """Send one request on a new connection, without retrying.
@@ -162,71 +181,16 @@ class HttpModel:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["Connection"]:
         """Yield a model for one session, which reuses its HTTP connection and its encoded history."""
+        from harness.llm.connection import Connection
+
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                yield Connection(self, self._target, self._endpoint, nursery)
+                yield Connection(
+                    self._target,
+                    self._endpoint,
+                    nursery,
+                    prices=self.prices,
+                    listing=self.listing,
+                    describe=self.describe,
+                )
                 nursery.cancel_scope.cancel()
-
-
-async def _find_listing(target: Target, endpoint: Endpoint) -> Listing:
-    match target.provider:
-        case "ollama":
-            return Listing()
-        case "chat" if endpoint.is_local:
-            return Listing()
-        case "chat":
-            return await look_up(target.model, url=endpoint.url)
-        case provider:
-            return await look_up(target.model, provider=provider)
-
-
-class Connection:
-    """One session's view of an `HttpModel`, with its own HTTP client and encoder."""
-
-    def __init__(self, model: HttpModel, target: Target, endpoint: Endpoint, nursery: trio.Nursery) -> None:
-        from harness.llm.transport import Transport
-
-        self.name = model.name
-        self.describe = model.describe
-        self._prices, self._target, self._endpoint = model.prices, target, endpoint
-        self._nursery = nursery
-        self._encoder = model.encoder()
-        self._transport = Transport(endpoint, nursery)
-        self._needs_prices = model.prices is None
-
-    async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
-        """Send one request, like `HttpModel.respond`."""
-        provider, endpoint = PROVIDERS[self._target.provider], self._endpoint
-        if endpoint.missing_key:
-            return Failure("final", f"{self.name} needs a key: set {endpoint.missing_key}")
-        blobs: dict[str, bytes] = {}
-        # An interrupted request may use the encoder while this one waits for a blob.
-        while missing := self._encoder.images(request) - blobs.keys():
-            blobs |= {sha256: await exchange.blob(sha256) for sha256 in sorted(missing)}
-        body, headers = self._encoder.encode(request, blobs), endpoint.headers
-        if provider.cache_header:
-            headers = {provider.cache_header: request.cache_key, **headers}
-        decoder = provider.wire.decoder(self.name, request, exchange.text)
-        outcome = await self._transport.post(body, headers, decoder, exchange.settings, self._fetch_prices)
-        match outcome:
-            case Failure(kind="overflow"):
-                outcome = failures.diagnose_output_limit(outcome, self._encoder.output_limit(request))
-            # A refresh that missed the cache cost full price. Reporting a failure stops further refreshes.
-            case Reply(usage=Usage() as usage) if request.purpose == "refresh":
-                if usage.cached < usage.prompt // 2:
-                    outcome = Failure("final", "the prompt was not cached", billable=True, usage=usage)
-        if isinstance(outcome, Failure):
-            outcome = failures.sanitize(outcome, self.name, endpoint.secrets)
-        return evolve(outcome, cost=await self._cost(decoder))
-
-    def _fetch_prices(self) -> None:
-        """Load the price list in the background while the reply streams."""
-        if self._needs_prices:
-            self._needs_prices = False
-            self._nursery.start_soon(_find_listing, self._target, self._endpoint)
-
-    async def _cost(self, decoder: Decoder) -> float | None:
-        if (usage := decoder.usage) is None:
-            return None
-        prices = self._prices or (await _find_listing(self._target, self._endpoint)).prices(usage.prompt)
-        return None if prices is None else cost(prices, usage, decoder.hour_writes)

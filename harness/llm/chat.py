@@ -1,55 +1,70 @@
-"""Chat Completions, in the dialects of OpenAI, OpenRouter, Gemini, DeepSeek, vLLM, Ollama and llama.cpp.
+"""Chat Completions, in any of the dialects that `harness.llm.dialects` describes.
 
 An opaque part keeps provider fields under their original names. `{"message": ...}` holds fields of the whole
 reply, and `{"call": ...}` holds fields of the tool call that follows it.
 """
 
+import hashlib
+import re
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
 from harness.llm import failures
 from harness.llm.chat_fragments import ReasoningDetails, ToolCallBuilder
 from harness.llm.messages import cache_marker
+from harness.llm.schemas import explicit
 from harness.llm.wire import (
     Blobs,
     Decoder,
     Encoder,
     History,
     Json,
+    Target,
     count,
     data_url,
     non_blank,
+    reported_cost,
     split_usage,
     string,
 )
 from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall, text_of
-from harness.records.requests import AssistantItem, Item, Request, ResultItem, StopReason, UserItem
+from harness.records.requests import AssistantItem, Item, Reply, Request, ResultItem, UserItem
 from harness.records.text import dumps, well_formed
 
-_STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
-_ERROR_REASONS = ("error", "abort", "insufficient_system_resource")
-_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-"""The placeholder that Gemini accepts on a tool call that it did not sign."""
+_BRIDGE = b',{"role":"assistant","content":"(Results received.)"}'
+"""Goes between a result and a user message, for hosts that allow only a reply there."""
+_CACHED = (
+    ("prompt_tokens_details", "cached_tokens"),
+    ("prompt_cache_hit_tokens",),
+    ("num_cached_tokens",),
+    ("cached_tokens",),
+    ("cache_read_input_tokens",),
+)
+_WRITTEN = (("prompt_tokens_details", "cache_write_tokens"), ("cache_creation_input_tokens",))
 
 
 class _Messages(History[tuple[bytes, bytes]]):
     """Holds back result images until after the last result, since tool messages must be consecutive."""
 
-    def __init__(self) -> None:
+    def __init__(self, bridge: bytes) -> None:
+        self._bridge = bridge
         self._pieces: list[bytes] = []
         self._waiting: list[bytes] = []
+        self._after_result = False
 
     def add(self, item: Item, encoded: tuple[bytes, bytes]) -> None:
         message, images = encoded
-        if not isinstance(item, ResultItem):
-            self._pieces += self._waiting
+        if self._after_result and not isinstance(item, ResultItem):
+            if self._waiting or isinstance(item, UserItem):
+                self._pieces += (self._bridge, *self._waiting)
             self._waiting = []
+        self._after_result = isinstance(item, ResultItem)
         self._pieces += (b"," if self._pieces else b"", message)
         if images:
             self._waiting += (b",", images)
 
     def pieces(self, request: Request) -> list[bytes]:
-        return self._pieces + self._waiting
+        return [*self._pieces, self._bridge, *self._waiting] if self._waiting else self._pieces
 
 
 class ChatEncoder(Encoder[tuple[bytes, bytes]]):
@@ -57,29 +72,40 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
 
     def fields(self, request: Request) -> Json:
         functions = [
-            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            {"name": tool.name, "description": tool.description, "parameters": explicit(tool.parameters)}
             for tool in request.tools
         ]
+        dialect = self.target.dialect
         fields: Json = {
             "model": self.target.model,
             "stream": True,
             "stream_options": {"include_usage": True},
             "tools": [{"type": "function", "function": function} for function in functions] or None,
-            "max_tokens": request.max_output_tokens,
-            "reasoning_effort": request.effort,
+            dialect.limit_field: request.max_output_tokens,
         }
-        # Other hosts reject unknown fields, and may drop the tools for `tool_choice: none`.
-        if self.target.provider == "openrouter":
-            fields["session_id"] = request.cache_key
-            if effort := fields.pop("reasoning_effort"):
-                fields["reasoning"] = {"effort": effort}
-            if "anthropic/" in self.target.model:
-                fields["cache_control"] = cache_marker(request.cache_ttl)
-        elif self.target.host.endswith(("api.openai.com", ".openai.azure.com")):
-            fields["prompt_cache_key"] = request.cache_key
-            fields["max_completion_tokens"] = fields.pop("max_tokens")
-            fields["tool_choice"] = "none" if functions and request.purpose == "summary" else None
+        if request.effort and dialect.nests_effort:
+            fields["reasoning"] = {"effort": request.effort}
+        else:
+            fields["reasoning_effort"] = request.effort
+        if dialect.cache_key_field:
+            fields[dialect.cache_key_field] = request.cache_key
+        if _is_marked(self.target):
+            fields["cache_control"] = cache_marker(request.cache_ttl)
+        if dialect.takes_tool_choice and functions and request.purpose == "summary":
+            fields["tool_choice"] = "none"
         return fields
+
+    def objection(self, request: Request) -> str | None:
+        target, tools = self.target, request.tools
+        if (most := target.dialect.max_tools) and len(tools) > most:
+            return (
+                f"Chat Completions takes at most {most} tools, and there are {len(tools)}: remove those from "
+                f"{tools[most].name} on, or use the prefix openai/ if the server speaks Responses"
+            )
+        reasons = target.body.get("reasoning_effort", request.effort) != "none"
+        if tools and reasons and target.dialect.is_openai and target.family.chat_tools_need_no_effort:
+            return f"OpenAI refuses tools with reasoning on Chat Completions: use openai/{target.model}"
+        return None
 
     def opening(self, request: Request) -> bytes:
         system = dumps({"role": "system", "content": well_formed(request.instructions)})
@@ -92,7 +118,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
             case ResultItem(wire_id, content):
                 images = [part for part in content if isinstance(part, Image)]
                 text = item.text if item.text.strip() else "(see the image below)" if images else "(empty)"
-                message = dumps({"role": "tool", "tool_call_id": wire_id, "content": text})
+                message = dumps({"role": "tool", "tool_call_id": self._id(wire_id), "content": text})
                 caption = Text(f"Tool output: images from call {wire_id}.")
                 return message, _user_message([caption, *images], blobs) if images else b""
             case AssistantItem():
@@ -101,30 +127,37 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
                 assert_never(item)
 
     def _reply(self, item: AssistantItem) -> Json:
-        message: Json = {"role": "assistant", "content": item.text or None}
+        parts, dialect = self.own_parts(item), self.target.dialect
+        message: Json = {"role": "assistant", "content": text_of(tuple(parts)) or None}
         calls: list[Json] = []
         extra: Json = {}
-        for part in item.content:
+        for part in parts:
             match part:
-                case Opaque(self.target.name, {"message": dict(fields)}):
+                case Opaque(data={"message": dict(fields)}):
                     message |= fields
-                case Opaque(self.target.name, {"call": dict(fields)}):
+                case Opaque(data={"call": dict(fields)}):
                     extra = fields
                 case ToolCall(name, arguments, wire_id):
                     function = {"name": name, "arguments": arguments}
-                    calls.append({"id": wire_id, "type": "function", "function": function, **extra})
+                    calls.append({"id": self._id(wire_id), "type": "function", "function": function, **extra})
                     extra = {}
         if calls:
             message["tool_calls"] = calls
-            # Gemini and DeepSeek reject calls without reasoning, as left by a repair or another model.
-            if self.target.host.endswith(".googleapis.com"):
-                calls[0].setdefault("extra_content", _NO_SIGNATURE)
-            elif self.target.host == "api.deepseek.com":
-                message.setdefault("reasoning_content", "")
+            for holder, defaults in (calls[0], dialect.first_call), (message, dialect.calling_message):
+                holder.update({name: value for name, value in defaults.items() if name not in holder})
         return message
 
+    def _id(self, wire_id: str) -> str:
+        if not self.target.dialect.short_ids or re.fullmatch("[A-Za-z0-9]{9}", wire_id):
+            return wire_id
+        return hashlib.sha256(wire_id.encode()).hexdigest()[:9]
+
     def history(self) -> History[tuple[bytes, bytes]]:
-        return _Messages()
+        return _Messages(_BRIDGE if self.target.dialect.replies_to_results else b"")
+
+
+def _is_marked(target: Target) -> bool:
+    return target.dialect.marks_claude and "anthropic/" in target.model
 
 
 def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:
@@ -141,16 +174,17 @@ def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:
 
 
 class ChatDecoder(Decoder):
-    """A reply is complete only with a finish reason, because gateways add `[DONE]` to broken streams."""
+    """Gateways add `[DONE]` to broken streams, so a reply also needs a finish reason or a closing count."""
 
-    def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
-        super().__init__(origin, request, show)
+    def __init__(self, target: Target, request: Request, show: Callable[[str], None]) -> None:
+        super().__init__(target, request, show)
         self._text: list[str] = []
         self._refused = False
         self._reasoning: dict[str, list[str]] = {}
         self._details = ReasoningDetails()
         self._calls = ToolCallBuilder()
         self._extra: Json = {}
+        self._counted_last = False
 
     def event(self, event: Json) -> bool:
         if usage := event.get("usage"):
@@ -161,16 +195,36 @@ class ChatDecoder(Decoder):
         choice = (event.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
         self._feed(delta)
-        reason = string(choice.get("finish_reason"))
-        if choice.get("error") or reason in _ERROR_REASONS:
-            self.fail(failures.from_event(choice.get("error") or f"the reply ended with {reason!r}"))
+        self.truncates |= event.get("system_fingerprint") == "fp_ollama"
+        said = any(value for name, value in delta.items() if name != "role")
+        self._counted_last = not said and (self._counted_last or bool(count(usage, "completion_tokens")))
+        reason, native = string(choice.get("finish_reason")), choice.get("native_finish_reason")
+        if choice.get("error"):
+            self.fail(failures.from_event(choice["error"]))
         elif reason and self.stop in (None, "end"):
-            self.stop = "refusal" if self._refused else _STOPS.get(reason, "end")
-        return any(value for name, value in delta.items() if name != "role")
+            # OpenRouter may call it `stop` when Gemini garbles a call.
+            self.finish(str(native) if str(native).startswith(("MALFORMED", "UNEXPECTED")) else reason)
+            self.explanation = failures.filter_explanation(reason, choice.get("content_filter_results"))
+        return said
 
     def complete_body(self, body: Json) -> None:
         choices = [{**choice, "delta": choice["message"]} for choice in body.get("choices") or ()]
         self.event({**body, "choices": choices})
+        self._counted_last = bool(choices)
+        self.done()
+
+    def done(self) -> None:
+        super().done()
+        if self.stop is None and self._counted_last and not self.failure:
+            output = self.usage.output + self.usage.reasoning if self.usage else 0
+            at_limit = output >= (self.request.max_output_tokens or 2**53)
+            self.stop = "length" if at_limit or not self._calls.are_whole() else "end"
+
+    def reply(self) -> Reply | None:
+        if self.stop and self._refused:
+            self.stop, self.explanation = "refusal", ""
+        self.template_may_open_reasoning = not (self._reasoning or self._details.merged())
+        return super().reply()
 
     def _feed(self, delta: Json) -> None:
         content = delta.get("content")
@@ -196,16 +250,10 @@ class ChatDecoder(Decoder):
         # Gemini and xAI count reasoning in the total but not in the completion.
         if (beyond := count(usage, "total_tokens") - prompt - output) > 0:
             output, reasoning = output + beyond, max(reasoning, beyond)
-        cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(
-            usage, "prompt_cache_hit_tokens"
-        )
-        written = count(usage, "prompt_tokens_details", "cache_write_tokens")
+        cached, written = (max(count(usage, *path) for path in paths) for paths in (_CACHED, _WRITTEN))
         self.usage = split_usage(prompt, cached, written, output, reasoning)
-        if (
-            self.request.cache_ttl == "1h"
-            and self.origin.startswith("openrouter/")
-            and "anthropic/" in self.origin
-        ):
+        self.cost = reported_cost(usage)
+        if self.request.cache_ttl == "1h" and _is_marked(self.target):
             self.hour_writes = written
 
     def parts(self) -> list[ReplyPart]:

@@ -46,6 +46,9 @@ class ToolCallBuilder:
             call.arguments.append(arguments)
         call.extra = fragment.get("extra_content") or call.extra
 
+    def are_whole(self) -> bool:
+        return all(not call.arguments or _is_complete_json(call.arguments) for call in self.calls)
+
     def _start(self, id_: str, index: object) -> PartialCall:
         self.calls.append(call := PartialCall(id_))
         self._latest |= dict.fromkeys([(id_, index), (id_, None), ("", index), ("", None)], call)

@@ -15,6 +15,9 @@ _MAX_READ = 4000
 
 _OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
+    r"|billing_(hard_limit_reached|not_active)|exceeded_current_quota|insufficient_(balance|credits?|funds)"
+    r"|arrearage|\b1113\b",
+    re.IGNORECASE,
 )
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
@@ -31,8 +34,13 @@ _REASONING = re.compile(
 )
 _IMAGES = re.compile(
     r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the )?image|not a multimodal"
-    r"|support (for )?(image|vision)|image (content|exceeds|dimensions)|image\.source"
+    r"|support (for )?(image|vision|multi-?modal)|image (content|exceeds|dimensions)|image\.source"
 )
+_GARBLED = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call")
+"""The model's own slip, which another sample may not repeat."""
+_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?){1,3})", re.IGNORECASE)
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)", re.IGNORECASE)
+_UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter")
 
 
@@ -40,9 +48,9 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure
     """Classify an HTTP response that is not a success. `headers` must be case-insensitive."""
     text = body.decode(errors="replace")
     try:
-        codes, message, _ = _parse_error(json.loads(text))
+        codes, message, _ = _parse_error(error := json.loads(text))
     except (ValueError, RecursionError):
-        codes, message = "", text
+        codes, message, error = "", text, None
     if 300 <= status < 400:
         return Failure("final", f"HTTP {status}: redirects are not followed, so correct the base URL")
     kind = _classify(status, codes, message)
@@ -52,17 +60,38 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure
                 kind = "retryable"
             case "false":
                 kind = "final"
+    wait = _retry_after(headers)
+    if "/v1/responses" in message and "chat/completions" in message:
+        message = f"use the prefix openai/ for this model, which speaks Responses. {message}"
     return Failure(
-        kind, f"HTTP {status}: {message.strip() or codes or 'no reason given'}", _retry_after(headers)
+        kind,
+        f"HTTP {status}: {message.strip() or codes or 'no reason given'}",
+        _named_wait(error, message) if wait is None else wait,
+        billable=bool(_GARBLED.search(codes)),
     )
 
 
 def from_event(error: object) -> Failure:
     """Classify an error that arrives in the body of an HTTP 200 response."""
     codes, message, status = _parse_error(error)
-    return Failure(
-        _classify(status, codes, message), message or codes or "the reply failed with no reason given"
-    )
+    text = message or codes or "the reply failed with no reason given"
+    return Failure(_classify(status, codes, message), text, _named_wait(error, message))
+
+
+def filter_explanation(reason: str, results: object) -> str:
+    """Say that a content filter ended a reply, with the categories that Azure's `results` flag."""
+    if isinstance(results, list):
+        holders = [each.get("content_filter_results") for each in results if isinstance(each, dict)]
+    else:
+        holders = [results]
+    flagged = [
+        name
+        for holder in holders
+        if isinstance(holder, dict)
+        for name, result in holder.items()
+        if isinstance(result, dict) and result.get("filtered")
+    ]
+    return f"The provider's content filter stopped the reply ({', '.join(flagged) or reason})."
 
 
 def diagnose_output_limit(overflow: Failure, limit: int) -> Failure:
@@ -90,11 +119,7 @@ def sanitize(failure: Failure, name: str, secrets: Iterable[str]) -> Failure:
 
 def _parse_error(error: object) -> tuple[str, str, int | None]:
     """Return an error's codes, its message, and the HTTP status that it mentions."""
-    if isinstance(error, list) and error:
-        error = error[0]
-    if isinstance(error, dict) and error.get("error"):
-        error = error["error"]
-    if not isinstance(error, dict):
+    if not isinstance(error := _unwrapped(error), dict):
         return "", str(error or ""), None
     code, details, metadata = error.get("code"), error.get("details"), error.get("metadata")
     codes = [code, error.get("type"), details.get("error_code") if isinstance(details, dict) else None]
@@ -102,15 +127,35 @@ def _parse_error(error: object) -> tuple[str, str, int | None]:
     if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter puts the upstream message here.
         message = f"{message}: {metadata['raw']}"
     status = int(str(code)) if re.fullmatch("[45][0-9][0-9]", str(code)) else None
-    return " ".join(each for each in codes if isinstance(each, str)), message, status
+    named = (str(each) for each in codes if isinstance(each, str | int) and each != status)
+    return " ".join(named), message, status
+
+
+def _unwrapped(error: object) -> object:
+    if isinstance(error, list) and error:
+        error = error[0]
+    return error["error"] if isinstance(error, dict) and error.get("error") else error
+
+
+def _named_wait(error: object, message: str) -> float | None:
+    """Return the wait in Google's `RetryInfo`, or in words such as "try again in 1m28.5s"."""
+    waits = _WAIT.findall(message[:_MAX_READ])
+    match _unwrapped(error):
+        case {"details": list(details)}:
+            waits[:0] = [str(d["retryDelay"]) for d in details if isinstance(d, dict) and "retryDelay" in d]
+    terms = _DURATION.findall(waits[0][:100]) if waits else []
+    return sum(float(number) * _UNITS[unit.lower()] for number, unit in terms) if terms else None
 
 
 def _classify(status: int | None, codes: str, message: str) -> FailureKind:
     text = f"{codes} {message[:_MAX_READ]}".lower()
     if _OUT_OF_CREDIT.search(codes):
         return "final"
-    if status == 429:  # Checked first, because rate limit messages also mention too many tokens.
+    # Checked early, because rate limit messages also mention too many tokens.
+    if status == 429 or (status is None and "rate_limit" in codes):
         return "retryable"
+    if _GARBLED.search(codes.lower()):  # Only the user's own `body` can force a call, on every attempt.
+        return "final" if "tool choice is required" in text else "retryable"
     if status == 413 or _OVERFLOW.search(text):
         return "overflow"
     if status in (None, 400, 404, 422) and _REASONING.search(text):

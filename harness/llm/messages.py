@@ -6,9 +6,8 @@ marker for a cache entry, and one turn may add more.
 """
 
 import json
-import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, assert_never
 
 from attrs import define, field
@@ -27,7 +26,9 @@ from harness.llm.wire import (
     cleaned,
     count,
     json_items,
+    merged,
     non_blank,
+    reported_cost,
     string,
 )
 from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall
@@ -38,23 +39,14 @@ from harness.records.requests import (
     Refresh,
     Request,
     ResultItem,
-    StopReason,
     UserItem,
 )
 from harness.records.text import JsonObject, dumps, well_formed
 from harness.records.usage import Usage
 
 HEADERS = {"anthropic-version": "2026-10-21"}
-DEFAULT_MAX_TOKENS = 32_000
-"""The API requires a limit, and every model since Claude 4 accepts this one."""
+UPDATES_BETA = "thinking-display-updates-2026-08-18"
 
-_STOPS: dict[str, StopReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
-_MIN_CACHED_TOKENS = {"opus-4-5": 4096, "opus-4-6": 4096, "haiku-4-5": 4096, "opus-4-7": 2048}
-_ALWAYS_THINKS = re.compile(r"fable|mythos|(opus|sonnet)-(5-[5-9]|[6-9])\b")
 _OPENERS = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
 
 
@@ -65,9 +57,9 @@ def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | N
             return None
         case {"tool_choice": {"type": "any" | "tool"}}:
             return None
-    if "claude" not in target.model:
+    if not target.family.is_claude:
         return None
-    min_tokens = next((tokens for name, tokens in _MIN_CACHED_TOKENS.items() if name in target.model), 1024)
+    min_tokens = target.family.min_cached
     return Refresh(3600 if ttl == "1h" else 300, refreshes_per_miss(prices, hour=ttl == "1h"), min_tokens)
 
 
@@ -118,11 +110,17 @@ class MessagesEncoder(Encoder[bytes]):
         return {
             "model": self.target.model,
             "stream": True,
-            "max_tokens": request.max_output_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": request.max_output_tokens or self.target.family.max_output,
             "tools": tools or None,
             "system": system or None,
-            **_thinking(self.target.model, request.effort),
+            **_thinking(self.target, request.effort),
         }
+
+    def headers(self, request: Request, headers: Mapping[str, str]) -> Mapping[str, str]:
+        betas = headers.get("anthropic-beta", "")
+        if _sent_thinking(self.target, request).get("display") != "updates" or UPDATES_BETA in betas:
+            return headers
+        return {**headers, "anthropic-beta": f"{betas},{UPDATES_BETA}".lstrip(",")}
 
     def opening(self, request: Request) -> bytes:
         return b'"messages":['
@@ -143,14 +141,23 @@ class MessagesEncoder(Encoder[bytes]):
         return _Messages()
 
 
-def _thinking(model: str, effort: str | None) -> Json:
+def _thinking(target: Target, effort: str | None) -> Json:
     """Map an effort to fields. `none` selects the model's minimum, as newer models reject `disabled`."""
-    if effort == "none" and "sonnet-5-5" in model:
-        return {"thinking": {"type": "between_tools"}}
-    if effort == "none" and not _ALWAYS_THINKS.search(model):
-        return {"thinking": {"type": "disabled"}}
+    if effort == "none" and target.family.no_thinking:
+        return {"thinking": {"type": target.family.no_thinking}}
     level = "low" if effort in ("none", "minimal") else effort
-    return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}} if level else {}
+    fields: Json = {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}} if level else {}
+    match target.body:
+        case {"thinking": {"type": kind}} if kind != "adaptive":
+            pass  # The other types refuse `display`.
+        case _ if target.family.writes_updates and target.dialect.takes_betas:
+            fields["thinking"] = {"type": "adaptive", "display": "updates"}
+    return fields
+
+
+def _sent_thinking(target: Target, request: Request) -> Json:
+    thinking = merged(_thinking(target, request.effort), target.body).get("thinking")
+    return thinking if isinstance(thinking, dict) else {}
 
 
 def _blocks(content: Sequence[Part], blobs: Blobs) -> list[Json]:
@@ -187,12 +194,15 @@ class _Block:
 
 
 class MessagesDecoder(Decoder):
-    def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
-        super().__init__(origin, request, show)
+    def __init__(self, target: Target, request: Request, show: Callable[[str], None]) -> None:
+        super().__init__(target, request, show)
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
         self._counts: Json = {}
         self._reason = ""
+        thinking = _sent_thinking(target, request)
+        # In these modes, a thinking block with text is a note for the user, and never reasoning.
+        self._shows_thinking = thinking.get("display") == "updates" or thinking.get("type") == "between_tools"
 
     def event(self, event: Json) -> bool:
         match event.get("type"):
@@ -203,6 +213,11 @@ class MessagesDecoder(Decoder):
                         block.deltas[name].append(string(delta[name]))
                 if text := delta.get("text"):
                     self.show(text)
+                elif self._shows_thinking and (note := delta.get("thinking")):
+                    self.emit(note)
+            case "content_block_stop" if self._shows_thinking:
+                if (ended := self._open.get(event["index"])) and ended.text("thinking"):
+                    self.emit("\n\n")
             case "content_block_start":
                 block = self._open[event["index"]] = _Block(event["content_block"])
                 self._blocks.append(block)
@@ -211,10 +226,12 @@ class MessagesDecoder(Decoder):
                 self._count(event["message"].get("usage"))
             case "message_delta":
                 self._reason = string(event["delta"].get("stop_reason")) or self._reason
+                self._explain(event["delta"])
                 self._count(event.get("usage"))
             case "message_stop":
                 self.ended = True
-                self.stop = _STOPS.get(self._reason, "end") if self._reason else None
+                if self._reason:
+                    self.finish(self._reason)
             case kind if kind == "error" or event.get("error"):
                 self.fail(failures.from_event(event))
             case _:
@@ -227,13 +244,22 @@ class MessagesDecoder(Decoder):
             return
         self._blocks = [_Block(block) for block in body["content"]]
         self._count(body.get("usage"))
-        self.stop = _STOPS.get(string(body.get("stop_reason")), "end")
+        self._explain(body)
+        self.finish(string(body.get("stop_reason")) or "end_turn")
+
+    def _explain(self, ending: Json) -> None:
+        match ending.get("stop_details"):
+            case {"explanation": str(explanation)}:
+                self.explanation = explanation
+            case {"category": str(category)}:
+                self.explanation = failures.filter_explanation(category, None)
 
     def _count(self, usage: Json | None) -> None:
         """Counts are running totals, and `null` means unchanged."""
         if not usage:
             return
         counts = self._counts = self._counts | {name: n for name, n in usage.items() if n is not None}
+        self.cost = reported_cost(counts)
         thinking = count(counts, "output_tokens_details", "thinking_tokens")
         self.usage = Usage(
             count(counts, "input_tokens"),

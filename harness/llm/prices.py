@@ -1,6 +1,7 @@
 """Token prices and context windows, from the user or from the data bundled with genai-prices."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -103,6 +104,7 @@ class Listing:
         )
 
 
+_MAKERS = {"mistralai": "mistral", "z-ai": "zai"}
 _listings: dict[tuple[str, str | None, str | None], Listing] = {}
 
 
@@ -117,7 +119,11 @@ async def look_up(model: str, *, provider: str | None = None, url: str | None = 
 def _find(model: str, provider: str | None, url: str | None) -> Listing:
     from genai_prices.data_snapshot import get_snapshot
 
-    try:
-        return Listing(get_snapshot().find_provider_model(model, None, provider, url)[1])
-    except LookupError:
-        return Listing()
+    places = [(model, provider, url)]
+    if provider == "openrouter":  # It charges the maker's price, and is listed later than the maker.
+        maker, _, name = model.partition("/")
+        places += [(each, _MAKERS.get(maker, maker), None) for each in (name, name.replace(".", "-"))]
+    for name, provider_id, address in places:
+        with suppress(LookupError):
+            return Listing(get_snapshot().find_provider_model(name, None, provider_id, address)[1])
+    return Listing()

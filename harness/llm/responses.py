@@ -2,15 +2,18 @@
 
 A reasoning item becomes one opaque part. The `id` and `phase` of any other item become another opaque part,
 its label, placed just before the item. OpenAI rejects an id without its reasoning, and reasoning without the
-item that followed it, so they are replayed together or not at all. Neither depends on the earlier history.
+item that followed it, so they are replayed together or not at all. From GPT-6.2, reasoning is also bound to
+the history before it.
+
+The instructions lead the input, because those models put the `instructions` field last and never cache it.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from typing import ClassVar, assert_never
 
 from harness.llm import failures
 from harness.llm.prices import Prices, refreshes_per_miss
+from harness.llm.schemas import explicit
 from harness.llm.wire import (
     Blobs,
     Decoder,
@@ -23,6 +26,7 @@ from harness.llm.wire import (
     data_url,
     json_items,
     non_blank,
+    reported_cost,
     split_usage,
     string,
 )
@@ -31,14 +35,11 @@ from harness.records.requests import AssistantItem, CacheTtl, Item, Refresh, Req
 from harness.records.text import JsonObject, dumps, well_formed
 
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
-_NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-([34]|.*-chat)")
-"""Models that reject a request for encrypted reasoning."""
 
 
 def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | None:
     """Return the cache refresh policy. `prewarm` needs gpt-5.6, where entries last 30 minutes."""
-    version = re.match(r"gpt-(\d{1,2})(?:\.(\d{1,2}))?\b", target.model)
-    if not version or (int(version[1]), int(version[2] or 0)) < (5, 6):
+    if not target.family.prewarms:
         return None
     match target.body.get("prompt_cache_options"):
         case {"ttl": "12h"} | {"mode": "explicit"}:
@@ -66,26 +67,29 @@ class ResponsesEncoder(Encoder[bytes]):
                 "type": "function",
                 "name": tool.name,
                 "description": tool.description,
-                "parameters": tool.parameters,
+                "parameters": explicit(tool.parameters),
                 "strict": False,
             }
             for tool in request.tools
         ]
+        family, effort = self.target.family, request.effort
+        if effort in ("none", "minimal") and not family.no_thinking:
+            effort = "low"
         return {
             "model": self.target.model,
             "stream": True,
             "store": False,
-            "include": None if _NO_REASONING.match(self.target.model) else ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if family.encrypts_reasoning else None,
             "prompt_cache_key": request.cache_key,
-            "instructions": request.instructions or None,
             "tools": tools or None,
             "tool_choice": "none" if tools and request.purpose == "summary" else None,
-            "reasoning": {"effort": request.effort} if request.effort else None,
+            "reasoning": {"effort": effort} if effort else None,
             "max_output_tokens": request.max_output_tokens,
         }
 
     def opening(self, request: Request) -> bytes:
-        return b'"input":['
+        head = dumps({"type": "message", "role": "developer", "content": well_formed(request.instructions)})
+        return b'"input":[%b,' % head if request.instructions.strip() else b'"input":['
 
     def item(self, item: Item, blobs: Blobs) -> bytes:
         match item:
@@ -143,8 +147,8 @@ def _replayed(parts: Sequence[ReplyPart]) -> list[JsonObject]:
 
 
 class ResponsesDecoder(Decoder):
-    def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
-        super().__init__(origin, request, show)
+    def __init__(self, target: Target, request: Request, show: Callable[[str], None]) -> None:
+        super().__init__(target, request, show)
         self._items: list[Json] = []
         self._unfinished: list[str] = []
 
@@ -169,6 +173,7 @@ class ResponsesDecoder(Decoder):
     def complete_body(self, body: Json) -> None:
         self.ended = True
         if usage := body.get("usage"):
+            self.cost = reported_cost(usage)
             self.usage = split_usage(
                 count(usage, "input_tokens"),
                 count(usage, "input_tokens_details", "cached_tokens"),
@@ -189,6 +194,8 @@ class ResponsesDecoder(Decoder):
         at_limit = count(usage, "output_tokens") >= (self.request.max_output_tokens or 2**53)
         if reason == "content_filter" or any(block.get("type") == "refusal" for block in blocks):
             self.stop = "refusal"
+            if reason == "content_filter":
+                self.explanation = failures.filter_explanation(reason, body.get("content_filters"))
         elif at_limit or any(each.get("status") == "incomplete" for each in (body, *self._items)):
             self.stop = "length"
         else:
@@ -205,7 +212,7 @@ class ResponsesDecoder(Decoder):
                     data: Json = {"summary": []} | {
                         name: item[name] for name in _REASONING_FIELDS if item.get(name)
                     }
-                    parts.append(self.opaque(data, signed=False))
+                    parts.append(self.opaque(data, signed=self.target.family.binds_reasoning))
                     kept = ("id", "phase")
                     continue
                 case "message":

@@ -11,8 +11,10 @@ import os
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import trio
 from attrs import evolve
@@ -33,18 +35,34 @@ finally:
         del sys.modules["httpx._main"]
 
 CONNECT_SECONDS = 30
+GET_SECONDS = 10
 IDLE_SECONDS = 5
 DRAIN_SECONDS = 1
 """How long to wait for the body to end after the last event, so that the connection can be reused."""
 MAX_STREAM_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
+_UNUSABLE = (httpx.InvalidURL, ValueError, ImportError, OSError)
 _NO_BODY = httpx.ByteStream(b"")
 
 
-@cache
 def _ssl_context(secure: bool) -> ssl.SSLContext:
-    # Loading root certificates is slow, so plain HTTP gets a context without any.
-    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return _load_authorities(secure, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _load_authorities(secure: bool, file: str | None, directory: str | None) -> ssl.SSLContext:
+    """Trust what the variables name, or else the system's store, where a company installs its authority."""
+    if not secure:  # Loading root certificates is slow.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if file or directory:
+        return ssl.create_default_context(cafile=file or None, capath=directory or None)
+    if sys.platform == "darwin":
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = httpx.create_ssl_context()  # A slim container has no store of its own.
+    context.load_default_certs()
+    return context
 
 
 class Transport:
@@ -65,30 +83,56 @@ class Transport:
         decoder: Decoder,
         settings: Settings,
         on_response: Callable[[], None],
-    ) -> Reply | Failure:
-        """Send `body` and feed the response to `decoder`. Calls `on_response` on a successful status."""
+    ) -> tuple[Reply | Failure, int | None]:
+        """Send `body` and feed the response to `decoder`. Returns the outcome, and the status if any.
+
+        Calls `on_response` on a successful status.
+        """
         try:
-            url = self._url = self._url or httpx.URL(self._endpoint.url)
-            client = self._client = self._client or httpx.AsyncClient(
-                verify=_ssl_context(url.scheme == "https"),
-                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-                trust_env=not self._endpoint.is_local,
-            )
-        except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:
+            url, client = self._open()
+        except _UNUSABLE as error:
             # The error's message may contain a proxy password.
-            cause = type(error).__name__
-            return Failure("final", f"the base URL or a proxy or certificate variable is unusable ({cause})")
+            problem = f"the base URL or a proxy or certificate variable is unusable ({type(error).__name__})"
+            return Failure("final", problem), None
         request = httpx.Request("POST", url, content=body, headers=headers)
         attempt = _Attempt(self._endpoint.address, decoder, settings)
+        with self._in_use():
+            outcome = await attempt.run(client, request, on_response)
+        if not attempt.reusable:
+            await self._close_if_unused()
+        return outcome, attempt.status
+
+    async def get(self, path: str, headers: Mapping[str, str]) -> Any:
+        """Return the JSON at `path`, relative to the endpoint, or `None` if it cannot be had promptly."""
+        body = bytearray()
+        with suppress(httpx.HTTPError, *_UNUSABLE, *MALFORMED), trio.move_on_after(GET_SECONDS) as scope:
+            url, client = self._open()
+            with self._in_use():
+                async with client.stream("GET", url.join(path), headers=headers) as response:
+                    async for chunk in response.aiter_bytes():
+                        body += chunk
+                        if len(body) > MAX_EVENT_BYTES:
+                            scope.cancel()
+            return json.loads(body)
+        return None
+
+    def _open(self) -> tuple[httpx.URL, httpx.AsyncClient]:
+        url = self._url = self._url or httpx.URL(self._endpoint.url)
+        self._client = self._client or httpx.AsyncClient(
+            verify=_ssl_context(url.scheme == "https"),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            trust_env=not self._endpoint.is_local,
+        )
+        return url, self._client
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
         self._attempts += 1
         try:
-            outcome = await attempt.run(client, request, on_response)
+            yield
         finally:
             self._attempts -= 1
             self._idle.deadline = trio.current_time() + IDLE_SECONDS
-        if not attempt.reusable:
-            await self._close_if_unused()
-        return outcome
 
     async def _close_when_idle(self) -> None:
         try:
@@ -119,6 +163,10 @@ class _Attempt:
         self._size = 0
         self._received_at = self._progress_at = trio.current_time()
 
+    @property
+    def status(self) -> int | None:
+        return self._response.status_code if self._response else None
+
     async def run(
         self, client: httpx.AsyncClient, request: httpx.Request, on_response: Callable[[], None]
     ) -> Reply | Failure:
@@ -140,7 +188,7 @@ class _Attempt:
                     # Break a reference cycle that would keep the request body alive until the next GC.
                     response.stream = _NO_BODY
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            return Failure("retryable", f"cannot reach {self._address}: {_cause(error)}")
+            return Failure("retryable", f"cannot reach {self._address}: {_cause(error)}", unreachable=True)
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             problem = f"broke the connection: {_cause(error)}"
         if self._scope.cancelled_caught:
@@ -197,7 +245,7 @@ class _Attempt:
                 return not chunk.isspace()
             for data in events.feed(chunk):
                 if data == b"[DONE]":
-                    decoder.ended = True
+                    decoder.done()
                 elif not decoder.ended:
                     progress |= decoder.event(json.loads(data.decode(errors="replace")))
         except TooLarge as error:

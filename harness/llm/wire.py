@@ -8,12 +8,15 @@
 
 import base64
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
+from harness.llm.dialects import Dialect, Family, family_of
+from harness.llm.inline_reasoning import ReasoningFilter, split_reasoning
 from harness.records.content import Image, Opaque, Part, ReplyPart, Text
 from harness.records.requests import AssistantItem, Failure, Item, Reply, Request, StopReason
 from harness.records.text import JsonObject, dumps, well_formed
@@ -26,20 +29,34 @@ E = TypeVar("E")
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 MAX_OPAQUE_DEPTH = 32
 
+_REASONS: dict[StopReason, str] = {
+    "end": "stop tool_calls tool_call function_call end_turn tool_use stop_sequence pause_turn compaction "
+    "eos eos_token end complete completed",
+    "length": "length model_length max_tokens max_output_tokens model_context_window_exceeded",
+    "refusal": "refusal content_filter content_filtered guardrail_intervened sensitive safety recitation "
+    "blocklist prohibited_content spii",
+}
+_STOPS = {reason: stop for stop, reasons in _REASONS.items() for reason in reasons.split()}
+"""Gateways pass on their upstream's own words, so every protocol accepts all of them."""
+
 
 @frozen
 class Target:
-    """The provider, model and host that a request body is encoded for."""
+    """The provider, model and dialect that a request body is encoded for."""
 
     provider: str
     model: str
-    host: str
+    dialect: Dialect = field(repr=False)
     body: JsonObject = field(repr=False, hash=False)
     """Extra fields from the user."""
 
     @property
     def name(self) -> str:
         return f"{self.provider}/{self.model}"
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.model)
 
 
 class History(ABC, Generic[E]):
@@ -92,6 +109,14 @@ class Encoder(ABC, Generic[E]):
         self._items = items
         return b"".join([self._head_of(request), *self._history.pieces(request), b"]}"])
 
+    def headers(self, request: Request, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """Return `headers`, with any that this request's body needs."""
+        return headers
+
+    def objection(self, request: Request) -> str | None:
+        """Return why the host is sure to refuse this request, and the remedy."""
+        return None
+
     def output_limit(self, request: Request) -> int:
         """Return the output token limit that the body carries, or 0 if there is none."""
         fields = merged(self.fields(request), self.target.body)
@@ -115,9 +140,25 @@ class Encoder(ABC, Generic[E]):
         return self._head
 
     def own_parts(self, item: AssistantItem) -> list[ReplyPart]:
-        """Return a reply's parts, without other models' opaque parts or any trailing ones."""
+        """Return a reply's parts, without other models' opaque parts or any trailing ones.
+
+        Reasoning that came inside the text goes back there.
+        """
         name = self.target.name
-        parts = [part for part in item.content if not isinstance(part, Opaque) or part.origin == name]
+        parts: list[ReplyPart] = []
+        thought = ""
+        for part in item.content:
+            match part:
+                case Opaque(origin) if origin != name:
+                    pass
+                case Opaque(data={"inline": str(text)}):
+                    thought = text
+                case Text(text) if thought:
+                    parts.append(Text(thought + text))
+                    thought = ""
+                case _:
+                    parts += [Text(thought), part] if thought else [part]
+                    thought = ""
         while parts and isinstance(parts[-1], Opaque):
             parts.pop()
         return parts
@@ -141,10 +182,17 @@ class Encoder(ABC, Generic[E]):
 class Decoder(ABC):
     """Decodes one reply, passing its text to `show` as it arrives."""
 
-    def __init__(self, origin: str, request: Request, show: Callable[[str], None]) -> None:
-        self.origin = origin
+    def __init__(self, target: Target, request: Request, show: Callable[[str], None]) -> None:
+        self.target = target
         self.request = request
         self.usage: Usage | None = None
+        self.cost: float | None = None
+        """The cost in dollars, if the provider reported it."""
+        self.explanation = ""
+        """Why the provider refused, if the reply's own text does not say."""
+        self.truncates = target.dialect.truncates
+        """Whether the host is known to cut long prompts without an error."""
+        self.template_may_open_reasoning = False
         self.hour_writes = 0
         """The number of tokens written to the one-hour cache."""
         self.stop: StopReason | None = None
@@ -154,6 +202,7 @@ class Decoder(ABC):
         """Whether the stream has finished or failed."""
         self._show = show
         self._high_surrogate = ""
+        self._filter = ReasoningFilter()
 
     @abstractmethod
     def event(self, event: Json) -> bool:
@@ -166,17 +215,42 @@ class Decoder(ABC):
     @abstractmethod
     def parts(self) -> list[ReplyPart]: ...
 
+    def done(self) -> None:
+        """Note the `[DONE]` that ends some streams."""
+        self.ended = True
+
     def reply(self) -> Reply | None:
         if self.stop is None:
             return None
-        self.show("")
-        parts = (part for part in self.parts() if not isinstance(part, Text) or part.text.strip())
-        return Reply(tuple(parts), self.stop, self.usage)
+        self.emit(self._filter.flush())
+        self.emit("")
+        parts = self.parts()
+        for index, part in enumerate(parts):
+            if isinstance(part, Text):
+                thought, text = split_reasoning(part.text, opened=self.template_may_open_reasoning)
+                if thought:
+                    parts[index : index + 1] = self.opaque({"inline": thought}, signed=False), Text(text)
+                break
+        if self.stop == "refusal":
+            parts.append(Text(self.explanation))
+        kept = (part for part in parts if not isinstance(part, Text) or part.text.strip())
+        return Reply(tuple(kept), self.stop, self.usage)
+
+    def finish(self, reason: str) -> None:
+        """End the reply for the provider's `reason`. An unknown one may be any fault, so it is retried."""
+        self.stop = _STOPS.get(reason.partition(":")[0].strip().lower())
+        if self.stop is None:
+            self.fail(Failure("retryable", f"the reply ended with {reason!r}"))
 
     def fail(self, failure: Failure) -> None:
         self.failure, self.ended = failure, True
 
     def show(self, delta: str) -> None:
+        """Emit the reply's text, without any reasoning that leads it."""
+        if text := self._filter.feed(delta):
+            self.emit(text)
+
+    def emit(self, delta: str) -> None:
         """Emit text, holding back a trailing high surrogate until the next delta."""
         text, self._high_surrogate = self._high_surrogate + delta, ""
         if delta and "\ud800" <= delta[-1] <= "\udbff":
@@ -186,7 +260,7 @@ class Decoder(ABC):
 
     def opaque(self, data: Json, *, signed: bool) -> Opaque:
         _check_depth(data, MAX_OPAQUE_DEPTH)
-        return Opaque(self.origin, cleaned(data), signed)
+        return Opaque(self.target.name, cleaned(data), signed)
 
 
 def _check_depth(value: object, max_depth: int) -> None:
@@ -252,4 +326,22 @@ def json_items(values: Sequence[object]) -> bytes:
 
 def split_usage(prompt: int, cached: int, written: int, output: int, reasoning: int) -> Usage:
     """Build a `Usage` from OpenAI-style totals, which include cached and reasoning tokens."""
+    if cached <= prompt < cached + written:  # Gemini's cache is written and read by the same request.
+        written = prompt - cached
     return Usage(max(0, prompt - cached - written), cached, written, max(0, output - reasoning), reasoning)
+
+
+def reported_cost(usage: Json) -> float | None:
+    """Return the dollars that an OpenAI-style `usage` says were charged."""
+    match usage:
+        # With the user's own upstream key, OpenRouter charges only its fee, and the upstream the rest.
+        case {"is_byok": True, "cost": fee, "cost_details": {"upstream_inference_cost": upstream}}:
+            amounts, unit = [fee, upstream], 1.0
+        case {"cost": {"total_cost": amount}} | {"cost": amount}:
+            amounts, unit = [amount], 1.0
+        case {"cost_in_usd_ticks": amount}:
+            amounts, unit = [amount], 1e-10
+        case _:
+            return None
+    valid = all(type(each) in (int, float) and 0 <= each < 2**53 for each in amounts)
+    return math.fsum(amounts) * unit if valid else None

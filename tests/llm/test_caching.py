@@ -116,7 +116,7 @@ async def test_a_refresh_keeps_the_entry_and_produces_nothing(wire, mock_clock):
 @pytest.mark.parametrize(
     ("name", "ttl", "body", "offer"),
     [
-        ("anthropic/claude-sonnet-5-5", "5m", {}, Refresh(300, 24)),
+        ("anthropic/claude-sonnet-5-5", "5m", {}, Refresh(300, 24, 512)),
         ("anthropic/claude-haiku-4-5", "1h", {}, Refresh(3600, 39, 4096)),
         ("anthropic/claude-haiku-4-5", "5m", {"thinking": {"type": "enabled"}}, None),
         ("anthropic/glm-5", "5m", {}, None),

@@ -21,6 +21,7 @@ PROVIDERS = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "messages"),
     "openrouter": ("OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "chat"),
     "fireworks": ("FIREWORKS_API_KEY", "FIREWORKS_BASE_URL", "chat"),
+    "gemini": ("GEMINI_API_KEY", "GEMINI_BASE_URL", "chat"),
     "ollama": ("OLLAMA_API_KEY", "OLLAMA_HOST", "chat"),
     "chat": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "chat"),
 }
@@ -74,7 +75,7 @@ async def test_a_missing_key_is_final_and_names_its_variable(provider, monkeypat
 def test_the_default_model_is_the_first_whose_key_is_set(monkeypatch):
     with pytest.raises(ConfigError, match="OPENAI_API_KEY, ANTHROPIC_API_KEY"):
         default_model()
-    for provider in "fireworks", "openrouter", "anthropic", "openai":
+    for provider in "gemini", "fireworks", "openrouter", "anthropic", "openai":
         monkeypatch.setenv(PROVIDERS[provider][0], "k")
         assert default_model().startswith(f"{provider}/")
 
@@ -141,7 +142,7 @@ def test_effort_and_the_output_limit_have_each_hosts_names(name, url, fields):
 def test_no_effort_is_the_least_thinking_that_a_claude_model_takes(names, kind, effort):
     for name in names.split():
         body = json.loads(model(f"anthropic/claude-{name}").encoder().encode(request(effort="none"), {}))
-        assert (body["thinking"], body.get("output_config")) == ({"type": kind}, effort), name
+        assert (body["thinking"]["type"], body.get("output_config")) == (kind, effort), name
 
 
 async def test_extra_headers_and_fields_are_merged_in():

@@ -140,3 +140,69 @@ async def test_redacted_thinking_is_kept_and_unknown_kinds_are_passed_over():
     )
     assert (reply.content[0].data, reply.content[0].signed) == (blocks[0], True)
     assert reply.content[1:] == (Text("Hi"),)
+
+
+@pytest.mark.parametrize(
+    "reason",
+    ["MALFORMED_FUNCTION_CALL", "function_call_filter: MALFORMED_FUNCTION_CALL", "network_error", "new"],
+)
+async def test_an_unknown_finish_reason_is_a_failed_attempt(reason):
+    failure = await read(fragment(OSLO, "weather", id="a"), chunk(reason))
+    assert (failure.kind, failure.billable, reason in failure.message) == ("retryable", True, True)
+
+
+async def test_a_reply_that_broke_its_schema_is_a_failed_attempt():
+    ending = {"type": "message_delta", "delta": {"stop_reason": "schema_enforcement_failed"}}
+    assert (await read(ending, {"type": "message_stop"}, name="messages")).kind == "retryable"
+
+
+@pytest.mark.parametrize(("arguments", "stop"), [(OSLO, "end"), (OSLO[:-3], "length")])
+async def test_a_closing_count_stands_in_for_a_finish_reason(arguments, stop):
+    counted = {"choices": [], "usage": {"prompt_tokens": 20, "completion_tokens": 5}}
+    body = stream(fragment(arguments, "weather", id="a"), counted).body
+    async with ProviderServer([Raw([*body, b"data: [DONE]\n\n"]), Raw(body)]) as server:
+        assert (await ask(server, "chat")).stop == stop
+        assert (await ask(server, "chat")).kind == "retryable"
+
+
+@pytest.mark.parametrize(
+    ("usage", "dollars"),
+    [
+        ({"cost": 0.5}, 0.5),
+        ({"cost": 0}, 0),
+        ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
+        ({"cost": {"total_cost": 0.5}}, 0.5),
+        ({"cost_in_usd_ticks": 5 * 10**9}, 0.5),
+        *(({"cost": odd}, 0.0002) for odd in ("0.5", -1, None, float("nan"))),
+    ],
+)
+async def test_a_reported_cost_wins_over_our_prices(usage, dollars):
+    reply = await read(chunk("stop", content="Hi"), {"usage": {"prompt_tokens": 100, **usage}})
+    assert reply.cost == pytest.approx(dollars)
+
+
+FLAGGED = {"hate": {"filtered": False}, "violence": {"filtered": True}}
+FILTERED = {"incomplete_details": {"reason": "content_filter"}}
+DECLINED = {"stop_reason": "refusal", "stop_details": {"explanation": "Against policy"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "events", "words"),
+    [
+        ("chat", [chunk("stop", refusal="I cannot")], "I cannot"),
+        (
+            "chat",
+            [{"choices": [{"finish_reason": "content_filter", "content_filter_results": FLAGGED}]}],
+            "(violence)",
+        ),
+        ("responses", [{"type": "response.incomplete", "response": FILTERED}], "content filter"),
+        (
+            "messages",
+            [{"type": "message_delta", "delta": DECLINED}, {"type": "message_stop"}],
+            "Against policy",
+        ),
+    ],
+)
+async def test_a_refusal_carries_the_providers_explanation(name, events, words):
+    reply = await read(*events, name=name)
+    assert (reply.stop, len(reply.content), words in reply.content[0].text) == ("refusal", 1, True)

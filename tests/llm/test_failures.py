@@ -204,3 +204,36 @@ async def test_an_unreachable_server_is_named():
         failure = await unreachable.respond(request(), Exchange())
     assert failure.kind == "retryable"
     assert failure.message.startswith(f"chat/m: cannot reach http://{address}: ")
+    assert failure.unreachable
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds"),
+    [
+        ({"message": "Quota", "details": [{"@type": "QuotaFailure"}, {"retryDelay": "37s"}]}, 37),
+        ({"message": "Rate limit reached. Please try again in 28.5s. See the docs."}, 28.5),
+        ({"message": "Please try again in 1m2.5s"}, 62.5),
+        ({"message": "Please try again in 250ms."}, 0.25),
+        ({"message": "Please retry after 20 seconds."}, 20),
+        ({"message": "Please try again in a while"}, None),
+    ],
+)
+def test_a_wait_may_be_named_in_the_body(error, seconds):
+    assert failures.from_status(429, {}, json.dumps([{"error": error}]).encode()).retry_after == seconds
+    assert failures.from_event({"error": error}).retry_after == seconds
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (429, {"code": "billing_hard_limit_reached"}, "final"),
+        (429, {"type": "exceeded_current_quota_error"}, "final"),
+        (429, {"code": "1113"}, "final"),
+        (429, {"code": 1113}, "final"),
+        (400, {"message": "model does not support multimodal requests"}, "images"),
+        (400, {"code": "tool_use_failed", "type": "invalid_request_error"}, "retryable"),
+    ],
+)
+def test_a_code_means_the_same_in_a_status_and_in_a_stream(status, error, kind):
+    assert failures.from_status(status, {}, json.dumps({"error": error}).encode()).kind == kind
+    assert failures.from_event({"error": error}).kind == kind

@@ -62,9 +62,8 @@ async def test_a_reply_that_is_not_streamed_reads_the_same(wire):
 async def post(server, wire, body):
     path = "chat/completions" if wire == "chat" else wire
     async with httpx.AsyncClient(verify=False) as http:
-        return (
-            await http.post(f"{server.url}/{path}", json=body, headers={"anthropic-version": "1"})
-        ).content
+        headers = {"anthropic-version": "1", "anthropic-beta": "thinking-display-updates-2026-08-18"}
+        return (await http.post(f"{server.url}/{path}", json=body, headers=headers)).content
 
 
 @pytest.mark.parametrize("wire", ["responses", "messages"])
@@ -80,7 +79,7 @@ async def test_reasoning_between_calls_is_replayed_in_place(wire):
 async def test_responses_replays_the_phase_of_a_message():
     async with ProviderServer([["Looking", weather()], "Wet"]) as server:
         await ask(server, "responses", answered(request(), await ask(server, "responses")))
-    assert server.requests[1].body["input"][1]["phase"] == "commentary"
+    assert server.requests[1].body["input"][2]["phase"] == "commentary"
 
 
 @pytest.mark.parametrize("other", [*MODELS.values(), "openai/gpt-5.5", "anthropic/claude-opus-5-5"])

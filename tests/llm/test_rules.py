@@ -78,9 +78,9 @@ async def test_messages_binds_thinking_to_its_prefix():
 
 async def test_responses_wants_reasoning_whole_and_with_its_items():
     body = await replayed("responses")
-    body["input"][1]["encrypted_content"] = "partial"
+    body["input"][2]["encrypted_content"] = "partial"
     assert refusal("responses", body).code == "invalid_encrypted_content"
-    del body["input"][1]
+    del body["input"][2]
     assert "without its required 'reasoning' item" in refusal("responses", body).message
 
 

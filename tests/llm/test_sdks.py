@@ -107,7 +107,7 @@ def test_the_sdks_read_cut_replies_refusals_and_errors(wire):
 
 @cache
 def request_type(wire, stream):
-    from anthropic.types import message_create_params as messages
+    from anthropic.types.beta import message_create_params as messages
     from openai.types.chat import completion_create_params as chat
     from openai.types.responses import response_create_params as responses
 

@@ -6,10 +6,10 @@ other's.
 """
 
 from harness.testing.server.blocks import Block, Wire, flatten, signature
-from harness.testing.server.faults import Broken, HttpError, Raw, Slow
+from harness.testing.server.faults import Broken, HttpError, Raw, Refusal, Slow
 from harness.testing.server.provider import ProviderServer, Received
-from harness.testing.server.replies import thinking
-from harness.testing.server.rules import Refusal, refusal
+from harness.testing.server.replies import progress, thinking
+from harness.testing.server.rules import refusal
 
 __all__ = [
     "Block",
@@ -22,6 +22,7 @@ __all__ = [
     "Slow",
     "Wire",
     "flatten",
+    "progress",
     "refusal",
     "signature",
     "thinking",

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
+
+from harness.testing.server.models import guards_prefix
 
 Wire: TypeAlias = Literal["responses", "messages", "chat"]
 """The name of a wire protocol."""
@@ -15,6 +17,8 @@ Kind: TypeAlias = Literal["tool", "text", "image", "call", "result", "reasoning"
 BYTES_PER_TOKEN = 4
 TOKENS_PER_BLOCK = 3
 TOKENS_PER_IMAGE = 85
+HIDDEN = "#"
+"""Joins a signature to the thinking that it carries, when the block's own text is left empty."""
 
 _json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -82,13 +86,27 @@ def signature(thought: str, prefix: Iterable[Block] = ()) -> str:
 
     Args:
         thought: The reasoning text.
-        prefix: For Messages, the blocks of the request that produced the reasoning.
+        prefix: For Messages and for GPT-6.2 onward, the blocks of the request that produced the reasoning.
     """
     return sign_digest(thought, digests(prefix)[-1])
 
 
 def sign_digest(thought: str, digest: str) -> str:
     return f"{hashlib.sha256(thought.encode(errors='surrogatepass')).hexdigest()[:16]}.{digest[:16]}"
+
+
+def without_trailing_instructions(blocks: Sequence[Block]) -> Sequence[Block]:
+    """Leave out `instructions` that follow the input. They belong to one request, and are never cached."""
+    return blocks[:-1] if len(blocks) > 1 and blocks[-1].message == -1 < blocks[-2].message else blocks
+
+
+def prefix_digests(blocks: Sequence[Block]) -> list[str]:
+    """Return, for each block of a reply, the digest of everything before that reply."""
+    prefixes = digests(blocks)[:-1]
+    for index in range(1, len(blocks)):
+        if blocks[index - 1].role == "assistant":
+            prefixes[index] = prefixes[index - 1]
+    return prefixes
 
 
 def marker_of(holder: Json) -> str | None:
@@ -131,18 +149,22 @@ def _result(message: int, data: Json, id_: str, parts: list[Json], text_type: st
 
 def _responses(body: Json) -> Iterator[Block]:
     yield from (_tool(tool, tool, "parameters") for tool in body.get("tools", ()))
-    for part in parts_of(body.get("instructions")):
-        yield _part("system", -1, part, "text", "")
-    items = body["input"]
+    instructions = [_part("system", -1, part, "text", "") for part in parts_of(body.get("instructions"))]
+    history = list(_input(body["input"]))
+    yield from history + instructions if guards_prefix(body.get("model", "")) else instructions + history
+
+
+def _input(items: str | list[Json]) -> Iterator[Block]:
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
     for index, item in enumerate(items):
         match item.get("type", "message"):
             case "message":
                 text_type = "output_text" if item["role"] == "assistant" else "input_text"
+                role = "system" if item["role"] == "developer" else item["role"]
                 label = {name: item[name] for name in ("id", "phase") if name in item}
                 for part in parts_of(item["content"], text_type) or parts_of("", text_type):
-                    yield _part(item["role"], index, {**part, **label}, text_type, "input_image")
+                    yield _part(role, index, {**part, **label}, text_type, "input_image")
             case "function_call":
                 call = {"id": item["call_id"], "name": item["name"], "text": item["arguments"]}
                 yield _block("assistant", "call", index, item, **call)
@@ -169,7 +191,8 @@ def _messages(body: Json) -> Iterator[Block]:
                     call = {"id": part["id"], "name": part["name"], "text": _json(part["input"])}
                     yield _block(role, "call", index, part, **call)
                 case "assistant", "thinking":
-                    yield _block(role, "reasoning", index, part, text=part["thinking"])
+                    text = part["thinking"] or part.get("signature", "").partition(HIDDEN)[2]
+                    yield _block(role, "reasoning", index, part, text=text)
                 case "assistant", "redacted_thinking":
                     yield _block(role, "reasoning", index, part)
                 case "user", "tool_result":

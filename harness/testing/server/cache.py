@@ -1,6 +1,7 @@
 """Simulates prompt caching: a prompt's longest unexpired prefix is billed as cached.
 
-Responses  an entry at each request's end, for 30 minutes; writes are reported
+Responses  an entry at each request's end, for 30 minutes; writes are reported; from GPT-6.2, the
+           `instructions` field comes after that entry
 Messages   entries only at markers, for their lifetimes; a marker looks back 20 positions
 Chat       every prefix, for 5 minutes, and no writes; with `cache_control`, as Messages
 
@@ -13,7 +14,8 @@ from itertools import accumulate
 
 from attrs import frozen
 
-from harness.testing.server.blocks import Block, Json, Wire, digests, marker_of
+from harness.testing.server import models
+from harness.testing.server.blocks import Block, Json, Wire, digests, marker_of, without_trailing_instructions
 
 LIFETIMES = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43200}
 LOOK_BACK = 20
@@ -33,7 +35,7 @@ class PromptUsage:
 
 
 class Cache:
-    def __init__(self, min_tokens: int) -> None:
+    def __init__(self, min_tokens: int | None) -> None:
         self._min_tokens = min_tokens
         self._entries: dict[str, tuple[float, int]] = {}
         """Each entry's time of last use, and its lifetime."""
@@ -49,14 +51,16 @@ class Cache:
         if automatic:
             seen = set(range(len(keys)))
             ttl = body.get("prompt_cache_options", {}).get("ttl", "30m")
-            markers = {len(blocks): ttl} if wire == "responses" else dict.fromkeys(seen, "5m")
+            last = len(without_trailing_instructions(blocks))
+            markers = {last: ttl} if wire == "responses" else dict.fromkeys(seen, "5m")
         else:
             seen = {end for start in markers for end in _lookback_positions(blocks, start)}
 
         hit = max((end for end in seen if keys[end] in self._entries), default=0)
         if hit:
             self._entries[keys[hit]] = (now, self._entries[keys[hit]][1])
-        kept = {end: ttl for end, ttl in markers.items() if sizes[end] >= self._min_tokens}
+        least = models.min_cached(body["model"]) if self._min_tokens is None else self._min_tokens
+        kept = {end: ttl for end, ttl in markers.items() if sizes[end] >= least}
         self._entries |= {keys[end]: (now, LIFETIMES[ttl]) for end, ttl in kept.items()}
         cached = sizes[hit]
         if automatic and wire == "chat":

@@ -22,6 +22,7 @@ def render(reply: PreparedReply) -> Rendering:
         "completion_tokens": reply.usage.output + reply.usage.reasoning,
         "completion_tokens_details": {"reasoning_tokens": reply.usage.reasoning},
         "total_tokens": reply.usage.total,
+        **({} if reply.cost is None else {"cost": reply.cost}),
     }
     kinds = {"reasoning_content": Opaque, "refusal" if reply.stop == "refusal" else "content": Text}
     texts = {

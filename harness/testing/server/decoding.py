@@ -6,13 +6,13 @@ from itertools import groupby
 from harness.core.prompts import SUMMARISE
 from harness.records.content import Text, ToolCall
 from harness.records.requests import AssistantItem, Item, Purpose, Request, ResultItem, ToolSpec, UserItem
-from harness.testing.server.blocks import Block, Json, marker_of
+from harness.testing.server.blocks import Block, Json, marker_of, without_trailing_instructions
 
 
 def purpose_of(body: Json, blocks: Sequence[Block]) -> Purpose:
     if body.get("max_tokens") == 0 or body.get("prompt_cache_options", {}).get("prewarm"):
         return "refresh"
-    return "summary" if blocks[-1].text == SUMMARISE else "regular"
+    return "summary" if without_trailing_instructions(blocks)[-1].text == SUMMARISE else "regular"
 
 
 def request_of(body: Json, blocks: Sequence[Block]) -> Request:

@@ -1,4 +1,4 @@
-"""Provider faults that a `ProviderServer` script can contain in place of a reply."""
+"""Provider faults that a `ProviderServer` script can contain in place of a reply, and refusals."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -7,6 +7,21 @@ from attrs import field, frozen
 
 from harness.records.requests import Failure
 from harness.testing.scripted import Step
+
+
+@frozen
+class Refusal:
+    """The error with which a provider would reject a request.
+
+    Attributes:
+        message: The error message.
+        code: The provider's error code, if it has one.
+        status: The HTTP status.
+    """
+
+    message: str
+    code: str | None = None
+    status: int = 400
 
 
 @frozen

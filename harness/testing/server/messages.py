@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from harness.records.content import Opaque, ReplyPart, Text, ToolCall
-from harness.testing.server.blocks import Json, signature
+from harness.testing.server.blocks import HIDDEN, Json, signature
 from harness.testing.server.faults import HttpError
 from harness.testing.server.replies import PreparedReply, Rendering, deltas, part_text
 from harness.testing.server.rules import is_object
@@ -66,7 +66,9 @@ def render(reply: PreparedReply) -> Rendering:
     started: Json = {**head, "content": [], "stop_reason": None, "usage": {**prompt, "output_tokens": 1}}
     events: list[Json] = [{"type": "message_start", "message": started}]
     for index, (block, part) in enumerate(zip(blocks, reply.parts, strict=True)):
-        events += ({"index": index, **event} for event in _events(block, part_text(part)))
+        events += (
+            {"index": index, **event} for event in _events(block, block.get("thinking", part_text(part)))
+        )
     ending: list[Json] = [
         {"type": "message_delta", "delta": stop, "usage": {"input_tokens": None, **output}},
         {"type": "message_stop"},
@@ -79,6 +81,9 @@ def _block(part: ReplyPart, reply: PreparedReply) -> Json:
     match part:
         case Text():
             return {"type": "text", "text": text}
+        case Opaque() if reply.hides_thinking and not part.data.get("progress"):
+            signed = signature(text, reply.prompt) + HIDDEN + text
+            return {"type": "thinking", "thinking": "", "signature": signed}
         case Opaque():
             return {"type": "thinking", "thinking": text, "signature": signature(text, reply.prompt)}
         case ToolCall():

@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,19 +12,20 @@ from functools import partial
 from typing import Any, Self
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from harness.records.requests import Failure, Reply, Request
 from harness.records.usage import Usage
 from harness.testing.scripted import as_outcome
 from harness.testing.server import chat, messages, responses
-from harness.testing.server.blocks import Block, Json, Wire, flatten
+from harness.testing.server.blocks import Block, Json, Wire, flatten, without_trailing_instructions
 from harness.testing.server.cache import Cache
 from harness.testing.server.decoding import purpose_of, request_of
-from harness.testing.server.faults import Broken, HttpError, Raw, Slow, error_for
+from harness.testing.server.faults import Broken, HttpError, Raw, Refusal, Slow, error_for
 from harness.testing.server.http import MAX_BODY_BYTES, HttpExchange, serve_connection
+from harness.testing.server.reading import truncated, without_unbound_reasoning
 from harness.testing.server.replies import PreparedReply, Rendering, to_json, to_sse
-from harness.testing.server.rules import Refusal, refusal
+from harness.testing.server.rules import refusal
 from harness.util.exceptions import ungrouped
 
 _WIRES: dict[str, Wire] = {
@@ -32,6 +34,8 @@ _WIRES: dict[str, Wire] = {
     "/v1/chat/completions": "chat",
 }
 _WRITERS = {"responses": responses, "messages": messages, "chat": chat}
+_CLOUD_PREFIX = re.compile("^/(openai|anthropic)")
+_UPDATES_BETA = "thinking-display-updates-2026-08-18"
 _JSON = {"content-type": "application/json"}
 
 
@@ -48,6 +52,9 @@ class Received:
     """Why the request was rejected, if it was."""
     usage: Usage | None = None
     """The tokens billed, if any."""
+    path: str = ""
+    unread: int = 0
+    """How many blocks the server dropped without an error, by truncation or as reasoning after an edit."""
 
     @property
     def blocks(self) -> list[Block]:
@@ -72,8 +79,10 @@ class ProviderServer:
             `HttpError`, `Broken`, `Slow` and `Raw`. Rejected requests and cache refreshes never reach the
             script.
         window: Reject prompts of more than this many tokens.
-        key: Require this API key.
-        min_cached: The shortest prefix to cache, in tokens.
+        truncate: Drop the oldest messages of a prompt that exceeds `window`, instead of rejecting it.
+        key: Require this API key. Assign to `key` to make it expire.
+        min_cached: The shortest prefix to cache, in tokens. Defaults to the model's own, or 1,024.
+        refreshes: Whether to accept cache refreshes, which many gateways reject.
         keep: Keep only this many of the newest `requests`. Defaults to all.
 
     Attributes:
@@ -90,7 +99,9 @@ class ProviderServer:
         *,
         window: int | None = None,
         key: str | None = None,
-        min_cached: int = 1024,
+        truncate: bool = False,
+        min_cached: int | None = None,
+        refreshes: bool = True,
         keep: int | None = None,
     ) -> None:
         self.url = ""
@@ -99,7 +110,8 @@ class ProviderServer:
         self.usage = Usage()
         self.connections = 0
         self.window = window
-        self._key = key
+        self.key = key
+        self._truncate, self._refreshes = truncate, refreshes
         self._script = script if callable(script) else iter([script] if isinstance(script, str) else script)
         self._cache = Cache(min_cached)
         self._reply_count = 0
@@ -172,18 +184,22 @@ class ProviderServer:
             raise
 
     async def _handle_request(self, exchange: HttpExchange) -> None:
-        if exchange.method != "POST" or not (wire := _WIRES.get(exchange.path)):
+        if exchange.method != "POST" or not (wire := _WIRES.get(_CLOUD_PREFIX.sub("", exchange.path))):
             return await _send_error(
                 exchange, "responses", HttpError(404, f"There is no {exchange.method} {exchange.path}.")
             )
-        received = Received(wire, exchange.headers, {}, trio.current_time())
+        received = Received(wire, exchange.headers, {}, trio.current_time(), path=exchange.path)
         self.requests.append(received)
         if problem := self._validate(received, exchange.body):
             received.refusal = problem
             self.refusals.append(problem)
             return await _send_error(exchange, wire, HttpError(problem.status, problem.message, problem.code))
         blocks = received.blocks
-        match step := await self._next_step(received.body, blocks):
+        read = without_unbound_reasoning(wire, received.body, blocks)
+        if self._truncate and self.window:
+            read = truncated(read, self.window)
+        received.unread = len(blocks) - len(read)
+        match step := await self._next_step(received.body, read or blocks[:1]):
             case HttpError():
                 return await _send_error(exchange, wire, step)
             case Raw():
@@ -193,7 +209,7 @@ class ProviderServer:
         fault = step if isinstance(step, Broken | Slow) else None
         if isinstance(outcome := as_outcome(fault.reply if fault else step), Failure):
             return await _send_error(exchange, wire, error_for(outcome))
-        answer = self._bill(received, blocks, outcome)
+        answer = evolve(self._bill(received, read, outcome), prompt=without_trailing_instructions(blocks))
         return await _send_reply(exchange, received, _WRITERS[wire].render(answer), fault)
 
     def _validate(self, received: Received, data: bytes) -> Refusal | None:
@@ -205,15 +221,20 @@ class ProviderServer:
         except (ValueError, RecursionError):
             return Refusal("The request body is not valid JSON.")
         key = headers.get("x-api-key") if received.wire == "messages" else None
-        if self._key and key != self._key and headers.get("authorization") != f"Bearer {self._key}":
+        if self.key and key != self.key and headers.get("authorization") != f"Bearer {self.key}":
             return Refusal("Incorrect API key provided.", "invalid_api_key", 401)
         if received.wire == "messages" and "anthropic-version" not in headers:
             return Refusal("anthropic-version: header is required.")
-        return refusal(received.wire, received.body, window=self.window)
+        match received.body:
+            case {"thinking": {"display": "updates"}} if _UPDATES_BETA not in headers.get(
+                "anthropic-beta", ""
+            ):
+                return Refusal("thinking.adaptive.display: Input should be 'summarized' or 'omitted'.")
+        return refusal(received.wire, received.body, window=None if self._truncate else self.window)
 
     async def _next_step(self, body: Json, blocks: list[Block]) -> Any:
         if (purpose := purpose_of(body, blocks)) == "refresh":
-            return Reply(())
+            return Reply(()) if self._refreshes else HttpError(400, "A request must ask for some output.")
         if not callable(self._script):
             if purpose == "summary":
                 return "A scripted summary."

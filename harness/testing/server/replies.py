@@ -20,6 +20,11 @@ def thinking(text: str) -> Opaque:
     return Opaque("script", {"text": text})
 
 
+def progress(text: str) -> Opaque:
+    """Return a note between calls, which Messages sends as a thinking block that is never hidden."""
+    return Opaque("script", {"text": text, "progress": True})
+
+
 def part_text(part: ReplyPart) -> str:
     match part:
         case Text():
@@ -43,6 +48,9 @@ class PreparedReply:
     stop: StopReason
     usage: Usage
     hour_writes: int
+    hides_thinking: bool
+    """Whether the request asked for progress updates, and so for no reasoning text."""
+    cost: float | None = None
 
     @classmethod
     def of(
@@ -57,7 +65,8 @@ class PreparedReply:
         output, reasoning = (sum(n for thought, n in sizes if thought == which) for which in (False, True))
         usage = reply.usage or Usage(bill.input, bill.cached, bill.written, output, reasoning)
         hour_writes = min(bill.hour_writes, usage.cache_write)
-        return cls(number, body["model"], blocks, parts, reply.stop, usage, hour_writes)
+        hides = body.get("thinking", {}).get("display") == "updates"
+        return cls(number, body["model"], blocks, parts, reply.stop, usage, hour_writes, hides, reply.cost)
 
     @property
     def calls(self) -> list[ToolCall]:

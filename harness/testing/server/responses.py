@@ -6,6 +6,7 @@ from typing import assert_never
 from harness.records.content import Opaque, Text, ToolCall
 from harness.testing.server.blocks import Json, signature
 from harness.testing.server.faults import HttpError
+from harness.testing.server.models import guards_prefix
 from harness.testing.server.replies import PreparedReply, Rendering, deltas, part_text
 from harness.testing.server.rules import AFTER
 
@@ -42,6 +43,7 @@ def render(reply: PreparedReply) -> Rendering:
             "output_tokens": usage.output + usage.reasoning,
             "output_tokens_details": {"reasoning_tokens": usage.reasoning},
             "total_tokens": usage.total,
+            **({} if reply.cost is None else {"cost": reply.cost}),
         },
     }
     named: list[tuple[str, Json]] = [("created", {"response": started})]
@@ -62,7 +64,7 @@ def _items(reply: PreparedReply) -> Iterator[Json]:
             case Opaque():
                 after = f"{AFTER}rs_{id_}"
                 summary = [{"type": "summary_text", "text": words}] if words else []
-                signed = signature(words)
+                signed = signature(words, reply.prompt if guards_prefix(reply.model) else ())
                 yield {
                     "type": "reasoning",
                     "id": f"rs_{id_}",

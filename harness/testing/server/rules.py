@@ -8,19 +8,21 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, pairwise
 
-from attrs import frozen
-
 from harness.testing.server.blocks import (
+    HIDDEN,
     Block,
     Json,
     Wire,
-    digests,
     flatten,
     marker_of,
     parts_of,
+    prefix_digests,
     sign_digest,
     signature,
+    without_trailing_instructions,
 )
+from harness.testing.server.faults import Refusal
+from harness.testing.server.model_rules import model_rules
 
 MAX_MARKERS = 4
 MAX_IMAGES = 100
@@ -38,21 +40,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = {"user", "assistant", "tool", "system", "developer"}
 
 
-@frozen
-class Refusal:
-    """The error with which a provider would reject a request.
-
-    Attributes:
-        message: The error message.
-        code: The provider's error code, if it has one.
-        status: The HTTP status.
-    """
-
-    message: str
-    code: str | None = None
-    status: int = 400
-
-
 def refusal(wire: Wire, body: Json, *, window: int | None = None, signatures: bool = True) -> Refusal | None:
     """Return the first reason why a provider would reject a request, or `None` if it is valid.
 
@@ -65,9 +52,10 @@ def refusal(wire: Wire, body: Json, *, window: int | None = None, signatures: bo
     try:
         blocks = flatten(wire, body)
         problems = chain(
-            _common_rules(wire, body, blocks),
+            _common_rules(wire, body, without_trailing_instructions(blocks)),
             _pairing(blocks),
             _PROTOCOL_RULES[wire](body, blocks),
+            model_rules(wire, body, blocks),
             _signatures(wire, blocks) if signatures else (),
             _size(wire, blocks, window) if window else (),
         )
@@ -203,16 +191,18 @@ def _signatures(wire: Wire, blocks: Sequence[Block]) -> Iterator[Refusal]:
     thoughts = [block for block in blocks if block.kind == "reasoning"]
     if wire == "responses":
         for block in thoughts:
-            if block.data.get("encrypted_content", signature(block.text)) != signature(block.text):
+            unchanged = signature(block.text).partition(".")[0]
+            if block.data.get("encrypted_content", unchanged).partition(".")[0] != unchanged:
                 message = f"The encrypted content for item {block.data['id']} could not be verified."
                 yield Refusal(message, "invalid_encrypted_content")
     elif wire == "messages" and thoughts:
-        before: dict[int, str] = {}
-        for block, digest in zip(blocks, digests(blocks), strict=False):
-            before.setdefault(block.message, digest)
-        for block in thoughts:
-            given = block.data["signature" if block.data["type"] == "thinking" else "data"]
-            wanted = sign_digest(block.text, before[block.message])
+        for block, prefix in zip(blocks, prefix_digests(blocks), strict=True):
+            if block.kind != "reasoning":
+                continue
+            given = block.data["signature" if block.data["type"] == "thinking" else "data"].partition(HIDDEN)[
+                0
+            ]
+            wanted = sign_digest(block.text, prefix)
             if given != wanted:
                 moved = given.partition(".")[0] == wanted.partition(".")[0]
                 why = " The block is bound to a different conversation." if moved else ""
