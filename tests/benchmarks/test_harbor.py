@@ -94,7 +94,7 @@ def test_a_task_is_solved_verified_and_billed(trial, tmp_path):
     assert (result.exception_info, result.verifier_result.rewards) == (None, {"reward": 1})
     assert result.agent_info.version == trajectory(tmp_path)["agent"]["version"]
     first, second = (each.body for each in server.requests)
-    assert (first["input"][0]["content"], first["reasoning"]) == (INSTRUCTION, {"effort": "high"})
+    assert (first["input"][1]["content"], first["reasoning"]) == (INSTRUCTION, {"effort": "high"})
     output = second["input"][-1]["output"]
     assert "/app\n" in output
     assert "made-up-key" not in output

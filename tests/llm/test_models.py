@@ -84,12 +84,15 @@ async def test_a_gateway_that_refuses_the_beta_is_asked_without_it():
 
 async def test_a_host_that_wants_a_reply_after_results_is_learned_once(clock):
     script = [[call("work", say="slow", seconds=100), call("work", say="quick")], "Waiting", "Done"]
-    async with serving("chat/mistral-small", script, refused=["length of 9", "Unexpected role"]) as rig:
-        async with rig.agent(grace=200).open("s") as session:
-            await session.send("Go")
-            await trio.sleep(10)
-            await session.send("And this")
-            assert (await session.wait()).text == "Done"
+    refused = ["length of 9", "Unexpected role"]
+    async with (
+        serving("chat/mistral-small", script, refused=refused) as rig,
+        rig.agent(grace=200).open("s") as session,
+    ):
+        await session.send("Go")
+        await trio.sleep(10)
+        await session.send("And this")
+        assert (await session.wait()).text == "Done"
     assert len(rig.server.refusals) == 2
     assert "And this" in [item.text for item in rig.last]
 
