@@ -10,6 +10,7 @@ BENCHMARKS = {
     "links": "benchmarks.links",
     "load": "benchmarks.load",
     "long": "benchmarks.long",
+    "outages": "benchmarks.outages.cli",
     "overhead": "benchmarks.overhead.cli",
     "scale": "benchmarks.scale.cli",
     "simulator": "benchmarks.simulator",

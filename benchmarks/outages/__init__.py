@@ -1,0 +1,1 @@
+"""Outages, edits beside a formatter, and interrupted batches, with real processes."""
