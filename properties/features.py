@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from harness.records.content import text_of
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message, Resume
 from harness.records.log import (
     Closed,
@@ -84,8 +85,13 @@ def answers_are_typed(evidence: Evidence) -> Iterator[str]:
         typed = result.output and {"count": result.output.count} == json.loads(result.text)
         if result.status == "done" and result.turns and not typed:
             yield f"it is done with the answer {result.text[:40]!r}, and the output {result.output}"
-    wrong = 0
+    wrong, text, regular = 0, "{", False
     for seq, record in evidence.records:
+        regular = not record.summarise if isinstance(record, Turn) else regular
+        if isinstance(record, ModelResponse) and record.answered and regular:
+            text = text_of(record.content)
+        if record == Closed("done") and seq > evidence.inherited and not text.startswith("{"):
+            yield f"record {seq}: it closes as done with the answer {text[:40]!r}"
         wrong = 0 if isinstance(record, Halt) or getattr(record, "kind", "") == "external" else wrong
         wrong += isinstance(record, Notice) and record.reason == "output"
         if wrong > 4:
