@@ -67,7 +67,7 @@ def test_a_pinned_use_still_works(line):
     [
         "harness: Gone",
         "harness.fork(parent, store, *, turn)",
-        "harness.fork(store, parent, *, turn=)",
+        "harness.fork(store, parent=, *, turn)",
         "harness.fork(store, parent, *, turn, gone=)",
         "harness ls --gone",
     ],
