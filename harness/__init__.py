@@ -22,8 +22,10 @@ from harness.errors import (
 from harness.llm.catalogue import Prices, model
 from harness.logs import fork, read_events
 from harness.logs.events import EventStream
+from harness.logs.streaming import TextStream
 from harness.primitives.images import image
 from harness.records.events import Event
+from harness.records.messages import ChatMessage
 from harness.records.settings import Settings
 from harness.records.usage import Usage
 from harness.session import Session
@@ -51,6 +53,7 @@ else:
 
 __all__ = [
     "Agent",
+    "ChatMessage",
     "ConfigError",
     "Event",
     "EventStream",
@@ -72,6 +75,7 @@ __all__ = [
     "SessionNotFound",
     "Settings",
     "StorageError",
+    "TextStream",
     "ToolContext",
     "ToolError",
     "Usage",

@@ -9,12 +9,14 @@ from types import TracebackType
 from typing import Any, Self, TypeAlias
 
 from harness.actors.runtime import OpenOptions
-from harness.config import AgentConfig, check_tools
+from harness.config import AgentConfig, Instructions, check_tools
 from harness.core.policies import GraceWindow, WholeContext
 from harness.core.results import Result
 from harness.errors import ConfigError
+from harness.history import History, check_history
 from harness.llm import catalogue
 from harness.logs.locking import lock_log
+from harness.logs.queries import read_messages
 from harness.methods import Content, check_input_id, check_model, message_parts
 from harness.operations.local import LocalOperations
 from harness.output import Output
@@ -30,6 +32,7 @@ from harness.protocols import (
     WakePolicy,
 )
 from harness.records.log import check_session_id
+from harness.records.messages import ChatMessage
 from harness.records.settings import Settings
 from harness.session import Session, open_session, send_or_resume
 from harness.stores import open_store
@@ -55,7 +58,8 @@ class Agent:
     Args:
         model: "provider/name", the result of `harness.model`, or any `Model`. By default `$HARNESS_MODEL`,
             or else a model of the first provider whose key is set.
-        instructions: The system prompt. With tools, a short preamble goes before it.
+        instructions: The system prompt, or a function, sync or async, from the deps to it. A function is
+            called each time a session opens. With tools, a short preamble goes before the prompt.
         tools: Functions, tools, and sources of tools such as MCP servers.
         output: A type or a JSON Schema that the final answer must fit.
         workspace: The directory that commands run in, and that relative paths start at.
@@ -76,7 +80,7 @@ class Agent:
         self,
         model: str | Model | None = None,
         *,
-        instructions: str = "",
+        instructions: Instructions = "",
         tools: Iterable[ToolSource] = (),
         output: object = None,
         workspace: str | os.PathLike[str] = ".",
@@ -89,8 +93,8 @@ class Agent:
         context_builder: ContextBuilder | None = None,
         sources: Sources | None = None,
     ) -> None:
-        if not isinstance(instructions, str):
-            raise ConfigError(f"instructions must be text, not {type(instructions).__name__}")
+        if not (isinstance(instructions, str) or callable(instructions)):
+            raise ConfigError(f"instructions must be text or a function, not {type(instructions).__name__}")
         if not isinstance(settings, Settings | None):
             raise ConfigError(f"settings must be a harness.Settings, not {type(settings).__name__}")
         if inbox is not None and not callable(inbox):
@@ -172,6 +176,7 @@ class Agent:
         session: str | None = None,
         input_id: str | None = None,
         deps: object = None,
+        history: History | None = None,
     ) -> Result:
         """Send a message, wait until the session rests, and close it.
 
@@ -183,6 +188,7 @@ class Agent:
             input_id: Makes the call safe to repeat. If the session has this id already, nothing is sent:
                 any work that is left on that message is finished, and the result is that message's.
             deps: Any object, for tools to read as `ToolContext.deps`. It is never logged.
+            history: The conversation before `prompt`, to start a new session from. See `Session.send`.
 
         Raises:
             InputError: The message is blank or does not fit the model's window. Nothing was logged.
@@ -195,11 +201,14 @@ class Agent:
             message_parts(prompt)
         elif session is None:
             raise ConfigError("run needs a prompt, or a session to resume")
+        elif history is not None:
+            raise ConfigError("a history needs a prompt: give the last user message as that")
         check_input_id(input_id)
+        history = check_history(history)
         async with self.open(session, deps=deps, create=prompt is not None, resume=prompt is None) as opened:
             if prompt is None:
                 return await opened.wait()
-            await send_or_resume(opened, prompt, input_id)
+            await send_or_resume(opened, prompt, input_id, history)
             return await opened.wait(input_id=input_id)
 
     def run_sync(
@@ -209,9 +218,22 @@ class Agent:
         session: str | None = None,
         input_id: str | None = None,
         deps: object = None,
+        history: History | None = None,
     ) -> Result:
         """`run`, for a script or a notebook. It blocks, and Ctrl-C stops the session hard."""
-        return run_blocking(partial(self.run, prompt, session=session, input_id=input_id, deps=deps))
+        return run_blocking(
+            partial(self.run, prompt, session=session, input_id=input_id, deps=deps, history=history)
+        )
+
+    async def messages(self, session: str) -> list[ChatMessage]:
+        """Read a session's whole conversation from the store, without opening the session.
+
+        Raises:
+            SessionNotFound: There is no such session.
+        """
+        require_trio()
+        async with AsyncExitStack() as stack:
+            return await read_messages(await self.config.store.enter(stack), check_session_id(session))
 
     def as_tool(
         self,

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
@@ -27,7 +28,10 @@ from harness.records.log import Setup
 from harness.records.settings import Settings
 from harness.util.checks import check_tool_name
 from harness.util.connections import Shared
+from harness.util.containment import call_for_program
 from harness.util.sources import SystemSources
+
+Instructions: TypeAlias = str | Callable[[Any], str | Awaitable[str]]
 
 
 @frozen(kw_only=True)
@@ -38,7 +42,7 @@ class AgentConfig:
     store: Shared[Store]
     operations: Shared[OperationManager]
     workspace: Path
-    instructions: str = ""
+    instructions: Instructions = ""
     tools: Sequence[Tool | Shared[Sequence[Tool]]] = ()
     output: Output | None = None
     env: Mapping[str, str] = field(factory=dict, repr=False)
@@ -67,9 +71,13 @@ class AgentConfig:
         check_tools(tools)
         return tools
 
-    def setup(self, tools: Sequence[Tool]) -> Setup:
+    async def setup(self, tools: Sequence[Tool], deps: object) -> Setup:
+        given = self.instructions
+        instructions = given if isinstance(given, str) else await call_for_program(given, deps)
+        if not isinstance(instructions, str):
+            raise ConfigError(f"instructions() must return text, not {type(instructions).__name__}")
         schema = self.output and json.dumps(self.output.schema, separators=(",", ":"), ensure_ascii=False)
-        sections = [tools and prompts.PREAMBLE, self.instructions, schema and prompts.answer_format(schema)]
+        sections = [tools and prompts.PREAMBLE, instructions, schema and prompts.answer_format(schema)]
         return Setup(
             model=self.model,
             instructions=self.system_prompt or "\n\n".join(section for section in sections if section),

@@ -10,6 +10,7 @@ from attrs import field, frozen
 
 from harness.core.items import is_blank
 from harness.errors import ConfigError, InputError
+from harness.history import History, check_history
 from harness.protocols import Image, Model, Part, Text
 from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
 from harness.records.settings import Settings
@@ -49,7 +50,14 @@ class SessionMethods(ABC):
     async def submit(self, submission: Submission) -> bool:
         """Deliver an input. The other methods call this; programs have no need to."""
 
-    async def send(self, content: Content, *, input_id: str | None = None, interrupt: bool = False) -> bool:
+    async def send(
+        self,
+        content: Content,
+        *,
+        input_id: str | None = None,
+        interrupt: bool = False,
+        history: History | None = None,
+    ) -> bool:
         """Send a message, and return once it is durable.
 
         A cancelled call may or may not have logged the message. Repeat it with the same `input_id`.
@@ -58,16 +66,20 @@ class SessionMethods(ABC):
             content: Text, an image from `harness.image`, or a list of those.
             input_id: Makes the call safe to repeat: an id that the session has logged changes nothing.
             interrupt: Drop a reply that is in progress, instead of waiting for it.
+            history: The conversation so far, to start a new session from: `ChatMessage`s, or dicts in
+                OpenAI's formats. Nothing in it runs. Giving the same history again changes nothing.
 
         Returns:
             Whether the input was new.
 
         Raises:
-            InputError: The message is blank or does not fit the model's window. Nothing was logged.
+            InputError: The message is blank or does not fit the model's window, or the history is malformed
+                or comes too late. Nothing was logged.
             SessionClosed: The session has closed, or its host has left. Nothing was logged.
             StorageError: The store failed. Repeat the call with the same `input_id`.
         """
-        return await self.submit(Submission(Message(message_parts(content), bool(interrupt)), input_id))
+        message = Message(message_parts(content), bool(interrupt), check_history(history))
+        return await self.submit(Submission(message, input_id))
 
     async def approve(self, call: str, *, input_id: str | None = None) -> bool:
         """Let a call that waits for approval run. Returns, raises and is cancelled as `send` is.

@@ -2,15 +2,19 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
 from harness.core.results import Result
+from harness.history import History
 from harness.logs.events import EventStream
 from harness.logs.locking import LockedLog
-from harness.logs.queries import answer_to, earlier_answer, with_output
+from harness.logs.queries import answer_to, earlier_answer, read_messages, with_output
+from harness.logs.streaming import Sent, TextStream
 from harness.methods import DETACH_TIMEOUT, Content, SessionMethods, Submission, check_input_id, check_reason
 from harness.records.inputs import HardStop, StopWhenIdle
+from harness.records.messages import ChatMessage
 from harness.util.checks import check_seconds
 from harness.util.loops import require_trio
 
@@ -65,6 +69,28 @@ class Session(SessionMethods):
             input_id, latest, store=runtime.store, state=runtime.state, output=runtime.config.output
         )
 
+    def stream(
+        self, content: Content, *, input_id: str | None = None, history: History | None = None
+    ) -> TextStream:
+        """Send a message, and iterate over the text of its answer as it grows.
+
+        The arguments are those of `send`. A step raises what `send` and `wait` raise.
+        """
+        runtime = self.runtime
+        message_id = check_input_id(input_id) or runtime.sources.new_id()
+
+        async def send() -> Sent:
+            after = 0 if message_id in runtime.state.input_ids else self.snapshot.seq
+            await self.send(content, input_id=message_id, history=history)
+            return self.events(after), partial(self.wait, input_id=message_id)
+
+        return TextStream(message_id, send)
+
+    async def messages(self) -> list[ChatMessage]:
+        """Read the whole conversation from the log, including what compaction has removed."""
+        require_trio()
+        return await read_messages(self.runtime.store, self.id) if self.snapshot.seq else []
+
     def events(self, after: int = 0) -> EventStream:
         """Stream the records after number `after`, then everything that happens until the session closes."""
         require_trio()
@@ -96,9 +122,11 @@ class Session(SessionMethods):
         return with_output(self.snapshot, self.runtime.config.output)
 
 
-async def send_or_resume(session: Session, prompt: Content, input_id: str | None) -> None:
+async def send_or_resume(
+    session: Session, prompt: Content, input_id: str | None, history: History | None = None
+) -> None:
     """Send `prompt`. If the session has `input_id` already, resume any work that is left on that message."""
-    if await session.send(prompt, input_id=input_id) or input_id is None:
+    if await session.send(prompt, input_id=input_id, history=history) or input_id is None:
         return
     runtime, state = session.runtime, session.runtime.state
     if state.lifecycle.allows("resume") or session.snapshot.status not in (

@@ -7,9 +7,10 @@ from attrs import define, evolve, field
 
 from harness.actors.messages import CoordinatorMessage, InboxMessage, InputAccepted, InputSubmitted
 from harness.actors.registry import ModelRegistry
-from harness.core.admission import check_input
+from harness.core import history
+from harness.core.admission import check_input, without_repeated_history
 from harness.core.items import content_tokens
-from harness.logs.locking import LockedLog, store_images
+from harness.logs.locking import LockedLog, store_message
 from harness.protocols import Inbox, Model
 from harness.records.inputs import Configure, HardStop, Input, Message, Resume
 
@@ -40,6 +41,8 @@ class InboxActor:
     coordinator: trio.MemorySendChannel[CoordinatorMessage]
     _queued: dict[str, int] = field(factory=dict, init=False)
     """The tokens of each accepted input that the Coordinator has yet to log."""
+    _history_digest: str | None = field(default=None, init=False)
+    """As in the state, which may not have the first message yet."""
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
@@ -57,9 +60,11 @@ class InboxActor:
     async def _admit(self, item: Input, model: Model | None) -> Input | None:
         state, payload, info = self.log.state, item.payload, None
         tokens = content_tokens(payload.content) if isinstance(payload, Message) else 0
+        begun_with = self._history_digest if state.history_digest is None else state.history_digest
         # A redelivery is acknowledged even if it would be refused by now.
         if is_new := item.id not in state.input_ids and item.id not in self._queued:
-            if tokens and tokens + state.context.tokens > SURELY_FITS:
+            imports = isinstance(payload, Message) and payload.history
+            if imports or (tokens and tokens + state.context.tokens > SURELY_FITS):
                 await self.models.describe(state.model)
             if model:
                 info = await self.models.check(model)
@@ -68,14 +73,15 @@ class InboxActor:
             self._queued = {key: size for key, size in self._queued.items() if key not in state.input_ids}
             check_input(state, payload, (self.models.window(state.model), sum(self._queued.values())))
             if isinstance(payload, Message):
-                payload = evolve(
-                    payload, content=await store_images(self.log.store, self.log.id, payload.content)
-                )
+                payload = await store_message(self.log.store, self.log.id, payload)
+                payload = without_repeated_history(payload, begun_with)
         # A policy that could refuse a stop could keep a cancelled caller waiting forever.
         ours = isinstance(payload, HardStop) or payload == Resume(automatic=True)
         if not (is_new if ours else self.policy.admit(item)):
             return None
         self._queued[item.id] = tokens
+        if begun_with is None and isinstance(payload, Message):
+            self._history_digest = history.digest(payload.history)
         if model and info:
             self.models.add(model, info)
         if isinstance(payload, Configure):

@@ -225,6 +225,8 @@ class SessionRuntime:
         if self.found_seq and not options.stop:
             # Loading the prices must not use up the time in which a resumed session settles.
             await models.describe(config.model)
+        keeps_setup = options.stop or (options.offline and self.found_seq)
+        setup = None if keeps_setup else await config.setup(tools, options.deps)
         machine_config = MachineConfig(
             session_id=self.id,
             settings=config.settings,
@@ -237,7 +239,7 @@ class SessionRuntime:
         )
         machine = Machine(self.state, machine_config, log_time(self.sources.now()), offline=options.offline)
         machine.open(
-            None if options.stop or (options.offline and self.found_seq) else config.setup(tools),
+            setup,
             self.sources.new_id(),
             torn_bytes=self._log.owner.torn_bytes,
             parent=options.parent,

@@ -1,6 +1,7 @@
 """The same agents, sessions and host, for asyncio programs.
 
-They run on Trio in one background thread. Async tools, `agent_for` and `deps_for` run on the caller's loop.
+They run on Trio in one background thread. Async tools, instructions, `agent_for` and `deps_for` run on the
+caller's loop.
 """
 
 import sys
@@ -14,12 +15,15 @@ from harness import host, logs, session
 from harness.agent import Agent, StoreSource
 from harness.aio.bridge import Stream, call, entered
 from harness.core.results import Result
+from harness.history import History
 from harness.host.host import MAX_OPEN, AgentFor
+from harness.logs import streaming
 from harness.methods import DETACH_TIMEOUT, Content, HostMethods, SessionMethods
 from harness.protocols import Store
 from harness.records.events import Event
+from harness.records.messages import ChatMessage
 
-__all__ = ["Host", "Session", "call", "connect", "open", "read_events", "run"]
+__all__ = ["Host", "Session", "TextStream", "call", "connect", "messages", "open", "read_events", "run"]
 
 aio = sys.modules[__name__]
 """For the table of lazy names, through which `harness.aio` works after a bare `import harness`."""
@@ -36,6 +40,19 @@ def _method(
         return await call(method, self._inner, *args, **kwargs)
 
     return bridged
+
+
+class TextStream(Stream[str]):
+    """`harness.TextStream`, for asyncio."""
+
+    def __init__(self, inner: streaming.TextStream) -> None:
+        super().__init__(lambda: inner)
+        self._inner = inner
+
+    @property
+    def result(self) -> Result:
+        """The message's result, once the stream has been read to its end."""
+        return self._inner.result
 
 
 class Session(SessionMethods):
@@ -58,6 +75,13 @@ class Session(SessionMethods):
     wait = _method(session.Session.wait)
     stop = _method(session.Session.stop)
     detach = _method(session.Session.detach)
+    messages = _method(session.Session.messages)
+
+    def stream(
+        self, content: Content, *, input_id: str | None = None, history: History | None = None
+    ) -> TextStream:
+        """`harness.Session.stream`, for asyncio."""
+        return TextStream(self._inner.stream(content, input_id=input_id, history=history))
 
     def events(self, after: int = 0) -> Stream[Event]:
         """`harness.Session.events`, for asyncio."""
@@ -100,6 +124,18 @@ class Host(HostMethods):
     submit = _method(host.Host.submit)
     wait = _method(host.Host.wait)
     detach = _method(host.Host.detach)
+    messages = _method(host.Host.messages)
+
+    def stream(
+        self,
+        session_id: str,
+        content: Content,
+        *,
+        input_id: str | None = None,
+        history: History | None = None,
+    ) -> TextStream:
+        """`harness.Host.stream`, for asyncio."""
+        return TextStream(self._inner.stream(session_id, content, input_id=input_id, history=history))
 
     def events(self, session_id: str, after: int = 0) -> Stream[Event]:
         """`harness.Host.events`, for asyncio."""
@@ -113,9 +149,15 @@ async def run(
     session: str | None = None,
     input_id: str | None = None,
     deps: object = None,
+    history: History | None = None,
 ) -> Result:
     """`Agent.run`, for asyncio. Cancelling it stops the session hard, and gives its tools 2 s to end."""
-    return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps)
+    return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps, history=history)
+
+
+async def messages(agent: Agent, session: str) -> list[ChatMessage]:
+    """`Agent.messages`, for asyncio."""
+    return await call(agent.messages, session)
 
 
 @asynccontextmanager

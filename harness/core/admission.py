@@ -2,6 +2,9 @@
 
 from typing import assert_never
 
+from attrs import evolve
+
+from harness.core import history
 from harness.core.compaction import free_tokens
 from harness.core.items import content_tokens
 from harness.core.state import State
@@ -38,6 +41,21 @@ def check_input(state: State, payload: Payload, room: tuple[int, int] | None = N
             pass
         case _:
             assert_never(payload)
+
+
+def without_repeated_history(message: inputs.Message, begun_with: str | None) -> inputs.Message:
+    """Drop a history that the session has already. Raises `InputError` if it began in another way.
+
+    `begun_with` is the digest of the first message's history, or `None` if this is the first message.
+    """
+    if begun_with is None or not message.history:
+        return message
+    if history.digest(message.history) != begun_with:
+        raise InputError(
+            "a history can only start a session, and this one began without it. The session keeps its own "
+            "messages: leave `history` out, or use a new session"
+        )
+    return evolve(message, history=())
 
 
 def is_redundant(state: State, input_id: str | None, payload: Payload) -> bool:

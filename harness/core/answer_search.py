@@ -8,24 +8,27 @@ from collections.abc import Callable
 
 from attrs import define, evolve, field
 
+from harness.core.billing import charge_to, may_owe_more
 from harness.core.fold import apply
 from harness.core.prompts import is_call_in_text
 from harness.core.results import Result, result_of
 from harness.core.state import State
 from harness.records.content import ToolCall, text_of
 from harness.records.inputs import Input, Message
-from harness.records.log import Commit, ModelResponse, Notice, Record, ToolCallStatus, Turn
+from harness.records.log import Commit, Fork, ModelResponse, Notice, Record, ToolCallStatus, Turn
+from harness.records.usage import Bill
 
 _SUPERSEDED = "a later message came before this one was answered"
 
 
 @define
 class AnswerSearch:
-    """Fed a log in order, until `finished`."""
+    """Fed a log in order, until `complete`."""
 
     input_id: str
     accepts: Callable[[str], bool]
     """Whether a reply's text has the form that an answer must have."""
+    _bill: Bill = field(default=Bill(), init=False)
     finished: bool = False
     _state: State = field(factory=State)
     _own: Result | None = None
@@ -39,11 +42,20 @@ class AnswerSearch:
     _calls: set[str] = field(factory=set)
     _results_unread: bool = False
 
+    @property
+    def complete(self) -> bool:
+        """Whether no later record can change the answer or its cost."""
+        return self.finished and not may_owe_more(self.input_id, self._state)
+
     def add(self, commit: Commit) -> None:
         for record in commit.records:
             if not self.finished:
                 self._add(record)
-                apply(self._state, record, commit.at)
+            if isinstance(record, Fork):
+                self._bill = Bill()
+            elif bill := charge_to(self.input_id, self._state, record):
+                self._bill += bill
+            apply(self._state, record, commit.at)
 
     def result(self, latest: Result) -> Result | None:
         """This message's result, with the totals of `latest`, or `None` if the work on it goes on."""
@@ -53,6 +65,7 @@ class AnswerSearch:
         settled = evolve(
             latest, approvals=(), running=(), unknown=own.unknown, cut=own.cut, earlier_text=own.earlier_text
         )
+        settled = evolve(settled, message_usage=self._bill.usage, message_cost=self._bill.cost)
         if self._text is None:
             return evolve(settled, status="stopped", text="", reason=_SUPERSEDED)
         return evolve(settled, status="done", text=self._text, reason="")

@@ -1,6 +1,5 @@
 """Decisions about calls: admit, start, cancel, finish, and recover after a restart."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from attrs import evolve
@@ -12,14 +11,11 @@ from harness.core.items import is_blank
 from harness.core.state import CallState, State
 from harness.core.step import CancelOperation, ReleaseOperation, StartOperation, StepBuilder
 from harness.errors import ToolError
-from harness.records.content import Part, ReplyPart, Text, ToolCall
+from harness.records.content import WIRE_ID, Part, ReplyPart, Text, ToolCall
 from harness.records.inputs import HardStop
 from harness.records.log import Record, ToolCallStatus
 from harness.records.operations import Ending, Operation, Outcome, Site, Transition
 from harness.records.text import JsonObject, dumps
-
-WIRE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-"""The form of call id that every provider accepts."""
 
 
 def name_calls(state: State, content: tuple[ReplyPart, ...]) -> Iterator[ReplyPart]:

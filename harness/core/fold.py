@@ -4,8 +4,9 @@ from typing import assert_never
 
 from attrs import evolve
 
-from harness.core import cache_state, prompts
+from harness.core import cache_state, history, prompts
 from harness.core.arguments import parse_arguments
+from harness.core.billing import charge_to
 from harness.core.repeats import Repeats
 from harness.core.state import AnswerState, Attempts, BudgetState, CallState, News, State
 from harness.records import inputs
@@ -50,6 +51,8 @@ def apply(state: State, record: Record, at: float) -> None:
     if from_person and not state.working:
         cache_state.person_returned(state, at)
     state.seq, state.at, state.lifecycle.closed = state.seq + 1, at, None
+    if bill := charge_to(state.answer.message_id, state, record):
+        state.answer.bill += bill
     match record:
         case ToolCallStatus():
             _call_status(state, record)
@@ -94,6 +97,7 @@ def apply(state: State, record: Record, at: float) -> None:
             state.cache_key, state.nonce, state.parent = record.cache_key, record.nonce, record.parent
         case Fork():
             state.nonce, state.parent, state.budget = record.nonce, "", BudgetState()
+            state.answer.bill = Bill()
             state.cache.used_at, state.compaction.requested = None, False
         case _:
             assert_never(record)
@@ -103,6 +107,7 @@ def _input(state: State, item: Input) -> None:
     state.input_ids.add(item.id)
     match payload := item.payload:
         case inputs.Message():
+            _begin(state, payload)
             state.context.stage(prompts.from_user(payload.content))
             state.news.append(News(state.at, "message"))
             state.answer, state.budget.wasted = AnswerState(item.id), 0
@@ -135,6 +140,16 @@ def _input(state: State, item: Input) -> None:
             pass
         case _:
             assert_never(payload)
+
+
+def _begin(state: State, message: inputs.Message) -> None:
+    if state.history_digest is None:
+        state.history_digest = history.digest(message.history)
+        if message.history:
+            history.load(state.context, message.history)
+            state.compaction.importing = True
+    elif message.history:
+        raise ValueError("a history comes after the first message")
 
 
 def _notice(state: State, notice: Notice) -> None:
@@ -172,6 +187,8 @@ def _compaction(state: State, record: Compaction) -> None:
     compaction.skills = record.skills
     compaction.tried.compacted, compaction.tried.overflowed = True, False
     compaction.tokens_at_summary, state.cache.used_at = state.context.tokens, None
+    if compaction.importing and record.cut > 1 and not compaction.tried.summaries_overflowed:
+        compaction.tried = Attempts()  # There are fewer items now, and the next piece may follow.
 
 
 def _setup(state: State, new: Setup) -> None:
@@ -204,6 +221,7 @@ def _choose_model(state: State, model: str, effort: str | None) -> None:
 
 def _turn(state: State, turn: Turn) -> None:
     state.turn.current, state.turn.sent_at, state.turn.last_id = turn, state.at, turn.id
+    state.turn.message_id = state.answer.message_id
     state.lifecycle.advance("turn")
     cache_state.turn_sent(state, turn)
     if not turn.summarise:
@@ -250,6 +268,7 @@ def _answer(state: State, response: ModelResponse) -> None:
         state.context.rewrite()
     del state.news[: state.turn.carried]
     state.budget.turns += 1
+    state.compaction.importing = False
     state.budget.lost = state.budget.wasted = 0
     state.compaction.tried, state.turn.quiet_since = Attempts(), state.at
     state.turn.answered += 1
@@ -263,7 +282,9 @@ def _answer(state: State, response: ModelResponse) -> None:
     _reply_text(state, response)
     for part in response.content:
         if isinstance(part, ToolCall):
-            state.calls[part.id] = CallState(part.id, part.name, part.arguments, response.turn)
+            state.calls[part.id] = CallState(
+                part.id, part.name, part.arguments, response.turn, state.turn.message_id
+            )
             state.calls_made += 1
             state.batch = response.turn
 

@@ -15,7 +15,7 @@ from typing import assert_never
 
 from attrs import evolve
 
-from harness.core import answers, budget, calls, compaction, prompts
+from harness.core import answers, budget, calls, compaction, long_history, prompts
 from harness.core.heartbeats import Heartbeats
 from harness.core.results import Result, result_of
 from harness.core.state import State
@@ -257,7 +257,10 @@ class Machine:
         elif state.news and (reason := budget.over_waste(step)):
             step.fail(reason)
         elif state.news and step.due(max(turns.wake_at(), self._settled_at)):
-            turns.take_turn()
+            if piece := long_history.plan_piece(step):
+                turns.begin(piece)
+            else:
+                turns.take_turn()
         elif state.compaction.requested and (plan := compaction.plan_summary(step)):
             turns.begin(plan)
         else:

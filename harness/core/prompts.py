@@ -37,6 +37,9 @@ INTERRUPTED = (
     "[harness] The user interrupted the work on the previous message, so it is unfinished. Continue it "
     "only if the next message calls for that."
 )
+HISTORY_BEGINS = "[harness] The conversation begins."
+EARLIER_SYSTEM = "A system message from earlier in this conversation:"
+NO_RESULT_YET = "No result: the call had not ended when this conversation was copied."
 IMAGE_DROPPED = "[image removed: there were too many, or the provider refused it]"
 
 SUMMARISE = """\

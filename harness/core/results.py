@@ -61,6 +61,10 @@ class Result:
     """The tokens used, including those of subagents."""
     cost: float | None
     """In dollars; `None` if a model's prices are unknown."""
+    message_usage: Usage = Usage()
+    """The tokens used for this message alone, including its subagents, summaries and retries."""
+    message_cost: float | None = 0.0
+    """The cost of this message alone, in dollars; `None` if a model's prices are unknown."""
     unreported: int
     """Requests that may have been billed, but whose usage never came."""
     turns: int
@@ -94,6 +98,8 @@ def result_of(session_id: str, state: State, status: Status) -> Result:
         earlier_text=state.answer.earlier,
         usage=state.budget.bill.usage,
         cost=state.budget.bill.cost,
+        message_usage=state.answer.bill.usage,
+        message_cost=state.answer.bill.cost,
         unreported=state.budget.bill.unreported,
         turns=state.budget.turns,
         seconds=round(state.budget.seconds, 3),

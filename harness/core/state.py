@@ -28,6 +28,8 @@ class CallState:
     arguments: str
     batch: int
     """The turn whose reply made the call."""
+    message_id: str = ""
+    """The message that pays for what the call spends."""
     background: bool = False
     needs_approval: bool = False
     operation: Operation | None = None
@@ -58,6 +60,8 @@ class TurnState:
     carried: int = 0
     """How many items of `State.news` it delivers."""
     last_id: int = 0
+    message_id: str = ""
+    """The newest message when the last turn began, which pays for it."""
     answered: int = 0
     """Regular turns, including those that a fork inherited."""
     quiet_since: float = 0.0
@@ -73,6 +77,7 @@ class AnswerState:
     """The work on the newest message. The next message starts it afresh."""
 
     message_id: str = ""
+    bill: Bill = Bill()
     text: str = ""
     """The model's latest text since that message."""
     whole: bool = False
@@ -109,6 +114,8 @@ class Attempts:
 class CompactionState:
     tried: Attempts = field(factory=Attempts)
     requested: bool = False
+    importing: bool = False
+    """The context holds an imported history, and the model has not replied to it yet."""
     summary: str = ""
     tokens_at_summary: int = 0
     """The context's size after the last summary, whether or not it was accepted."""
@@ -168,6 +175,8 @@ class State:
     parent: str = ""
     """The session that runs this one as a subagent. A fork has none."""
     input_ids: set[str] = field(factory=set)
+    history_digest: str | None = None
+    """Identifies the history that came with the first message. `None` until there is a message."""
 
     setup: Setup = Setup("", "")
     added_recall: ToolSpec | None = None

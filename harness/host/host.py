@@ -1,6 +1,5 @@
 """The handle that a service holds."""
 
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
@@ -15,19 +14,24 @@ from harness.agent import Agent, StoreSource, store_from
 from harness.config import AgentConfig
 from harness.core.results import Result
 from harness.errors import ConfigError, HarnessError, SessionBusy, SessionClosed, SessionNotFound
+from harness.history import History
 from harness.host.recovery import RecoveryScanner
-from harness.host.supervisor import Command, HostContext, SessionSupervisor, logger
+from harness.host.supervisor import Command, HostContext, Rested, SessionSupervisor, logger
 from harness.logs.events import EventBroadcaster, EventStream
-from harness.logs.queries import answer_to
-from harness.methods import DETACH_TIMEOUT, HostMethods, Submission, check_input_id
+from harness.logs.queries import answer_to, read_messages
+from harness.logs.streaming import Sent, TextStream
+from harness.methods import DETACH_TIMEOUT, Content, HostMethods, Submission, check_input_id
 from harness.protocols import SessionInfo
 from harness.records.inputs import Resume
 from harness.records.log import check_session_id
+from harness.records.messages import ChatMessage
 from harness.util.checks import check_seconds
 from harness.util.connections import Shared
-from harness.util.containment import describe, message_of, must_pass
-from harness.util.exceptions import ungrouped, unwrap_group
-from harness.util.loops import AWAITER, require_trio
+from harness.util.containment import as_exception, call_for_program, describe, message_of, must_pass
+from harness.util.exceptions import ungrouped
+from harness.util.future import Future
+from harness.util.loops import require_trio
+from harness.util.sources import SystemSources
 
 AgentFor: TypeAlias = Callable[[str], Agent | Awaitable[Agent]]
 
@@ -118,7 +122,42 @@ class Host(HostMethods):
             SessionClosed: The session was detached, or the host has left.
         """
         check_input_id(input_id)
-        rested = await self._supervisor(session_id).rest.get()
+        return await self._answer(self._supervisor(session_id).rest, input_id)
+
+    def stream(
+        self,
+        session_id: str,
+        content: Content,
+        *,
+        input_id: str | None = None,
+        history: History | None = None,
+    ) -> TextStream:
+        """Send a message, and iterate over the text of its answer as it grows.
+
+        The arguments are those of `send`. A step raises what `send` and `wait` raise.
+        """
+        message_id = check_input_id(input_id) or SystemSources().new_id()
+
+        async def send() -> Sent:
+            await self.send(session_id, content, input_id=message_id, history=history)
+            # Taken once: a second look could reopen a session that has been detached meanwhile.
+            rest = self._supervisor(session_id).rest
+            return self.events(session_id), partial(self._answer, rest, message_id)
+
+        return TextStream(message_id, send)
+
+    async def messages(self, session_id: str) -> list[ChatMessage]:
+        """Read a session's whole conversation from the store, without opening the session.
+
+        Raises:
+            SessionNotFound: There is no such session.
+        """
+        self._check(session_id)
+        async with self._context.readers:
+            return await read_messages(self.store, session_id)
+
+    async def _answer(self, rest: Future[Rested], input_id: str | None) -> Result:
+        rested = await rest.get()
         return await answer_to(
             input_id, rested.result, store=self.store, state=rested.state, output=rested.output
         )
@@ -140,7 +179,7 @@ class Host(HostMethods):
             self._context = HostContext(
                 store=self.store,
                 config_for=self._config_for,
-                deps_for=partial(_call, self._deps_for),
+                deps_for=partial(call_for_program, self._deps_for),
                 detach_timeout=self._detach_timeout,
                 slots=trio.CapacityLimiter(self._max_open),
                 backlog=trio.Semaphore(BACKLOG),
@@ -214,7 +253,7 @@ class Host(HostMethods):
         except BaseException as caught:
             if must_pass(caught):
                 raise
-            supervisor.fail(error := _as_exception(caught))
+            supervisor.fail(error := as_exception(caught))
             if not isinstance(error, SessionBusy | SessionNotFound):
                 trace = None if isinstance(error, HarnessError) else error
                 logger.error("session %s failed: %s", supervisor.id, message_of(error), exc_info=trace)
@@ -230,29 +269,6 @@ class Host(HostMethods):
             broadcaster.end(SessionClosed(self._death) if self._death else None)
 
     async def _config_for(self, session_id: str) -> AgentConfig:
-        if not isinstance(agent := await _call(self._agent_for, session_id), Agent):
+        if not isinstance(agent := await call_for_program(self._agent_for, session_id), Agent):
             raise ConfigError(f"agent_for must return a harness.Agent, not {agent!r:.80}")
         return agent.config
-
-
-async def _call(function: Callable[[str], object], session_id: str) -> object:
-    """Call one of the program's functions, on the loop that its async tools run on."""
-
-    async def call() -> object:
-        return await made if inspect.isawaitable(made := function(session_id)) else made
-
-    try:
-        return await AWAITER.get()(call)
-    except BaseException as error:
-        if isinstance(error, Exception) or must_pass(error):
-            raise
-        raise _as_exception(error) from error
-
-
-def _as_exception(error: BaseException) -> Exception:
-    """An error that callers can be given. A `SystemExit` or a stray cancellation would end them too."""
-    if isinstance(error, Exception):
-        return unwrap_group(error)
-    wrapped = RuntimeError(f"the program's code raised {describe(error)}")
-    wrapped.__cause__ = error
-    return wrapped

@@ -12,7 +12,7 @@ from harness.errors import SessionBusy
 from harness.logs.queries import replay
 from harness.protocols import Commit, Image, Leasing, Owner, Part, Sources, Store
 from harness.records.codec import encode
-from harness.records.inputs import Approval
+from harness.records.inputs import Approval, Message
 from harness.util.sources import SystemSources, log_time
 
 
@@ -84,3 +84,15 @@ async def store_images(store: Store, session_id: str, content: tuple[Part, ...])
             part = evolve(part, sha256=sha256, size=len(part.data), data=None)
         parts.append(part)
     return tuple(parts)
+
+
+async def store_message(store: Store, session_id: str, message: Message) -> Message:
+    """`store_images`, for a message and its history."""
+    history = [
+        each
+        if each.role == "assistant"
+        else evolve(each, content=await store_images(store, session_id, each.parts))
+        for each in message.history
+    ]
+    content = await store_images(store, session_id, message.content)
+    return evolve(message, content=content, history=tuple(history))

@@ -6,15 +6,17 @@ from typing import get_args
 from attrs import evolve
 
 from harness.core.answer_search import AnswerSearch
+from harness.core.conversation import Conversation
 from harness.core.fold import apply_commit
 from harness.core.results import Result, result_of
 from harness.core.state import State
 from harness.errors import ConfigError, HarnessError, InputError, LogError, ModelError, ServiceUnavailable
 from harness.output import Output
 from harness.protocols import Store
-from harness.records.content import text_of
+from harness.records.content import Attachment, text_of
 from harness.records.inputs import Input, Message
 from harness.records.log import Created, Fork, Rest
+from harness.records.messages import ChatMessage
 
 
 async def replay(store: Store, session_id: str, state: State | None = None) -> State:
@@ -61,6 +63,24 @@ async def first_message(store: Store, session_id: str) -> str:
     return ""
 
 
+async def read_messages(store: Store, session_id: str) -> list[ChatMessage]:
+    """The whole conversation, with the bytes of its files."""
+    conversation = Conversation()
+    async with aclosing(store.read(session_id)) as commits:
+        async for commit in commits:
+            for record in commit.records:
+                conversation.add(record)
+    messages = conversation.messages
+    named = (part.sha256 for each in messages for part in each.content if isinstance(part, Attachment))
+    blobs = {sha256: await store.get_blob(session_id, sha256) for sha256 in dict.fromkeys(named)}
+    return [_with_bytes(message, blobs) for message in messages]
+
+
+def _with_bytes(message: ChatMessage, blobs: dict[str, bytes]) -> ChatMessage:
+    parts = (evolve(p, data=blobs[p.sha256]) if isinstance(p, Attachment) else p for p in message.content)
+    return evolve(message, content=tuple(parts))
+
+
 async def answer_to(
     input_id: str | None, latest: Result, *, store: Store, state: State, output: Output | None
 ) -> Result:
@@ -104,6 +124,6 @@ async def earlier_answer(store: Store, input_id: str, latest: Result, output: Ou
     async with aclosing(store.read(latest.session_id)) as commits:
         async for commit in commits:
             search.add(commit)
-            if search.finished:
+            if search.complete:
                 break
     return search.result(latest)

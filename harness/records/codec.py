@@ -9,7 +9,7 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from harness.records.content import Image, Part, ReplyPart
+from harness.records.content import ChatPart, Image, Part, ReplyPart
 from harness.records.inputs import Input, Payload
 from harness.records.log import Record, Turn
 from harness.records.operations import Operation
@@ -78,7 +78,7 @@ def _union_reader(union: Any) -> Callable[[Any, Any], Any]:
 
 
 def _is_tagged_union(cls: Any) -> bool:
-    return cls in (Record, Payload, Part, ReplyPart)
+    return cls in (Record, Payload, Part, ReplyPart, ChatPart)
 
 
 def encode(value: attrs.AttrsInstance) -> dict[str, Any]:

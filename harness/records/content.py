@@ -1,10 +1,14 @@
 """The parts that messages, replies and results are made of."""
 
+import re
 from typing import ClassVar, TypeAlias
 
 from attrs import field, frozen
 
 from harness.records.text import JsonObject, well_formed
+
+WIRE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+"""The form of call id that every provider accepts."""
 
 
 @frozen
@@ -60,9 +64,12 @@ class Opaque:
     """Whether the block is bound to everything before it. If so, a new prefix drops it."""
 
 
-Part: TypeAlias = Text | Image
+Attachment: TypeAlias = Image
+"""A part whose bytes are stored beside the log."""
+Part: TypeAlias = Text | Attachment
 """One piece of a message or a result: text or an image."""
 ReplyPart: TypeAlias = Text | ToolCall | Opaque
+ChatPart: TypeAlias = Part | ToolCall
 
 
 def text_of(parts: tuple[Part | ReplyPart, ...]) -> str:

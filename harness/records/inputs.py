@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, TypeAlias
 from attrs import field, frozen
 
 from harness.records.content import Part
+from harness.records.messages import ChatMessage
 
 InputKind: TypeAlias = Literal["external", "control", "crash"]
 
@@ -18,6 +19,8 @@ class Message:
     """The message's text and images."""
     interrupt: bool = False
     """Whether to drop the request in flight instead of waiting for its reply."""
+    history: tuple[ChatMessage, ...] = ()
+    """The conversation before this message. Only a session's first message has one."""
 
 
 @frozen

@@ -303,7 +303,10 @@ class Commit:
 
 def images_in(record: Record) -> list[Image]:
     match record:
-        case Input(payload=Message(content=content)) | ToolCallStatus(content=content):
+        case Input(payload=Message(content=content, history=history)):
+            parts = (*(part for message in history for part in message.parts), *content)
+            return [part for part in parts if isinstance(part, Image)]
+        case ToolCallStatus(content=content):
             return [part for part in content if isinstance(part, Image)]
     return []
 

@@ -2,10 +2,8 @@
 
 import json
 
-from attrs import evolve
-
 from harness.errors import StorageError
-from harness.logs.locking import store_images
+from harness.logs.locking import store_message
 from harness.logs.queries import parent_of
 from harness.methods import Submission
 from harness.protocols import Store
@@ -16,7 +14,7 @@ from harness.util.sources import SystemSources
 
 async def deposit(store: Store, session_id: str, submission: Submission) -> str:
     if isinstance(payload := submission.payload, Message):
-        payload = evolve(payload, content=await store_images(store, session_id, payload.content))
+        payload = await store_message(store, session_id, payload)
     else:
         await parent_of(store, session_id)  # Raises `SessionNotFound` before a blob is left behind.
     item = Input(submission.input_id or SystemSources().new_id(), payload)

@@ -5,14 +5,19 @@ things are not its failure: a cancellation that is really in force, and an excep
 """
 
 import dis
+import inspect
 import math
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import trio
+
+from harness.util.exceptions import unwrap_group
+from harness.util.loops import AWAITER
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -70,3 +75,26 @@ def _raised_by(number: signal.Signals, error: BaseException) -> bool:
         instruction = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]]
         return isinstance(error, KeyboardInterrupt) and instruction != "RAISE_VARARGS"
     return trace is not None and trace.tb_frame.f_code is code
+
+
+async def call_for_program(function: Callable[[Any], object], argument: object) -> object:
+    """Call one of the program's functions, sync or async, on the loop that its async tools run on."""
+
+    async def call() -> object:
+        return await made if inspect.isawaitable(made := function(argument)) else made
+
+    try:
+        return await AWAITER.get()(call)
+    except BaseException as error:
+        if isinstance(error, Exception) or must_pass(error):
+            raise
+        raise as_exception(error) from error
+
+
+def as_exception(error: BaseException) -> Exception:
+    """An error that callers can be given. A `SystemExit` or a stray cancellation would end them too."""
+    if isinstance(error, Exception):
+        return unwrap_group(error)
+    wrapped = RuntimeError(f"the program's code raised {describe(error)}")
+    wrapped.__cause__ = error
+    return wrapped
