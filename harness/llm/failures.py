@@ -68,6 +68,7 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure
         f"HTTP {status}: {message.strip() or codes or 'no reason given'}",
         _named_wait(error, message) if wait is None else wait,
         billable=bool(_GARBLED.search(codes)),
+        rate_limited=kind == "retryable" and status == 429,
     )
 
 
@@ -75,7 +76,9 @@ def from_event(error: object) -> Failure:
     """Classify an error that arrives in the body of an HTTP 200 response."""
     codes, message, status = _parse_error(error)
     text = message or codes or "the reply failed with no reason given"
-    return Failure(_classify(status, codes, message), text, _named_wait(error, message))
+    kind = _classify(status, codes, message)
+    limited = kind == "retryable" and (status == 429 or "rate_limit" in codes)
+    return Failure(kind, text, _named_wait(error, message), rate_limited=limited)
 
 
 def filter_explanation(reason: str, results: object) -> str:

@@ -125,6 +125,8 @@ class Failure:
     """The cost in dollars, if known."""
     unreachable: bool = False
     """Whether no server answered at all. If none ever has, the address may be wrong, and retries are few."""
+    rate_limited: bool = False
+    """Whether the provider asked for fewer requests, as HTTP 429 does."""
 
 
 @frozen
