@@ -16,10 +16,9 @@ import psycopg
 import trio
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from harness.errors import ConfigError, LogError, StorageError
-from harness.stores.postgres import sql
+from harness.errors import ConfigError, StorageError
+from harness.stores.postgres.schema import Connection, prepare
 
-Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 Rows: TypeAlias = list[tuple[Any, ...]]
 
 FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.02, 1.0
@@ -32,8 +31,10 @@ _DEFAULTS = {
     "keepalives_count": "5",
     "tcp_user_timeout": "20000",
 }
-_TRANSIENT_SQLSTATES = ("08", "40", "57P")
-"""SQLSTATE prefixes for a broken connection, a rollback, and a server that is stopping or starting."""
+_CONFLICTS = ("40", "55P03")
+"""SQLSTATE prefixes for a rollback, and for a lock that a migration gave up waiting for."""
+_TRANSIENT_SQLSTATES = ("08", "57P", *_CONFLICTS)
+"""Also a broken connection, and a server that is stopping or starting."""
 
 
 class Database:
@@ -87,7 +88,7 @@ class Database:
                     )
                 except psycopg.Error as error:
                     cause = " ".join((error.diag.message_primary or str(error)).split())
-                    if _is_transient(error) and not (error.sqlstate or "").startswith("40"):
+                    if _is_transient(error) and not (error.sqlstate or "").startswith(_CONFLICTS):
                         self._last_outage = time.monotonic()
                     # A failure before the first connection is probably a wrong URL, so do not retry it.
                     if not (self._has_connected and _is_transient(error)):
@@ -118,13 +119,9 @@ class Database:
                 make_conninfo(**self._options), autocommit=True, prepare_threshold=None
             )
             stack.callback(connection.close)
-            if (version := _schema_version(connection)) != sql.VERSION:
-                raise LogError(
-                    f"the schema harness in {self.name} is at version {version}, "
-                    f"and this release knows only version {sql.VERSION}"
-                )
+            self._has_connected = True
+            prepare(connection, self.name)
             stack.pop_all()
-        self._has_connected = True
         return connection
 
     def _close_idle(self) -> None:
@@ -157,17 +154,3 @@ def _is_transient(error: psycopg.Error) -> bool:
     return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(
         _TRANSIENT_SQLSTATES
     )
-
-
-def _schema_version(connection: Connection) -> object:
-    """Create the tables if needed, and return their version. A multi-statement string is one transaction."""
-    ((has_schema, has_tables),) = connection.execute(sql.FIND_SCHEMA)
-    if not has_tables:
-        try:
-            connection.execute(sql.CREATE_TABLES if has_schema else sql.CREATE_SCHEMA + sql.CREATE_TABLES)
-        except psycopg.DatabaseError:
-            ((_, another_made_them),) = connection.execute(sql.FIND_SCHEMA)
-            if not another_made_them:
-                raise
-    ((version,),) = connection.execute(sql.GET_VERSION)
-    return version

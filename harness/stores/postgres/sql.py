@@ -11,41 +11,6 @@
   id.
 """
 
-VERSION = 1
-
-CREATE_SCHEMA = "CREATE SCHEMA harness;"
-CREATE_TABLES = f"""
-CREATE TABLE harness.version AS SELECT {VERSION} AS version;
-CREATE TABLE harness.sessions (
-    id text COLLATE "C" PRIMARY KEY,
-    log bigint NOT NULL,
-    format integer NOT NULL,
-    token bigint,
-    expires timestamptz NOT NULL,
-    last_seq bigint NOT NULL DEFAULT 0,
-    updated double precision,
-    closed text
-);
-CREATE TABLE harness.commits (
-    session text COLLATE "C",
-    log bigint,
-    last_seq bigint,
-    body bytea NOT NULL,
-    PRIMARY KEY (session, log, last_seq)
-);
-CREATE TABLE harness.blobs (
-    session text COLLATE "C",
-    sha256 text COLLATE "C",
-    data bytea NOT NULL,
-    PRIMARY KEY (session, sha256)
-);
-"""
-FIND_SCHEMA = """
-SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'harness'),
-       EXISTS (SELECT FROM pg_tables WHERE schemaname = 'harness' AND tablename = 'version')
-"""
-GET_VERSION = "SELECT max(version) FROM harness.version"
-
 _DURABLE = """
 set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)
 IS NOT NULL"""
