@@ -6,6 +6,7 @@ from harness import protocols, tools
 from harness.agent import Agent
 from harness.core.results import Result
 from harness.errors import (
+    AnswerRejected,
     ConfigError,
     HarnessError,
     InputError,
@@ -19,6 +20,7 @@ from harness.errors import (
     StorageError,
     ToolError,
 )
+from harness.hooks import CallInfo, CallOutput
 from harness.llm.catalogue import Prices, model
 from harness.logs import fork, read_events
 from harness.logs.events import EventStream
@@ -53,6 +55,9 @@ else:
 
 __all__ = [
     "Agent",
+    "AnswerRejected",
+    "CallInfo",
+    "CallOutput",
     "ChatMessage",
     "ConfigError",
     "Event",

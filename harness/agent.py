@@ -14,6 +14,7 @@ from harness.core.policies import GraceWindow, WholeContext
 from harness.core.results import Result
 from harness.errors import ConfigError
 from harness.history import History, check_history
+from harness.hooks import AfterCall, BeforeCall, Hooks, ValidateAnswer
 from harness.llm import catalogue
 from harness.logs.locking import lock_log
 from harness.logs.queries import read_messages
@@ -62,6 +63,12 @@ class Agent:
             called each time a session opens. With tools, a short preamble goes before the prompt.
         tools: Functions, tools, and sources of tools such as MCP servers.
         output: A type or a JSON Schema that the final answer must fit.
+        before_call: A function, sync or async, of a `CallInfo` and the deps. It runs before each call and its
+            approval. It may return other arguments, or raise `ToolError` to refuse the call.
+        after_call: A function, sync or async, of a `CallInfo`, a `CallOutput` and the deps. It may return
+            other text, which replaces the output before that is logged or shown.
+        validate_answer: A function, sync or async, of the answer (parsed, with `output`) and the deps. It may
+            raise `AnswerRejected` to send the answer back.
         workspace: The directory that commands run in, and that relative paths start at.
         env: Environment variables for commands, besides `PATH`, `HOME`, `LANG` and `TMPDIR`.
         store: A store, a directory or a PostgreSQL URL. By default `sessions` in `$HARNESS_HOME`.
@@ -83,6 +90,9 @@ class Agent:
         instructions: Instructions = "",
         tools: Iterable[ToolSource] = (),
         output: object = None,
+        before_call: BeforeCall | None = None,
+        after_call: AfterCall | None = None,
+        validate_answer: ValidateAnswer | None = None,
         workspace: str | os.PathLike[str] = ".",
         env: Mapping[str, str] | None = None,
         store: StoreSource = None,
@@ -106,6 +116,7 @@ class Agent:
             instructions=instructions,
             tools=_tools(tools),
             output=None if output is None else Output.of(output),
+            hooks=Hooks.of(before_call, after_call, validate_answer),
             workspace=workspace_from(workspace),
             env=_environment(env or {}),
             store=Shared(store_from(store)),

@@ -12,6 +12,7 @@ from attrs import field, frozen
 from harness.core import prompts
 from harness.core.policies import GraceWindow, WholeContext
 from harness.errors import ConfigError
+from harness.hooks import Hooks
 from harness.output import Output
 from harness.protocols import (
     ContextBuilder,
@@ -45,6 +46,7 @@ class AgentConfig:
     instructions: Instructions = ""
     tools: Sequence[Tool | Shared[Sequence[Tool]]] = ()
     output: Output | None = None
+    hooks: Hooks = Hooks()
     env: Mapping[str, str] = field(factory=dict, repr=False)
     settings: Settings = Settings()
     inbox: Callable[[Iterable[str]], Inbox] | None = None
@@ -87,6 +89,7 @@ class AgentConfig:
             max_output_tokens=self.settings.max_output_tokens,
             cache_ttl=self.settings.cache_ttl,
             launch=self.launch,
+            validates=self.hooks.validate is not None,
         )
 
 

@@ -30,6 +30,10 @@ class ToolError(HarnessError):
     """The model must change its call. Raise it in a tool: the model reads the message as it is."""
 
 
+class AnswerRejected(HarnessError):
+    """The model must answer again. Raise it in `validate_answer`: the model reads the message."""
+
+
 class ModelError(HarnessError):
     """The model did not answer, and the failure is logged. Commands run on. Resume the session to retry.
 

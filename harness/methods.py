@@ -1,15 +1,17 @@
 """The methods that send an input, defined once for `Session`, `Host`, `harness.aio` and Temporal's client."""
 
 import inspect
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from attrs import field, frozen
 
+from harness.core.arguments import parse_arguments
 from harness.core.items import is_blank
-from harness.errors import ConfigError, InputError
+from harness.errors import ConfigError, InputError, ToolError
 from harness.history import History, check_history
 from harness.protocols import Image, Model, Part, Text
 from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
@@ -20,7 +22,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Content: TypeAlias = str | Image | Sequence[str | Image]
 
-MAX_INPUT_ID = 256
+MAX_INPUT_ID = MAX_NAME = 256
 REASON_TOKENS = 500
 DETACH_TIMEOUT = 30
 
@@ -81,32 +83,41 @@ class SessionMethods(ABC):
         message = Message(message_parts(content), bool(interrupt), check_history(history))
         return await self.submit(Submission(message, input_id))
 
-    async def approve(self, call: str, *, input_id: str | None = None) -> bool:
+    async def approve(
+        self,
+        call: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        by: str = "",
+        input_id: str | None = None,
+    ) -> bool:
         """Let a call that waits for approval run. Returns, raises and is cancelled as `send` is.
 
         Args:
             call: The call's id, from `Result.approvals`.
+            arguments: JSON values that replace all of the call's arguments. The model is told of them.
+            by: Who approved. It is logged, and the model never sees it.
             input_id: As for `send`.
 
         Raises:
-            InputError: No such call waits for approval.
+            InputError: No such call waits for approval, or its tool does not take `arguments`. In that case
+                the call still waits.
         """
-        return await self.submit(Submission(Approval(_check_call(call), True), input_id))
+        return await self.submit(Submission(decision(call, True, "", arguments, by), input_id))
 
-    async def deny(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
+    async def deny(self, call: str, reason: str = "", *, by: str = "", input_id: str | None = None) -> bool:
         """Refuse a call that waits for approval. Returns, raises and is cancelled as `send` is.
 
         Args:
             call: The call's id, from `Result.approvals`.
             reason: The model reads this.
+            by: Who denied. It is logged, and the model never sees it.
             input_id: As for `send`.
 
         Raises:
             InputError: No such call waits for approval.
         """
-        return await self.submit(
-            Submission(Approval(_check_call(call), False, check_reason(reason)), input_id)
-        )
+        return await self.submit(Submission(decision(call, False, reason, None, by), input_id))
 
     async def cancel(self, call: str, reason: str = "", *, input_id: str | None = None) -> bool:
         """Cancel one call, and let the others run on. Returns once the cancel is logged, as `send` does.
@@ -225,6 +236,20 @@ def check_reason(reason: str) -> str:
     if not isinstance(reason, str):
         raise InputError(f"a reason must be text, not {type(reason).__name__}")
     return clip(well_formed(reason), REASON_TOKENS)
+
+
+def decision(
+    call: str, approved: bool, reason: str, arguments: Mapping[str, Any] | None, by: str
+) -> Approval:
+    if not (isinstance(by, str) and len(by) <= MAX_NAME):
+        raise InputError(f"by is a name of up to {MAX_NAME} characters, not {by!r:.80}")
+    if not isinstance(arguments, Mapping | None):
+        raise InputError(f"arguments must be a dict, not {type(arguments).__name__}")
+    try:
+        edit = None if arguments is None else parse_arguments(json.dumps(dict(arguments)))
+    except (TypeError, ValueError, RecursionError, ToolError) as error:
+        raise InputError(f"arguments must be JSON values: {error}") from None
+    return Approval(_check_call(call), approved, check_reason(reason), edit, well_formed(by))
 
 
 def _check_call(call: str) -> str:

@@ -10,9 +10,11 @@ from attrs import evolve, frozen
 
 from harness.actors import inbox
 from harness.actors.coordinator import Coordinator
+from harness.actors.hooks import HookActor
 from harness.actors.operation import OperationActor
 from harness.actors.runtime import SessionRuntime
 from harness.core import answers, calls, compaction, context, eviction, fold, prompts, requests
+from harness.core.checks import Checks, Verdict
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
 from harness.core.machine import Machine
@@ -22,7 +24,7 @@ from harness.core.turns import Turns
 from harness.logs import forking
 from harness.logs.events import EventBroadcaster
 from harness.records.content import Text
-from harness.records.inputs import Configure, Crash, HardStop, Input
+from harness.records.inputs import Approval, Configure, Crash, HardStop, Input
 from harness.records.log import Commit, images_in
 from harness.records.operations import Operation, Transition
 from harness.records.requests import ResultItem
@@ -376,3 +378,36 @@ def recall_another_text(original, item, kind, text):
 def mask_the_task(original, step):
     found = original(step)
     return [*found, ("c0", evolve(found[0][1], index=0))] if found else found
+
+
+@bug("calls_run_as_logged", Checks, "finished")
+def ignore_a_hooks_verdict(original, checks, verdict):
+    original(checks, Verdict(verdict.check) if verdict.check.call else verdict)
+
+
+@bug("calls_run_as_logged", fold, "apply_decision")
+def ignore_an_edit(original, state, decision):
+    original(state, evolve(decision, arguments={}) if getattr(decision, "arguments", None) else decision)
+
+
+@bug("commit_before_effect", calls, "recover")
+def skip_a_hook_that_a_crash_cut_short(original, step):
+    original(step)
+    for call in step.state.calls.values():
+        call.checking = 0
+
+
+@bug("secrets_stay_hidden", HookActor, "redact_output")
+async def show_running_output_as_it_is(original, hooks, call, text):
+    return text
+
+
+@bug("answers_are_validated", calls, "recover")
+def trust_an_answer_after_a_crash(original, step):
+    original(step)
+    step.state.answer.unchecked = 0
+
+
+@bug("decisions_come_from_above", subagent, "Submission")
+def approve_whatever_was_decided(original, payload, *rest):
+    return original(evolve(payload, approved=True) if isinstance(payload, Approval) else payload, *rest)

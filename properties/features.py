@@ -19,6 +19,7 @@ from harness.records.log import (
 from harness.records.operations import Operation, Transition
 from harness.testing import Evidence, Simulator
 from harness.testing.checkers.observations import Followed, Left, Rested
+from properties.control import CONTROL
 
 
 def cancels_bind(evidence: Evidence) -> Iterator[str]:
@@ -30,7 +31,7 @@ def cancels_bind(evidence: Evidence) -> Iterator[str]:
         doomed: set[str] = set()
         for record in commit.records:
             match record:
-                case ToolCallStatus(call=call, status="accepted" | "needs_approval" as status):
+                case ToolCallStatus(call=call, status="checking" | "accepted" | "needs_approval" as status):
                     live.add(call)
                     unapproved |= {call} if status == "needs_approval" else set()
                 case Transition(id=call, status=status) if status != "awaiting":
@@ -68,7 +69,7 @@ def writes_come_first(evidence: Evidence) -> Iterator[str]:
         match record:
             case ModelResponse():
                 earlier = []
-            case Operation():
+            case Operation() if record.id not in awaited:  # A check logs it a second time.
                 awaited[record.id] = {each.id for each in earlier if each.lane and each.lane == record.after}
                 earlier.append(record)
             case ToolCallStatus(final=True):
@@ -147,5 +148,6 @@ FEATURES = (
     answers_are_typed,
     subagents_are_counted,
     readers_miss_nothing,
+    *CONTROL,
 )
 SIMULATOR = Simulator(checkers=FEATURES)

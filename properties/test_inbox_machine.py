@@ -49,6 +49,7 @@ class InboxMachine(RuleBasedStateMachine):
             log=LockedLog(MemoryStore(), Owner("s", 1, 0), self.state),
             policy=SeenIds(self.state.input_ids),
             models=ModelRegistry(lambda name: ScriptedModel([]), Settings(context_window=WINDOW)),
+            check_edit=lambda decision: trio.lowlevel.checkpoint(),
             messages=None,
             coordinator=coordinator,
         )

@@ -16,10 +16,11 @@ from harness.actors import messages
 from harness.actors.messages import QUEUE, CoordinatorMessage
 from harness.actors.model import ModelActor
 from harness.actors.operation import OperationActor
+from harness.core.checks import Verdict
 from harness.core.machine import Machine
 from harness.core.results import Result
 from harness.core.retry import is_transient
-from harness.core.step import ModelAction, Step
+from harness.core.step import CheckAction, ModelAction, Step
 from harness.core.turns import RequestFinished
 from harness.errors import SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
@@ -83,6 +84,8 @@ class Coordinator:
         for action in step.actions:
             if isinstance(action, ModelAction):
                 self.model.take(action)
+            elif isinstance(action, CheckAction):
+                self.operations.hooks.take(action)
             else:
                 self.operations.take(action)
 
@@ -116,6 +119,10 @@ class Coordinator:
                 machine.operation_finished(message.call, message.outcome)
             case messages.OperationUnreachable():
                 machine.operation_unreachable(message.call, message.reason)
+            case messages.OperationPaused():
+                machine.operation_paused(message.record, message.delivered)
+            case Verdict():
+                machine.check_finished(message)
             case messages.InputAccepted():
                 if message.item:
                     machine.accept(message.item)

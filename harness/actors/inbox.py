@@ -1,6 +1,6 @@
 """The actor that checks inputs, drops the ids that it has seen, and keeps arrival order."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import trio
 from attrs import define, evolve, field
@@ -10,9 +10,10 @@ from harness.actors.registry import ModelRegistry
 from harness.core import history
 from harness.core.admission import check_input, without_repeated_history
 from harness.core.items import content_tokens
+from harness.errors import InputError
 from harness.logs.locking import LockedLog, store_message
 from harness.protocols import Inbox, Model
-from harness.records.inputs import Configure, HardStop, Input, Message, Resume
+from harness.records.inputs import Approval, Configure, HardStop, Input, Message, Resume
 
 SURELY_FITS = 2000
 """A context this small does not wait for the model's window to be looked up."""
@@ -37,10 +38,13 @@ class InboxActor:
     log: LockedLog
     policy: Inbox
     models: ModelRegistry
+    check_edit: Callable[[Approval], Awaitable[None]]
     messages: trio.MemoryReceiveChannel[InboxMessage]
     coordinator: trio.MemorySendChannel[CoordinatorMessage]
     _queued: dict[str, int] = field(factory=dict, init=False)
     """The tokens of each accepted input that the Coordinator has yet to log."""
+    _deciding: dict[str, str] = field(factory=dict, init=False)
+    """The call that each such input approves or denies."""
     _history_digest: str | None = field(default=None, init=False)
     """As in the state, which may not have the first message yet."""
 
@@ -72,6 +76,8 @@ class InboxActor:
                 await self.models.prepare(payload.model)
             self._queued = {key: size for key, size in self._queued.items() if key not in state.input_ids}
             check_input(state, payload, (self.models.window(state.model), sum(self._queued.values())))
+            if isinstance(payload, Approval):
+                await self._check_decision(payload)
             if isinstance(payload, Message):
                 payload = await store_message(self.log.store, self.log.id, payload)
                 payload = without_repeated_history(payload, begun_with)
@@ -82,8 +88,17 @@ class InboxActor:
         self._queued[item.id] = tokens
         if begun_with is None and isinstance(payload, Message):
             self._history_digest = history.digest(payload.history)
+        if isinstance(payload, Approval):
+            self._deciding[item.id] = payload.call
         if model and info:
             self.models.add(model, info)
         if isinstance(payload, Configure):
             payload = evolve(payload, private=payload.model in self.models.private)
         return Input(item.id, payload)
+
+    async def _check_decision(self, decision: Approval) -> None:
+        """Of two decisions that race, the second must not be acknowledged, as it would have no effect."""
+        self._deciding = {key: call for key, call in self._deciding.items() if key in self._queued}
+        if decision.call in self._deciding.values():
+            raise InputError(f"the call {decision.call} has just been decided")
+        await self.check_edit(decision)

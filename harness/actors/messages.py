@@ -5,8 +5,10 @@ from typing import TypeAlias
 
 from attrs import frozen
 
+from harness.core.checks import Verdict
 from harness.core.turns import RequestFinished
 from harness.protocols import Bill, Input, Model, Outcome
+from harness.records.log import Paused
 from harness.util.future import Future
 
 QUEUE = 256
@@ -43,6 +45,13 @@ class OperationUnreachable:
 
 
 @frozen
+class OperationPaused:
+    record: Paused
+    delivered: int
+    """The number of the last decision that the subagent was given."""
+
+
+@frozen
 class UsageReported:
     call: str
     total: Bill
@@ -67,6 +76,8 @@ CoordinatorMessage: TypeAlias = (
     | RequestFinished
     | OperationFinished
     | OperationUnreachable
+    | OperationPaused
+    | Verdict
     | UsageReported
     | OutputSampled
     | CloseRequested

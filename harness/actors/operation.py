@@ -7,20 +7,37 @@ from typing import assert_never
 import trio
 from attrs import define, evolve
 
-from harness.actors.messages import CoordinatorMessage, OperationFinished, OperationUnreachable, OutputSampled
+from harness.actors.hooks import HookActor
+from harness.actors.messages import (
+    CoordinatorMessage,
+    OperationFinished,
+    OperationPaused,
+    OperationUnreachable,
+    OutputSampled,
+)
 from harness.core.step import CancelOperation, OperationAction, ReleaseOperation, SampleOutput, StartOperation
 from harness.errors import ServiceUnavailable
 from harness.logs.locking import LockedLog, store_images
 from harness.protocols import Operation, Operations, Outcome, Site, Text
+from harness.records.log import Paused
 from harness.util.retries import retrying
 
 SAMPLE_TIMEOUT = 10
+
+
+class NeedsDecision(ServiceUnavailable):
+    """Raised by a subagent that waits for approval. Managers pass on its base class, and keep the work."""
+
+    def __init__(self, record: Paused, delivered: int) -> None:
+        super().__init__("a subagent waits for approval")
+        self.message = OperationPaused(record, delivered)
 
 
 @define(kw_only=True)
 class OperationActor:
     log: LockedLog
     operations: Operations
+    hooks: HookActor
     coordinator: trio.MemorySendChannel[CoordinatorMessage]
     retry_timeout: float
     tasks: trio.Nursery
@@ -36,6 +53,7 @@ class OperationActor:
             case StartOperation():
                 self.tasks.start_soon(self._run, action.operation)
             case CancelOperation():
+                self.hooks.hurry(action.operation.id)
                 self.tasks.start_soon(self.operations.cancel, action.operation)
             case ReleaseOperation():
                 self.releases.start_soon(self.operations.release, action.operation)
@@ -44,14 +62,20 @@ class OperationActor:
             case _:
                 assert_never(action)
 
+    async def peek(self, operation: Operation) -> str:
+        return await self.hooks.redact_output(operation.id, await self.operations.peek(operation))
+
     @trio.lowlevel.enable_ki_protection
     async def _run(self, operation: Operation) -> None:
         try:
             outcome = await self.operations.run(operation)
+        except NeedsDecision as pause:
+            return await self.coordinator.send(pause.message)
         except ServiceUnavailable as error:
             if operation.recovery != "report":
                 return await self.coordinator.send(OperationUnreachable(operation.id, str(error)))
             outcome = Outcome("failed", (Text(f"Outcome unknown: {error}"),), unknown=True)
+        outcome = await self.hooks.redact(operation.id, outcome)
         content = await retrying(
             partial(store_images, self.log.store, self.log.id, outcome.content), self.retry_timeout
         )
@@ -61,5 +85,5 @@ class OperationActor:
         outputs = {operation.id: "" for operation in operations}
         with trio.move_on_after(SAMPLE_TIMEOUT):
             for operation in operations:
-                outputs[operation.id] = await self.operations.peek(operation)
+                outputs[operation.id] = await self.peek(operation)
         await self.coordinator.send(OutputSampled(outputs))

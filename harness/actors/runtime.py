@@ -9,12 +9,14 @@
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from typing import cast
 
 import trio
 from attrs import frozen
 
 from harness.actors.coordinator import Coordinator
+from harness.actors.hooks import HookActor
 from harness.actors.inbox import InboxActor, SeenIds
 from harness.actors.messages import (
     QUEUE,
@@ -34,6 +36,7 @@ from harness.core.machine import Machine
 from harness.core.results import Result, result_of
 from harness.core.step import MachineConfig
 from harness.errors import HarnessError, InputError, SessionClosed
+from harness.logs.edits import check_edit
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.locking import LockedLog
 from harness.logs.queries import failure_error
@@ -119,6 +122,7 @@ class SessionRuntime:
         self._pending: set[Future[bool]] = set()
         self._watchers = trio.lowlevel.ParkingLot()
         self._operations: Operations
+        self._operation_actor: OperationActor
         self._machine: Machine
         self._leaving = trio.Event()
         self._detach_by = math.inf
@@ -183,7 +187,7 @@ class SessionRuntime:
     # The session's link
 
     def progress(self, call: str, text: str) -> None:
-        self._events.tell("progress", text, call)
+        self._operation_actor.hooks.progress(call, text)
 
     async def spend(self, call: str, total: Bill, turns: int = 0) -> None:
         await self._deliver(UsageReported(call, total, turns, Future()))
@@ -192,7 +196,7 @@ class SessionRuntime:
         found = self.state.calls.get(call)
         if not (found and found.operation and found.started):
             raise InputError(f"there is no running call {call!r:.80}")
-        return await self._operations.peek(found.operation)
+        return await self._operation_actor.peek(found.operation)
 
     async def cancel(self, call: str, reason: str, input_id: str) -> None:
         await self.submit(Submission(Cancel(call, reason), input_id))
@@ -230,10 +234,11 @@ class SessionRuntime:
         machine_config = MachineConfig(
             session_id=self.id,
             settings=config.settings,
-            tools={tool.spec.name: translator(tool) for tool in tools},
+            tools={tool.spec.name: translator(tool, options.deps) for tool in tools},
             wake_policy=config.wake_policy,
             context_builder=config.context_builder,
             models=models.described,
+            checks_calls=bool(config.hooks.before),
             check_answer=config.output.problem if config.output else None,
             single_message=options.single_message or bool(options.parent),
         )
@@ -273,26 +278,38 @@ class SessionRuntime:
         config, log, models, events = self.config, self._log, self._models, self._events
         send, receive = trio.open_memory_channel[CoordinatorMessage](QUEUE)
         policy = (config.inbox or SeenIds)(self.state.input_ids)
-        inbox = InboxActor(log=log, policy=policy, models=models, messages=self._submitted, coordinator=send)
+        deps = self._options.deps
+        edits = partial(check_edit, log.store, log.state, tools=config.local_tools, deps=deps)
+        inbox = InboxActor(
+            log=log,
+            check_edit=edits,
+            policy=policy,
+            models=models,
+            messages=self._submitted,
+            coordinator=send,
+        )
         model = ModelActor(config=config, log=log, models=models, events=events, coordinator=send)
         tasks.start_soon(inbox.run)
         tasks.start_soon(model.run)
         if isinstance(log.store, Leasing):
             tasks.start_soon(log.store.guard, log.owner)
+        hooks = HookActor(config=config, deps=deps, log=log, coordinator=send, events=events, tasks=tasks)
+        self._operation_actor = OperationActor(
+            log=log,
+            operations=self._operations,
+            hooks=hooks,
+            coordinator=send,
+            retry_timeout=config.settings.retry_timeout,
+            tasks=tasks,
+            releases=releases,
+        )
         return Coordinator(
             machine=machine,
             log=log,
             sources=self.sources,
             messages=receive,
             model=model,
-            operations=OperationActor(
-                log=log,
-                operations=self._operations,
-                coordinator=send,
-                retry_timeout=config.settings.retry_timeout,
-                tasks=tasks,
-                releases=releases,
-            ),
+            operations=self._operation_actor,
             events=events,
             show=self._show,
             retry_timeout=config.settings.retry_timeout,

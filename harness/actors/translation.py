@@ -7,19 +7,20 @@ from attrs import evolve
 
 from harness.core.step import Translator
 from harness.errors import ToolError
+from harness.hooks import translate_with
 from harness.protocols import JsonObject, Tool, Work
 from harness.util.containment import describe, message_of, signal_behind
 from harness.util.secrets import log_traceback, mask
 
 
-def translator(tool: Tool) -> Translator:
+def translator(tool: Tool, deps: object) -> Translator:
     executor = tool.executor
-    return Translator(partial(_translate, tool), executor.type, executor.version, executor.recovery)
+    return Translator(partial(_translate, tool, deps), executor.type, executor.version, executor.recovery)
 
 
-def _translate(tool: Tool, arguments: JsonObject) -> Work:
+def _translate(tool: Tool, deps: object, arguments: JsonObject) -> Work:
     try:
-        return _checked(tool.translate(arguments))
+        return _checked(translate_with(deps, tool, arguments))
     except ToolError as error:
         raise ToolError(mask(message_of(error) or describe(error))) from error
     except BaseException as error:

@@ -1,5 +1,7 @@
 """`harness approve`."""
 
+import getpass
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,12 +11,14 @@ import trio
 from harness.cli.launch import launch
 from harness.cli.options import agent_options, json_option
 from harness.cli.runner import run_to_rest
+from harness.core.approvals import waiting_calls
+from harness.core.arguments import parse_arguments
 from harness.core.state import State
-from harness.errors import InputError
+from harness.errors import InputError, ToolError
 from harness.logs.locking import append_offline
 from harness.logs.queries import replay
-from harness.methods import check_reason
-from harness.records.inputs import Approval
+from harness.methods import Submission, decision
+from harness.protocols import JsonObject
 from harness.session import Session
 
 
@@ -24,6 +28,8 @@ from harness.session import Session
 @click.option("--all", "every", is_flag=True, help="Decide every call that waits for approval.")
 @click.option("--deny", is_flag=True, help="Deny the calls instead of approving them.")
 @click.option("--reason", metavar="TEXT", help="The reason for a denial, which the model reads.")
+@click.option("--arguments", metavar="JSON", help="Run the call with these arguments instead of its own.")
+@click.option("--by", metavar="NAME", help="Who decides, for the log. By default your login name.")
 @json_option
 @agent_options
 def approve(
@@ -32,6 +38,8 @@ def approve(
     every: bool,
     deny: bool,
     reason: str | None,
+    arguments: str | None,
+    by: str | None,
     as_json: bool,
     **options: Any,
 ) -> int:
@@ -42,31 +50,48 @@ def approve(
     """
     if reason is not None and not deny:
         raise click.UsageError("--reason needs --deny")
+    if arguments is not None and deny:
+        raise click.UsageError("--arguments and --deny exclude each other")
+    edit, who = _edit(arguments), _login() if by is None else by
     state = trio.run(replay, options["store"], session)
-    chosen = _chosen(state, session, calls, every)
+    if state.parent:
+        raise InputError(f"session {session} is a subagent's: decide its calls through {state.parent}")
+    chosen = [
+        decision(call, not deny, reason or "", edit, who) for call in _chosen(state, session, calls, every)
+    ]
+    if edit is not None and len(chosen) > 1:
+        raise click.UsageError("--arguments is for one call")
 
     if state.setup.launch is None:
-        for call in chosen:
-            trio.run(
-                append_offline,
-                options["store"],
-                session,
-                Approval(call, not deny, check_reason(reason or "")),
-            )
+        for each in chosen:
+            trio.run(append_offline, options["store"], session, each)
         click.echo(f"logged: it takes effect when the program next opens session {session}", err=True)
         return 0
 
     async def decide(opened: Session) -> None:
-        for call in chosen:
-            await (opened.deny(call, reason or "") if deny else opened.approve(call))
+        for each in chosen:
+            await opened.submit(Submission(each))
 
     return run_to_rest(
         session, partial(launch, session, options, create=False, resume=False), decide, as_json
     )
 
 
+def _edit(arguments: str | None) -> JsonObject | None:
+    try:
+        return None if arguments is None else parse_arguments(arguments)
+    except ToolError as error:
+        raise click.BadParameter(str(error), param_hint="--arguments") from None
+
+
+def _login() -> str:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return getpass.getuser()
+    return ""
+
+
 def _chosen(state: State, session: str, calls: tuple[str, ...], every: bool) -> list[str]:
-    waiting = [call.id for call in state.calls.values() if call.needs_approval]
+    waiting = list(waiting_calls(state))
     if not waiting:
         raise InputError(f"no call of session {session} waits for approval")
     if wrong := [call for call in calls if call not in waiting]:

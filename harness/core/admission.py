@@ -5,6 +5,7 @@ from typing import assert_never
 from attrs import evolve
 
 from harness.core import history
+from harness.core.approvals import waiting_calls
 from harness.core.compaction import free_tokens
 from harness.core.items import content_tokens
 from harness.core.state import State
@@ -24,10 +25,10 @@ def check_input(state: State, payload: Payload, room: tuple[int, int] | None = N
             assert room is not None
             _check_fits(state, content_tokens(content), *room)
         case inputs.Approval(call=call):
-            if not (call in state.calls and state.calls[call].needs_approval):
+            if call not in waiting_calls(state):
                 raise InputError(f"there is no call {call!r:.80} that waits for approval")
         case inputs.Cancel(call=call):
-            if call not in state.calls:
+            if call not in state.calls and call not in waiting_calls(state):
                 raise InputError(f"there is no unfinished call {call!r:.80}")
         case inputs.Heartbeat() | inputs.Crash():
             raise InputError(f"only the session itself logs a {payload.tag}")

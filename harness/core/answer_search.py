@@ -2,6 +2,7 @@
 
 The answer is the model's last whole reply before it is shown another message. If calls that it made for this
 message are unfinished by then, it is the first whole reply after their results. Older calls do not count.
+Where the agent had a validator, a reply counts only if that has accepted it.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,16 @@ from harness.core.results import Result, result_of
 from harness.core.state import State
 from harness.records.content import ToolCall, text_of
 from harness.records.inputs import Input, Message
-from harness.records.log import Commit, Fork, ModelResponse, Notice, Record, ToolCallStatus, Turn
+from harness.records.log import (
+    AnswerAccepted,
+    Commit,
+    Fork,
+    ModelResponse,
+    Notice,
+    Record,
+    ToolCallStatus,
+    Turn,
+)
 from harness.records.usage import Bill
 
 _SUPERSEDED = "a later message came before this one was answered"
@@ -36,6 +46,7 @@ class AnswerSearch:
     _text: str | None = None
     _cut_text: str = ""
     _rejected: bool = False
+    _unchecked: str | None = None
     _sent: bool = False
     _later_waits: bool = False
     _later_sent: bool = False
@@ -81,6 +92,8 @@ class AnswerSearch:
                 self._own = self._own or result_of("", state, "working")
                 self._later_waits = self._sent
                 self.finished = state.lifecycle.phase == "stopped"
+            case AnswerAccepted() if self._unchecked is not None:
+                self._text, self._rejected, self.finished = self._unchecked, False, self._later_sent
             case Turn(summarise=None):
                 self._later_sent |= self._later_waits
                 self.finished = self._later_sent and (self._text is not None or self._rejected)
@@ -102,5 +115,7 @@ class AnswerSearch:
         whole = reply.stop == "end" and bool(said.strip()) and not (self._calls or self._results_unread)
         whole &= not (self._state.setup.tools and is_call_in_text(said))
         self._rejected = whole and not self.accepts(text)
-        self._text = text if whole and not self._rejected else None
+        self._text, self._unchecked = text if whole and not self._rejected else None, None
+        if self._state.setup.validates:
+            self._text, self._unchecked, self._rejected = None, self._text, whole
         self.finished = self._later_sent and self._text is not None

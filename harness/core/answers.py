@@ -29,9 +29,13 @@ def after_text(step: StepBuilder) -> None:
         and not (state.calls or state.news)
         and (problem := check(state.answer.text))
     ):
-        step.log(Notice("output", prompts.wrong_answer(problem)))
-        if state.answer.wrong_answers > step.config.settings.output_retries:
-            step.fail(f"the answer does not fit the output type: {problem}")
+        send_back(step, problem, "does not fit the output type")
+
+
+def send_back(step: StepBuilder, problem: str, failure: str) -> None:
+    step.log(Notice("output", prompts.wrong_answer(problem, typed=step.config.check_answer is not None)))
+    if step.state.answer.wrong_answers > step.config.settings.output_retries:
+        step.fail(f"the answer {failure}: {problem}")
 
 
 def require_answer(step: StepBuilder) -> None:

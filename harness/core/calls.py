@@ -1,6 +1,7 @@
 """Decisions about calls: admit, start, cancel, finish, and recover after a restart."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 
 from attrs import evolve
 
@@ -9,12 +10,12 @@ from harness.core.arguments import parse_arguments
 from harness.core.compaction import fit_result
 from harness.core.items import is_blank
 from harness.core.state import CallState, State
-from harness.core.step import CancelOperation, ReleaseOperation, StartOperation, StepBuilder
+from harness.core.step import CancelOperation, ReleaseOperation, StartOperation, StepBuilder, Translator
 from harness.errors import ToolError
 from harness.records.content import WIRE_ID, Part, ReplyPart, Text, ToolCall
 from harness.records.inputs import HardStop
-from harness.records.log import Record, ToolCallStatus
-from harness.records.operations import Ending, Operation, Outcome, Site, Transition
+from harness.records.log import CallStatus, Paused, Record, ToolCallStatus
+from harness.records.operations import Ending, Operation, Outcome, Site, Transition, Work
 from harness.records.text import JsonObject, dumps
 
 
@@ -40,39 +41,50 @@ def _tool_meant(state: State, name: str) -> str:
 
 def admit(step: StepBuilder, call: ToolCall) -> None:
     """Log a call's first status and, unless it is refused, its operation."""
-    config = step.config
     try:
-        if not (tool := config.tools.get(call.name) or recall.translators(step).get(call.name)):
-            known = ", ".join([*config.tools, *recall.translators(step)]) or "none"
-            raise ToolError(f"There is no tool {call.name!r:.100}. The tools are: {known}.")
-        work = tool.translate(parse_arguments(call.arguments))
-        state = None if work.state == parse_arguments(call.arguments) else _loggable(work.state)
+        _tool(step, call.name)
+        work = translate(step, call.name, parse_arguments(call.arguments))
     except ToolError as error:
         return refuse(step, call, prompts.not_run(str(error)))
-    except Exception as error:
-        # The model chose these arguments, so they must not be able to break the session.
-        return refuse(
-            step, call, prompts.not_run(f"checking the call raised {type(error).__name__}: {error}")
-        )
-    status = ToolCallStatus(
-        call.id, "needs_approval" if work.needs_approval else "accepted", (), work.background
-    )
+    if step.config.checks_calls:
+        return enqueue(step, ToolCallStatus(call.id, "checking"), work)
+    status: CallStatus = "needs_approval" if work.needs_approval else "accepted"
+    return enqueue(step, ToolCallStatus(call.id, status, (), work.background), work)
+
+
+def translate(step: StepBuilder, name: str, arguments: JsonObject) -> Work:
+    """The work of a call, with its state as the log will hold it. Raises `ToolError` to refuse the call."""
+    work = _tool(step, name).translate(deepcopy(arguments))
+    return work if work.state == arguments else evolve(work, state=_loggable(work.state))
+
+
+def _tool(step: StepBuilder, name: str) -> Translator:
+    tools = {**recall.translators(step), **step.config.tools}
+    if not (tool := tools.get(name)):
+        known = ", ".join([*step.config.tools, *recall.translators(step)]) or "none"
+        raise ToolError(f"There is no tool {name!r:.100}. The tools are: {known}.")
+    return tool
+
+
+def enqueue(step: StepBuilder, status: ToolCallStatus, work: Work) -> None:
+    """Log a call's status and its operation, which replaces any that was logged before a check."""
     step.log(status)
+    call = step.state.calls[status.call]
+    tool = _tool(step, call.name)
     step.log(
         Operation(
             id=call.id,
             type=tool.type,
             version=tool.version,
-            key=f"{config.session_id}/{step.state.nonce}/{call.id}",
+            key=f"{step.config.session_id}/{step.state.nonce}/{call.id}",
             recovery=tool.recovery,
-            state=state,
+            state=None if work.state == parse_arguments(call.arguments) else work.state,
             timeout=work.timeout,
             lane=work.lane,
             light=work.light,
             after=work.after,
         )
     )
-    return None
 
 
 def _loggable(state: JsonObject) -> JsonObject:
@@ -100,7 +112,7 @@ def start_queued(step: StepBuilder, sites: Mapping[str, Site | None]) -> None:
     busy_in_batch: set[tuple[str | None, int]] = set()
     for call, op in unfinished:
         held = call.needs_approval or op.lane in busy_lanes or (op.after, call.batch) in busy_in_batch
-        if not (call.started or held) and (op.light or free > 0):
+        if not (call.started or call.checking or held) and (op.light or free > 0):
             free -= not op.light
             deadline = round(step.now + (op.timeout or settings.operation_timeout), 3)
             step.log(Transition(op.id, "awaiting", sites.get(op.type), deadline))
@@ -138,7 +150,10 @@ def finish(step: StepBuilder, call: CallState, outcome: Outcome) -> None:
         # Something other than this session ended it.
         status, content = "failed", (Text("Canceled from outside."), *content)
     step.suspended.discard(call.id)
-    content = fit_result(step, content or (Text(prompts.NO_OUTPUT),))
+    content = content or (Text(prompts.NO_OUTPUT),)
+    if call.changed and call.started:
+        content = (Text(prompts.changed(call.arguments)), *content)
+    content = fit_result(step, content)
     for record in ending_records(call.id, status, content, unknown=outcome.unknown):
         step.log(record)
     if operation.status != "ready":
@@ -151,6 +166,14 @@ def ending_records(
     return Transition(call_id, status), ToolCallStatus(call_id, status, content, unknown=unknown)
 
 
+def pause(step: StepBuilder, record: Paused, delivered: int) -> None:
+    """A subagent waits for approval. If a decision or a cancel has come meanwhile, it is started again."""
+    call = step.state.calls[record.call]
+    step.suspended.add(call.id)
+    if call.operation and call.operation.status == "awaiting" and max(call.decisions, default=0) <= delivered:
+        step.log(record)
+
+
 def recover(step: StepBuilder) -> None:
     """Take over the calls that an earlier owner started. Those that cannot be taken up again end unknown."""
     for call, op in operations(step.state):
@@ -161,8 +184,8 @@ def recover(step: StepBuilder) -> None:
 
 
 def restart_suspended(step: StepBuilder, *, only_to_cancel: bool) -> None:
-    for _, op in operations(step.state) if step.suspended else ():
-        if op.id in step.suspended and (op.status == "canceling" or not only_to_cancel):
+    for call, op in operations(step.state) if step.suspended else ():
+        if op.id in step.suspended and (op.status == "canceling" or not (only_to_cancel or call.paused)):
             step.suspended.remove(op.id)
             if op.status == "awaiting":
                 step.log(Transition(op.id, "awaiting", reason="resumed"))

@@ -5,6 +5,7 @@ from typing import assert_never
 from attrs import evolve
 
 from harness.core import cache_state, history, prompts
+from harness.core.approvals import apply_decision, apply_pause
 from harness.core.arguments import parse_arguments
 from harness.core.billing import charge_to
 from harness.core.repeats import Repeats
@@ -13,6 +14,7 @@ from harness.records import inputs
 from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Input
 from harness.records.log import (
+    AnswerAccepted,
     CacheMiss,
     Closed,
     Commit,
@@ -23,6 +25,7 @@ from harness.records.log import (
     Masking,
     ModelResponse,
     Notice,
+    Paused,
     RecallAdded,
     Record,
     Repair,
@@ -68,6 +71,10 @@ def apply(state: State, record: Record, at: float) -> None:
             _response(state, record)
         case Input():
             _input(state, record)
+        case Paused():
+            apply_pause(state.calls[record.call], record)
+        case AnswerAccepted():
+            state.answer.unchecked = 0
         case Notice():
             _notice(state, record)
         case Spend():
@@ -125,12 +132,8 @@ def _input(state: State, item: Input) -> None:
             _choose_model(state, payload.model or state.model, payload.effort or state.effort)
             state.private_model = payload.private if payload.model else state.private_model
             state.lifecycle.advance("configure")
-        case inputs.Approval():
-            if payload.approved and payload.call in state.calls:
-                state.calls[payload.call].needs_approval = False
-            state.lifecycle.advance("decision")
-        case inputs.Cancel():
-            state.lifecycle.advance("decision")
+        case inputs.Approval() | inputs.Cancel():
+            apply_decision(state, payload)
         case inputs.Compact():
             state.compaction.requested = True
         case inputs.Crash():
@@ -300,6 +303,7 @@ def _reply_text(state: State, response: ModelResponse) -> None:
         answer.text = answer.text + text if answer.continuing else text
     answer.call_in_text = bool(state.setup.tools) and not calls and prompts.is_call_in_text(text)
     answer.whole = spoke and response.stop == "end" and not (calls or answer.call_in_text)
+    answer.unchecked = state.seq if answer.whole and state.setup.validates else 0
     results_due = bool(state.calls) or any(news.kind == "result" for news in state.news)
     if (answer.whole and results_due) or (calls and len(text) > LONGEST_REMARK):
         answer.spoke_early, answer.earlier = True, (*answer.earlier, answer.text)
@@ -326,7 +330,11 @@ def _call_status(state: State, status: ToolCallStatus) -> None:
         context.fill(call.id, status.content)
     else:
         call.background, call.needs_approval = status.background, status.status == "needs_approval"
-        if call.background and not call.needs_approval:
+        call.checking, call.edit = state.seq if status.status == "checking" else 0, None
+        if status.arguments is not None:
+            call.arguments, call.changed = dumps(dict(status.arguments)).decode(), True
+        # The model may have had its placeholder while the call was checked.
+        if call.background and not call.needs_approval and call.id in context.slots:
             state.news.append(News(state.at, "result"))
 
 
@@ -341,7 +349,7 @@ def _transition(state: State, move: Transition) -> None:
     else:
         call.operation = evolve(call.operation, status=move.status)
     if move.status == "canceling":
-        call.cancel_reason = move.reason
+        call.cancel_reason, call.needs_approval, call.inner = move.reason, False, {}
 
 
 def _spend(state: State, spend: Spend) -> None:

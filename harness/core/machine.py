@@ -16,6 +16,7 @@ from typing import assert_never
 from attrs import evolve
 
 from harness.core import answers, budget, calls, compaction, long_history, prompts
+from harness.core.checks import Checks
 from harness.core.heartbeats import Heartbeats
 from harness.core.results import Result, result_of
 from harness.core.state import State
@@ -41,6 +42,7 @@ from harness.records.log import (
     Halt,
     ModelResponse,
     Notice,
+    Paused,
     Rest,
     Setup,
     Spend,
@@ -70,11 +72,13 @@ class Machine:
         """While dormant, the result that the stored log gives."""
         self._resumed: set[str] = set()
         self._heartbeats = Heartbeats(self._step, sampled_at=now)
+        self._checks = Checks(self._step)
         self._offline = offline
         """It only logs inputs, because its tools or its worker cannot be reached."""
         self._closing = False
         self._detach_by: float | None = None
         self.request_finished = self._turns.request_finished
+        self.check_finished = self._checks.finished
 
     def open(
         self,
@@ -132,7 +136,11 @@ class Machine:
                 if target := state.calls.get(payload.call):
                     calls.cancel(step, target, payload.reason or "on request")
             case inputs.Approval():
-                if (target := state.calls.get(payload.call)) and target.needs_approval:
+                if (
+                    (target := state.calls.get(payload.call))
+                    and target.needs_approval
+                    and not payload.approved
+                ):
                     calls.cancel(step, target, prompts.denied(payload.reason))
             case (
                 inputs.Configure() | inputs.Compact() | inputs.Resume() | inputs.Heartbeat() | inputs.Crash()
@@ -169,6 +177,11 @@ class Machine:
             self._step.suspended.add(call_id)
             self._resumed.add(call_id)
             self._step.fail(reason, outage="operation")
+
+    def operation_paused(self, record: Paused, delivered: int) -> None:
+        if record.call in self.state.calls:
+            self._resumed.add(record.call)
+            calls.pause(self._step, record, delivered)
 
     def usage_reported(self, call_id: str, total: Bill, turns: int) -> None:
         step, call = self._step, self.state.calls.get(call_id)
@@ -243,6 +256,7 @@ class Machine:
                 self._turns.interrupt()
                 step.fail(f"preparing a request raised {type(error).__name__}", error=error)
         calls.restart_suspended(step, only_to_cancel=True)
+        self._checks.update(may_start=staying)
 
     def _may_ask(self) -> bool:
         state = self.state
@@ -252,7 +266,8 @@ class Machine:
         step, state, turns = self._step, self.state, self._turns
         if reason := budget.over_turns(step) or budget.over_cost(step) or budget.over_message(step):
             # Calls that the model has already made are allowed to finish.
-            if state.news and not any(call.started and not call.background for call in state.calls.values()):
+            due = (call.checking or (call.running and not call.background) for call in state.calls.values())
+            if state.news and not any(due):
                 self._reach_limit(reason)
         elif state.news and (reason := budget.over_waste(step)):
             step.fail(reason)
@@ -271,7 +286,7 @@ class Machine:
         if self.state.lifecycle.allows("limit_reached"):
             self._turns.interrupt()
             self._step.log(Halt("limit_reached", reason))
-            for call in [call for call in self.state.calls.values() if call.started]:
+            for call in [call for call in self.state.calls.values() if call.running]:
                 calls.cancel(self._step, call, reason)
 
     def _at_risk(self) -> bool:
@@ -281,7 +296,7 @@ class Machine:
 
     def _rest(self) -> Rest | None:
         state = self.state
-        statuses = {op.status for call, op in calls.operations(state) if call.started}
+        statuses = {op.status for call, op in calls.operations(state) if call.running}
         match phase := state.lifecycle.phase:
             case "stopping" | "stopped":  # Only calls that were kept for a resume are still `awaiting`.
                 return None if "canceling" in statuses else "stopped"
@@ -290,7 +305,8 @@ class Machine:
             case "failed" | "parked":
                 return None if self._at_risk() else "failed"
             case "active":
-                if state.turn.current or state.news or statuses:
+                checking = state.answer_due or any(call.checking for call in state.calls.values())
+                if state.turn.current or state.news or statuses or checking:
                     return None
                 if any(call.needs_approval for call in state.calls.values()):
                     return "needs_approval"
@@ -305,7 +321,9 @@ class Machine:
     def _close(self, rest: Rest | None) -> CloseReason | None:
         step, state = self._step, self.state
         reason: CloseReason
-        if rest:
+        if rest == "needs_approval" and state.parent:
+            reason = "detached"  # Whoever lists the sessions that need approval must find the parent alone.
+        elif rest:
             reason = "parked" if state.lifecycle.phase == "parked" else rest
         elif self._offline or (
             self._detach_by is not None and (not self._at_risk() or step.due(self._detach_by))

@@ -1,7 +1,6 @@
 """Logs an approval or a denial without running the session. Its next owner acts on it."""
 
 from harness.core import calls, prompts
-from harness.core.admission import check_input
 from harness.core.fold import apply
 from harness.core.machine import crash_record
 from harness.core.state import State
@@ -12,9 +11,8 @@ from harness.records.log import Closed, Commit, Record
 
 def decision_commit(state: State, input_id: str, decision: Approval, torn_bytes: int, now: float) -> Commit:
     """Apply `decision` to `state`. The commit leaves the session detached, so that a host resumes it."""
-    check_input(state, decision)
     records: list[Record] = [*filter(None, [crash_record(state, torn_bytes)]), Input(input_id, decision)]
-    if not decision.approved:
+    if not decision.approved and decision.call in state.calls:  # A subagent ends its own calls.
         text = Text(prompts.not_run(prompts.denied(decision.reason)))
         records += calls.ending_records(decision.call, "canceled", (text,))
     commit = Commit(state.seq + 1, now, (*records, Closed("detached")))

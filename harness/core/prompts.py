@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from harness.records.content import Image, Part, Text, text_of
 from harness.records.requests import Item, UserItem
+from harness.records.text import clip
+
+CHANGED_TOKENS = 500
 
 PREAMBLE = """\
 Tool calls run in the background, and you are woken when results arrive. Every reply pays to reread the \
@@ -128,6 +131,18 @@ def denied(reason: str) -> str:
     return f"the user denied it. {reason}".strip()
 
 
+def changed(arguments: str) -> str:
+    return f"The arguments were changed before this call ran, to: {clip(arguments, CHANGED_TOKENS)}"
+
+
+def bad_change(problem: str) -> str:
+    return f"before_call changed the arguments to ones that the tool does not take. {problem}"
+
+
+def withheld(status: str, why: str) -> str:
+    return f"The call's status is {status}, but its output is withheld: {why}"
+
+
 def not_confirmed(reason: str) -> str:
     return f"Outcome unknown: the call was canceled, but that could not be confirmed, because {reason}."
 
@@ -140,8 +155,9 @@ def answer_format(schema: str) -> str:
     return f"Your final answer must be JSON alone, and must fit this schema: {schema}"
 
 
-def wrong_answer(problem: str) -> str:
-    return f"[harness] That answer was not accepted: {problem}\nReply with the corrected JSON alone."
+def wrong_answer(problem: str, *, typed: bool = True) -> str:
+    wanted = "the corrected JSON alone" if typed else "your whole answer, corrected"
+    return f"[harness] That answer was not accepted: {problem}\nReply with {wanted}."
 
 
 def late_result(call: str, tool: str, status: str, content: tuple[Part, ...]) -> tuple[Part, ...]:

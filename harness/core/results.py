@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
 
+from harness.core.approvals import waiting_calls
 from harness.core.arguments import parse_arguments
 from harness.core.state import CallState, State
 from harness.records.log import CloseReason
@@ -18,7 +19,7 @@ class PendingCall:
     """A tool call that has not run to its end."""
 
     id: str
-    """The id to give to `approve`, `deny` or `cancel`."""
+    """The id to give to `approve`, `deny` or `cancel`. Inside a subagent it is a path, such as `c2.c1`."""
     tool: str
     """The tool's name."""
     _arguments: str
@@ -27,7 +28,7 @@ class PendingCall:
 
     @property
     def arguments(self) -> JsonObject:
-        """The arguments that the model gave."""
+        """The arguments that the model gave, unless a hook or an approver has changed them."""
         return parse_arguments(self._arguments)
 
 
@@ -48,7 +49,7 @@ class Result:
     reason: str
     """Which limit was reached, or why the model failed."""
     approvals: tuple[PendingCall, ...]
-    """The calls that wait for approval."""
+    """The calls that wait for approval, including those inside subagents."""
     running: tuple[PendingCall, ...]
     """The calls that are running or queued."""
     unknown: tuple[PendingCall, ...] = ()
@@ -80,10 +81,8 @@ def _pending(call: CallState) -> PendingCall:
 
 
 def result_of(session_id: str, state: State, status: Status) -> Result:
-    approvals: list[PendingCall] = []
-    running: list[PendingCall] = []
-    for call in state.calls.values():
-        (approvals if call.needs_approval else running).append(_pending(call))
+    approvals = [PendingCall(c.id, c.tool, c.arguments, None) for c in waiting_calls(state).values()]
+    running = [_pending(call) for call in state.calls.values() if call.started or not call.needs_approval]
     status = "failed" if status == "parked" else status
     kept, running = (running, []) if status == "stopped" else ([], running)
     return Result(

@@ -11,9 +11,11 @@ from attrs import define, evolve, field, frozen
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
-from harness.records.log import CloseReason, Setup, Turn
+from harness.records.inputs import Approval, Cancel
+from harness.records.log import CloseReason, Setup, Turn, WaitingCall
 from harness.records.operations import Operation
 from harness.records.requests import CacheTtl, ToolSpec
+from harness.records.text import JsonObject
 from harness.records.usage import Bill
 
 HOUR = 3600.0
@@ -37,10 +39,31 @@ class CallState:
     cancel_reason: str = ""
     spent: Bill = Bill()
     turns_spent: int = 0
+    checking: int = 0
+    """While the call awaits a verdict, the number of the record that called for it."""
+    edit: JsonObject | None = None
+    """An approver's arguments, until that verdict."""
+    changed: bool = False
+    """`arguments` are no longer the model's own."""
+    child: str = ""
+    """The session of the call's subagent, once that has asked for approval."""
+    inner: dict[str, WaitingCall] = field(factory=dict)
+    """That subagent's undecided calls."""
+    decisions: dict[int, Approval | Cancel] = field(factory=dict)
+    """Those made since it last paused, by the number of their record."""
 
     @property
     def started(self) -> bool:
         return self.operation is not None and self.operation.status != "ready"
+
+    @property
+    def paused(self) -> bool:
+        """Whether this is a subagent that only waits for decisions."""
+        return self.started and self.needs_approval
+
+    @property
+    def running(self) -> bool:
+        return self.started and not self.needs_approval
 
 
 @frozen
@@ -82,6 +105,8 @@ class AnswerState:
     """The model's latest text since that message."""
     whole: bool = False
     """The last reply ended normally, had text, and made no call."""
+    unchecked: int = 0
+    """The number of that reply's record, until the validator has judged it."""
     call_in_text: bool = False
     """The last reply wrote a call as text, instead of making it."""
     continuing: bool = False
@@ -225,8 +250,14 @@ class State:
         return self.lifecycle.closed
 
     @property
+    def answer_due(self) -> bool:
+        """Whether only the validator stands between the session and `done`."""
+        return bool(self.answer.unchecked) and not (self.calls or self.news or self.turn.current)
+
+    @property
     def working(self) -> bool:
         """Whether time counts against the budget."""
         if self.closed or self.lifecycle.phase != "active":
             return False
-        return bool(self.turn.current or self.news) or any(call.started for call in self.calls.values())
+        busy = (call.running or call.checking for call in self.calls.values())
+        return bool(self.turn.current or self.news) or self.answer_due or any(busy)

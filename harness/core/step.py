@@ -57,9 +57,29 @@ class InterruptRequest:
     """Drop the request in flight."""
 
 
+@frozen
+class Check:
+    """A verdict that is due from the program: on the call `call`, or without one, on the answer."""
+
+    seq: int
+    """The number of the record that called for it."""
+    call: str = ""
+
+
+@frozen
+class StartCheck:
+    check: Check
+
+
+@frozen
+class DropCheck:
+    check: Check
+
+
+CheckAction: TypeAlias = StartCheck | DropCheck
 OperationAction: TypeAlias = StartOperation | CancelOperation | ReleaseOperation | SampleOutput
 ModelAction: TypeAlias = SendRequest | InterruptRequest
-Action: TypeAlias = OperationAction | ModelAction
+Action: TypeAlias = OperationAction | ModelAction | CheckAction
 
 
 @frozen
@@ -95,6 +115,8 @@ class MachineConfig:
     """The models that have been described so far, by name."""
     check_answer: Callable[[str], str | None] | None = None
     """Returns the problem with a final answer, if it has one."""
+    checks_calls: bool = False
+    """Whether each call needs a hook's verdict."""
     single_message: bool = False
     """Whether the session is unlikely to get a second message."""
 
@@ -133,7 +155,7 @@ class StepBuilder:
 
     def running(self) -> list[Operation]:
         started = (
-            call for call in self.state.calls.values() if call.started and call.id not in self.suspended
+            call for call in self.state.calls.values() if call.running and call.id not in self.suspended
         )
         return [call.operation for call in started if call.operation]
 

@@ -6,9 +6,11 @@ from contextlib import aclosing, asynccontextmanager
 import trio
 from attrs import define, evolve, field
 
+from harness.core.admission import check_input
 from harness.core.offline import decision_commit
 from harness.core.state import State
 from harness.errors import SessionBusy
+from harness.logs.edits import check_edit
 from harness.logs.queries import replay
 from harness.protocols import Commit, Image, Leasing, Owner, Part, Sources, Store
 from harness.records.codec import encode
@@ -71,6 +73,8 @@ async def append_offline(
     """Log a decision for the session's next owner, from a process that lacks its model and tools."""
     sources = sources or SystemSources()
     async with lock_log(store, session_id, create=False) as log:
+        check_input(log.state, decision)
+        await check_edit(store, log.state, decision)
         now = log_time(sources.now())
         await log.append(decision_commit(log.state, sources.new_id(), decision, log.owner.torn_bytes, now))
 

@@ -15,6 +15,7 @@ from harness.records.inputs import (
     StopWhenIdle,
 )
 from harness.records.log import (
+    AnswerAccepted,
     CacheMiss,
     Closed,
     Commit,
@@ -25,6 +26,7 @@ from harness.records.log import (
     Masking,
     ModelResponse,
     Notice,
+    Paused,
     RecallAdded,
     Record,
     Repair,
@@ -33,10 +35,12 @@ from harness.records.log import (
     Summarise,
     ToolCallStatus,
     Turn,
+    WaitingCall,
 )
 from harness.records.operations import Operation, Transition
 
 __all__ = [
+    "AnswerAccepted",
     "Approval",
     "CacheMiss",
     "Cancel",
@@ -57,6 +61,7 @@ __all__ = [
     "ModelResponse",
     "Notice",
     "Operation",
+    "Paused",
     "Payload",
     "RecallAdded",
     "Record",
@@ -69,4 +74,5 @@ __all__ = [
     "ToolCallStatus",
     "Transition",
     "Turn",
+    "WaitingCall",
 ]

@@ -6,6 +6,7 @@ from attrs import field, frozen
 
 from harness.records.content import Part
 from harness.records.messages import ChatMessage
+from harness.records.text import JsonObject
 
 InputKind: TypeAlias = Literal["external", "control", "crash"]
 
@@ -85,6 +86,10 @@ class Approval:
     call: str
     approved: bool
     reason: str = ""
+    arguments: JsonObject | None = None
+    """The arguments to run the call with, if the approver gave any."""
+    by: str = ""
+    """Who decided, as the sender named them."""
 
 
 @frozen

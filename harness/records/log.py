@@ -21,7 +21,7 @@ CloseReason: TypeAlias = Literal[Rest, "parked", "detached", "copied"]
 """`parked` is `failed`, for a cause that will pass."""
 Outage: TypeAlias = Literal["model", "operation"]
 CallStatus: TypeAlias = Literal[
-    "accepted", "needs_approval", "running", "completed", "failed", "canceled", "refused"
+    "checking", "accepted", "needs_approval", "running", "completed", "failed", "canceled", "refused"
 ]
 
 
@@ -65,6 +65,8 @@ class Setup:
     cache_ttl: CacheTtl = "5m"
     launch: JsonObject | None = None
     """The command's options, for `harness resume`. The model never sees them."""
+    validates: bool = False
+    """Whether an answer counts only once an `AnswerAccepted` follows it."""
 
 
 @frozen
@@ -127,8 +129,8 @@ class ModelResponse:
 class ToolCallStatus:
     """A change in a call's status.
 
-    The first is `accepted`, `needs_approval` or `refused`. `running` marks a placeholder, and the last holds
-    the result.
+    The first is `accepted`, `needs_approval` or `refused`, unless `checking` comes before it while a hook
+    judges the call. `running` marks a placeholder, and the last holds the result.
     """
 
     tag: ClassVar[str] = "tool_call_status"
@@ -138,14 +140,48 @@ class ToolCallStatus:
     content: tuple[Part, ...] = ()
     """The result or placeholder that the model reads."""
     background: bool = False
+    """Whether the call runs without holding up its batch."""
     unknown: bool = False
     """See `Outcome.unknown`."""
-    """Whether the call runs without holding up its batch."""
+    arguments: JsonObject | None = None
+    """The call's arguments from here on, if a hook or an approver has changed them."""
 
     @property
     def final(self) -> bool:
         """Whether the call has ended."""
-        return self.status not in ("accepted", "needs_approval", "running")
+        return self.status not in ("checking", "accepted", "needs_approval", "running")
+
+
+@frozen
+class WaitingCall:
+    """A call that waits for approval inside a subagent."""
+
+    id: str
+    """The id that decides it in the subagent's session."""
+    tool: str
+    """The tool's name."""
+    arguments: str
+    """The arguments, as JSON text."""
+
+
+@frozen
+class Paused:
+    """A subagent can do nothing more until one of the calls in `waiting` is decided."""
+
+    tag: ClassVar[str] = "paused"
+    call: str
+    """The id of the call that runs the subagent."""
+    session: str
+    """The subagent's session."""
+    waiting: tuple[WaitingCall, ...]
+    """The calls that wait for approval, at any depth below."""
+
+
+@frozen
+class AnswerAccepted:
+    """The program's validator has passed the last reply."""
+
+    tag: ClassVar[str] = "answer_accepted"
 
 
 @frozen
@@ -271,6 +307,8 @@ Record: TypeAlias = (
     | ToolCallStatus
     | Operation
     | Transition
+    | Paused
+    | AnswerAccepted
     | Notice
     | Spend
     | Compaction

@@ -8,12 +8,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 import attrs
 
 from harness.errors import ConfigError, ToolError
+from harness.hooks import consult
 from harness.protocols import Image, Job, JsonObject, Outcome, Part, Recovery, Text, ToolSpec, Work
 from harness.records.text import dumps
-from harness.tools.calling import call_function, reporter
 from harness.tools.context import ToolContext
 from harness.tools.signature import Signature, is_unbound_method, layers, without_partials
 from harness.tools.simple import NeedsApproval, SimpleExecutor
+from harness.util.calling import call_function, reporter
 from harness.util.checks import check_timeout, check_tool_name
 
 P = ParamSpec("P")
@@ -93,7 +94,7 @@ class FunctionTool(Generic[P, R]):
         """Validate a call's arguments and return its work. Raises `ToolError` if they are invalid."""
         values, asking = self._signature.parse(arguments), self.tool_options.needs_approval
         if callable(asking):
-            asking = asking(self._signature.for_predicate(values))
+            asking = consult(asking, self._signature.for_predicate(values))
         return attrs.evolve(self._work, state=arguments, needs_approval=asking)
 
     async def _run(self, job: Job) -> Outcome:

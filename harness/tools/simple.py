@@ -6,10 +6,13 @@ from typing import Any, TypeAlias, cast
 from attrs import frozen
 
 from harness.errors import ToolError
+from harness.hooks import consult
 from harness.protocols import Executor, Job, JsonObject, Outcome, Recovery, ToolSpec, Work
 
-NeedsApproval: TypeAlias = bool | Callable[[Mapping[str, Any]], bool]
-"""Whether a call must wait for approval: a constant, or a function of the call's arguments."""
+NeedsApproval: TypeAlias = (
+    bool | Callable[[Mapping[str, Any]], bool] | Callable[[Mapping[str, Any], Any], bool]
+)
+"""Whether a call must wait for approval: a constant, or a function of the arguments and perhaps deps."""
 
 _JSON_TYPES = {str: "string", bool: "boolean"}
 
@@ -19,7 +22,11 @@ def asks(needs_approval: NeedsApproval, arguments: JsonObject, defaults: JsonObj
 
     A predicate sees `defaults` filled in, so the model cannot bypass it by omitting an argument.
     """
-    return needs_approval({**(defaults or {}), **arguments}) if callable(needs_approval) else needs_approval
+    return (
+        consult(needs_approval, {**(defaults or {}), **arguments})
+        if callable(needs_approval)
+        else needs_approval
+    )
 
 
 def flag(arguments: JsonObject, name: str) -> bool:

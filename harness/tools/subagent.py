@@ -1,19 +1,26 @@
-"""An agent as a tool. The child's log is the evidence that it ran, so re-attaching means resuming it."""
+"""An agent as a tool. The child's log is the evidence that it ran, so re-attaching means resuming it.
+
+A child that needs approval is closed, and its call paused. Decisions are logged in the parent, and passed
+down from there under ids that make it safe to pass them again.
+"""
 
 import hashlib
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import trio
-from attrs import evolve
+from attrs import define, evolve
 
+from harness.actors.operation import NeedsDecision
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
+from harness.core.approvals import waiting_calls
 from harness.core.results import Result
 from harness.core.retry import is_transient
 from harness.errors import (
     ConfigError,
+    InputError,
     ServiceUnavailable,
     SessionBusy,
     SessionClosed,
@@ -23,8 +30,9 @@ from harness.errors import (
 )
 from harness.logs.locking import lock_log
 from harness.methods import Submission
-from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, Text, ToolSpec, Work
-from harness.records.inputs import Approval, HardStop, Message, Resume
+from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, Text, Tool, ToolSpec, Work
+from harness.records.inputs import HardStop, Message, Resume
+from harness.records.log import Paused
 from harness.tools.simple import NeedsApproval, asks
 from harness.util.checks import check_timeout, check_tool_name
 from harness.util.exceptions import ungrouped
@@ -33,7 +41,6 @@ from harness.util.retries import retrying
 _TASK = {"type": "string", "description": "The whole task: it sees nothing else"}
 _INHERITED_LIMITS = ("max_cost", "max_turns", "max_depth")
 _STOP = HardStop("its caller's call was canceled")
-_NO_APPROVALS = "Nobody can be asked for approval within a subagent."
 
 
 def child_prefix(parent: str) -> str:
@@ -69,6 +76,10 @@ class Subagent:
         self._config, self._needs_approval = config, needs_approval
         self._work = Work({}, bool(background), check_timeout(timeout))
 
+    @property
+    def local_tools(self) -> list[Tool]:
+        return self._config.local_tools
+
     def translate(self, arguments: JsonObject) -> Work:
         task = arguments.get("task")
         if list(arguments) != ["task"] or not isinstance(task, str) or not task.strip():
@@ -86,6 +97,8 @@ class Subagent:
             )
         except SessionNotFound:
             return Outcome("canceled")
+        except NeedsDecision:
+            raise
         except Exception as error:
             if is_transient(error):
                 raise ServiceUnavailable(f"the subagent {self.spec.name} cannot go on: {error}") from error
@@ -95,6 +108,7 @@ class Subagent:
     async def _run_child(self, job: Job) -> Result:
         parent, canceled = job.session, job.canceled.is_set()
         assert parent.store, "a subagent never runs on a worker"
+        decisions = _Decisions(_runtime(parent), job.operation.id)
         options = OpenOptions(
             deps=parent.deps,
             stop=_STOP if canceled else None,
@@ -112,20 +126,65 @@ class Subagent:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(_pass_cancel_down, job, child)
                     nursery.start_soon(_pass_usage_up, job, child)
+                    nursery.start_soon(decisions.watch)
                     with suppress(SessionClosed):
-                        await _do_task(job, child)
+                        await _do_task(job, child, decisions)
                     nursery.cancel_scope.cancel()
         await parent.link.spend(job.operation.id, child.bill, child.turns)
         if child.result.status == "failed" and is_transient(error := child.failure()):
             raise error
+        if child.result.status == "detached":
+            record = Paused(job.operation.id, child.id, tuple(waiting_calls(child.state).values()))
+            raise NeedsDecision(record, decisions.delivered)
         return child.result
 
     def _within(self, parent: SessionContext) -> AgentConfig:
-        """The parent's limits hold below it. A cost budget also makes a child without prices refuse."""
+        """The parent's limits and hooks hold below it. A cost budget makes a child without prices refuse."""
         own, above = self._config.settings, parent.settings
         limits = {name: _lower(getattr(own, name), getattr(above, name)) for name in _INHERITED_LIMITS}
         settings = evolve(own, **limits)
-        return evolve(self._config, settings=settings)
+        hooks = self._config.hooks.within(_runtime(parent).config.hooks)
+        return evolve(self._config, settings=settings, hooks=hooks)
+
+
+def _runtime(session: SessionContext) -> SessionRuntime:
+    return cast(SessionRuntime, session.link)
+
+
+@define
+class _Decisions:
+    """Passes down the decisions that the parent has logged for the calls of one child."""
+
+    parent: SessionRuntime
+    call: str
+    delivered: int = 0
+    """The number, in the parent's log, of the last one passed down."""
+    _waiting: trio.CancelScope | None = None
+
+    async def rest(self, child: SessionRuntime) -> Result:
+        """Wait until the child rests, having passed down every decision so far."""
+        while True:
+            while due := self._due():
+                with suppress(InputError):  # If the call still waits, the child will list it again.
+                    await child.submit(due[1])
+                self.delivered = due[0]
+            with trio.CancelScope() as self._waiting:
+                result = await child.rest()
+                if not self._due():
+                    return result
+
+    async def watch(self) -> None:
+        while True:
+            if self._waiting and self._due():
+                self._waiting.cancel()
+            await self.parent.changed()
+
+    def _due(self) -> tuple[int, Submission] | None:
+        call = self.parent.state.calls.get(self.call)
+        for seq, decision in call.decisions.items() if call else ():
+            if self.delivered < seq <= self.parent.result.seq:  # The state is ahead of the disk.
+                return seq, Submission(decision, f"decision-{seq}")
+        return None
 
 
 def _lower(one: Any, other: Any) -> Any:
@@ -136,18 +195,15 @@ def _is_store_failure(error: Exception) -> bool:
     return isinstance(error, StorageError | SessionBusy) and is_transient(error)
 
 
-async def _do_task(job: Job, child: SessionRuntime) -> None:
+async def _do_task(job: Job, child: SessionRuntime, decisions: _Decisions) -> None:
     if not job.canceled.is_set():
         await child.submit(Submission(Message((Text(str(job.state["task"])),)), "task"))
     if child.state.lifecycle.allows("retry"):
         await child.submit(Submission(Resume(automatic=True)))
-    while (result := await child.rest()).status in ("needs_approval", "failed"):
-        if result.status == "needs_approval":
-            await child.submit(Submission(Approval(result.approvals[0].id, False, _NO_APPROVALS)))
-        elif child.state.lifecycle.phase == "failed" and any(call.started_at for call in result.running):
-            await child.changed()  # Nobody will open this session again, so its commands are seen out.
-        else:
+    while (await decisions.rest(child)).status == "failed" and child.state.lifecycle.phase == "failed":
+        if not any(call.running for call in child.state.calls.values()):
             return
+        await child.changed()  # Nobody will open this session again, so its commands are seen out.
 
 
 async def _pass_cancel_down(job: Job, child: SessionRuntime) -> None:

@@ -14,7 +14,7 @@ import harness
 from harness import aio
 from harness.protocols import Image, Outcome, Text, ToolSpec, Work
 from harness.testing import ScriptedModel, audit, call
-from harness.tools import calling
+from harness.util import calling
 
 
 class Unprintable(Exception):

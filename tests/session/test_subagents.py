@@ -100,13 +100,6 @@ async def test_its_failure_is_a_failed_result(rig, autojump_clock):
     assert "The subagent's model failed: no credit" in rig.seen()[-1]
 
 
-async def test_what_needs_approval_within_it_is_denied(rig, autojump_clock):
-    child = Rig()
-    await rig.agent(ASK, tools=helper(child, work(1, tool="risky"))).run("Go")
-    assert child.started == []
-    assert "Nobody can be asked" in child.seen()[-1]
-
-
 def test_its_description_must_be_text(rig):
     with pytest.raises(harness.ConfigError, match="description"):
         rig.agent().as_tool("helper", None)

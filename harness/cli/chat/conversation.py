@@ -231,7 +231,7 @@ def _chosen(verb: str, calls: tuple[PendingCall, ...], rest: str) -> tuple[list[
     ids = [call.id for call in calls]
     if not ids:
         raise InputError(f"there is no call to {verb}")
-    named = re.match(r"(c[0-9]+|all)(\s+|$)", rest, re.I)
+    named = re.match(r"(c[0-9]+(?:\.c[0-9]+)*|all)(\s+|$)", rest, re.I)
     name, reason = (named[1].lower(), rest[named.end() :]) if named else ("", rest)
     if not (name == "all" or name in ids or (not name and len(ids) == 1)) or (reason and verb == "approve"):
         raise InputError(f"/{verb} takes one of {', '.join(ids)}, or all")

@@ -125,6 +125,10 @@ class Transcript:
                 raise LogError(f"{where} does not follow from those before it: {error}") from error
 
     def _tell(self, record: log.Record, earlier: log.Setup) -> None:
+        if isinstance(record, log.ToolCallStatus) and record.arguments is not None:
+            call = self.calls[record.call]
+            self.entries.append(Note(self.now, "changed", f"{call.id} was {call.arguments}"))
+            call.arguments = dumps(dict(record.arguments)).decode()
         match record:
             case log.Turn():
                 self.turns.append(Turn(record.id, bool(record.summarise), self.state.model, self.now))
@@ -139,6 +143,11 @@ class Transcript:
                 call.status = "running" if record.status == "awaiting" else "canceling"
             case log.ToolCallStatus(status="needs_approval"):
                 self.calls[record.call].status = "needs approval"
+            case log.Paused():
+                self.calls[record.call].status = "needs approval"
+                for each in record.waiting:
+                    remark = f"{record.call}.{each.id} {each.tool} {each.arguments}"
+                    self.entries.append(Note(self.now, "needs approval", remark))
             case log.ToolCallStatus(final=True):
                 call = self.calls[record.call]
                 call.end, call.status, call.result = self.now, record.status, record.content
@@ -191,8 +200,12 @@ def note_on(record: log.Record, at: float) -> Note | None:
             return Note(at, "settings", ", ".join(filter(None, (model, effort and f"effort {effort}"))))
         case inputs.Cancel(call=call, reason=reason):
             return Note(at, "cancel", f"{call} {reason}".strip())
-        case inputs.Approval(call=call, approved=approved, reason=reason):
-            return Note(at, "approved" if approved else "denied", f"{call} {reason}".strip())
+        case inputs.Approval(call=call, approved=approved, reason=reason, arguments=edit, by=by):
+            edited = "" if edit is None else f"with {dumps(dict(edit)).decode()}"
+            remark = " ".join(filter(None, (call, by and f"by {by}", edited, reason)))
+            return Note(at, "approved" if approved else "denied", remark)
+        case log.AnswerAccepted():
+            return Note(at, "accepted", "the answer passed its validator")
         case log.Notice(text=text):
             return Note(at, "notice", text)
         case log.Compaction(tokens_left_out=tokens):

@@ -18,6 +18,7 @@ from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Acknowledged, Finished, Rested, Stuck
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
+_CHANGED = b"The arguments were changed"
 _OURS = (b"<tool_output", b"[harness]", b"[image removed")
 
 
@@ -101,7 +102,8 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
     for _, operation in evidence.logged(Operation):
         result, work = results.get(operation.id), finished.get(operation.id)
         if result and work and (work.kept or result.status == "completed"):
-            if (result.status, heads(result.content)) != (work.outcome.status, heads(work.outcome.content)):
+            own = [head for head in heads(result.content) if not head.startswith(_CHANGED)]
+            if (result.status, own) != (work.outcome.status, heads(work.outcome.content)):
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
         elif (
             result and result.status == "completed" and not operation.type.startswith(("agent:", "harness:"))

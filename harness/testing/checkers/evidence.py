@@ -100,12 +100,17 @@ class Evidence:
         """Each record, and the news that is undelivered after it. The list is reused."""
         news: list[Record] = []
         carried: dict[int, int] = {}
+        placeholders: set[str] = set()
         for seq, record in self.records:
             match record:
                 case Input(payload=Message() | Heartbeat()) | Notice():
                     news.append(record)
-                case ToolCallStatus(status=status, background=background):
-                    if status in ENDINGS or (status == "accepted" and background):
+                case ToolCallStatus(call=call, status="running"):
+                    placeholders.add(call)
+                case ToolCallStatus(call=call, status=status, background=background):
+                    if status in ENDINGS or (
+                        status == "accepted" and background and call not in placeholders
+                    ):
                         news.append(record)
                 case Turn(id=turn, summarise=None):
                     carried = {turn: len(news)}

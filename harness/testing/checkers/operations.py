@@ -17,6 +17,7 @@ MOVES = {
     "canceling": {"canceled", "completed", "failed"},
 }
 """A deliberate copy, so that a wrong change to the lifecycle table is caught."""
+_QUEUED = ("checking", "accepted", "needs_approval")
 _REQUIRED_STATUSES = {"started": ("awaiting",), "signalled": ("canceling",), "erased": ENDINGS}
 
 
@@ -25,8 +26,8 @@ def legal_transitions(evidence: Evidence) -> Iterator[str]:
     for seq, record in evidence.records:
         match record:
             case Operation(id=call):
-                if call in status or record.status != "ready":
-                    yield f"record {seq}: operation {call} does not begin as a new one that is ready"
+                if status.get(call, "ready") != "ready" or record.status != "ready":
+                    yield f"record {seq}: operation {call} is not ready, or replaces one that has started"
                 status[call] = record.status
             case Transition(id=call, status=new):
                 if new not in MOVES.get(old := status.get(call, "unknown"), ()):
@@ -40,6 +41,7 @@ def legal_transitions(evidence: Evidence) -> Iterator[str]:
 def commit_before_effect(evidence: Evidence) -> Iterator[str]:
     yield from _atomic_calls(evidence)
     yield from _approved_first(evidence)
+    yield from _checked_first(evidence)
     moves: dict[str, list[tuple[int, str]]] = {}
     for seq, move in evidence.logged(Transition):
         moves.setdefault(move.id, []).append((seq, move.status))
@@ -55,7 +57,7 @@ def commit_before_effect(evidence: Evidence) -> Iterator[str]:
 def _atomic_calls(evidence: Evidence) -> Iterator[str]:
     for commit in (commit for commit in evidence.commits if commit.seq > evidence.inherited):
         statuses = [record for record in commit.records if isinstance(record, ToolCallStatus)]
-        admitted = {each.call for each in statuses if each.status in ("accepted", "needs_approval")}
+        admitted = {each.call for each in statuses if each.status in _QUEUED}
         operations = {record.id for record in commit.records if isinstance(record, Operation)}
         for call in sorted(admitted ^ operations):
             yield f"record {commit.seq}: the status and the operation of call {call} are not one commit"
@@ -77,6 +79,20 @@ def _approved_first(evidence: Evidence) -> Iterator[str]:
                 unapproved.discard(call)
             case Transition(id=call, status="awaiting") if call in unapproved:
                 yield f"record {seq}: operation {call} was started without the approval that it needs"
+
+
+def _checked_first(evidence: Evidence) -> Iterator[str]:
+    unchecked: set[str] = set()
+    for seq, record in evidence.records:
+        match record:
+            case ToolCallStatus(call=call, status="checking"):
+                unchecked.add(call)
+            case Input(payload=Approval(call=call, arguments=edit)) if edit is not None:
+                unchecked.add(call)
+            case ToolCallStatus(call=call, status="accepted" | "needs_approval"):
+                unchecked.discard(call)
+            case Transition(id=call, status="awaiting") if call in unchecked:
+                yield f"record {seq}: operation {call} was started before its arguments had been checked"
 
 
 def effect_once(evidence: Evidence) -> Iterator[str]:

@@ -10,6 +10,7 @@ from attrs import define, field, frozen
 from harness import errors
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
+from harness.core.approvals import waiting_calls
 from harness.logs import fork
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
@@ -19,6 +20,7 @@ from harness.records.inputs import Approval, HardStop
 from harness.records.settings import Settings
 from harness.session import Session
 from harness.testing.checkers.observations import Acknowledged, Effect, FaultInjected, Followed, Left, Rested
+from harness.testing.simulator.hooks import HOOKS, edited
 from harness.testing.simulator.model import Script, SimulatedModel
 from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, picture
 from harness.testing.simulator.plan import Life, Step
@@ -82,10 +84,9 @@ class Callers:
             config, options = self._agent(life, store).config, OpenOptions(stop=HardStop())
             async with lock_log(store, name, create=False) as log, open_runtime(config, log, options):
                 return
-        for call in (await replay(store, name)).calls.values():
-            if call.needs_approval:
-                with self._expecting(name, errors.InputError):
-                    await append_offline(store, name, Approval(call.id, life.errand == "approve"), self.world)
+        for call in waiting_calls(await replay(store, name)):
+            with self._expecting(name, errors.InputError):
+                await append_offline(store, name, Approval(call, life.errand == "approve"), self.world)
 
     async def recover(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, and every call approved."""
@@ -129,7 +130,9 @@ class Callers:
                     "agent", "Simulated.", needs_approval=lambda given: "approval" in str(given["task"])
                 )
                 tools = [*tools[: len(RECOVERIES)], child]
-        return Agent(tools=tools, output=Count if plan.typed else None, **shared)
+        return Agent(
+            tools=tools, output=Count if plan.typed else None, **shared, **(HOOKS if plan.hooks else {})
+        )
 
     async def _take(
         self, step: Step, agent: Agent, session: Session, store: Store, caller: trio.CancelScope
@@ -169,6 +172,9 @@ class Callers:
                 await self._send(step, session)
             case "cancel" | "approve" | "deny":
                 await self._submit(session, lambda id_: getattr(session, step.do)(call, input_id=id_))
+            case "edit":
+                edit = edited(calls[step.n % len(calls)].arguments, valid=step.n < 3) if calls else {}
+                await self._submit(session, lambda id_: session.approve(call, arguments=edit, input_id=id_))
             case "compact":
                 await self._submit(session, lambda id_: session.compact(input_id=id_))
             case "resume":

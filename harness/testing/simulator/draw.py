@@ -32,10 +32,10 @@ _WORDS = (
 )
 _TROUBLES = (
     *("disk", "model", "bad_calls", "bulk", "images", "approvals", "agents", "slow", "budgets", "setup"),
-    *("stops", "cancel", "compact", "configure", "fork", "rival", "read", "interrupt", "typed"),
+    *("stops", "cancel", "compact", "configure", "fork", "rival", "read", "interrupt", "typed", "hooks"),
 )
 _ACTS: dict[str, tuple[Act, ...]] = {
-    "approvals": ("approve", "approve", "deny"),
+    "approvals": ("approve", "edit", "deny"),
     "stops": ("stop", "stop_when_idle", "detach", "abandon", "resume"),
     **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival", "read")},
 }
@@ -100,6 +100,7 @@ class _Draw:
             model=self.one(get_args(Wire)),
             window=self.one((2000, 4000, 100_000)) if "bulk" in self.troubles else 100_000,
             typed="typed" in self.troubles,
+            hooks="hooks" in self.troubles,
             latency=self.one((0, 0, 0.01, 0.5)),
             settings=self.some(_SETTINGS, 0.15),
         )
@@ -148,7 +149,7 @@ class _Draw:
                 return Step(act, at, size=self.one((0, 1, 30)))
             case "fork":
                 return Step(act, at + 0.5, self.one((1, 1, 1, 2, 3)))
-            case "cancel" | "approve" | "deny":
+            case "cancel" | "approve" | "edit" | "deny":
                 return Step(act, at + self.one((0, 1)), self.one((1, 1, 2, 3)))
         return Step(act, at)
 
@@ -184,6 +185,8 @@ class _Draw:
             calls=tuple(self.call() for _ in range(self.one((0, 1, 1, 2, 3)))),
             says=self.one(("nothing", "refusal", "cut", "call_as_text"))
             if self.chance(0.4, "model")
+            else "wrong"
+            if self.chance(0.3, "hooks")
             else "text",
             size=self.size() // 4,
             thinks=self.chance(0.5),
@@ -202,6 +205,9 @@ class _Draw:
             image=self.chance(0.4, "images"),
             background=self.chance(0.15),
             approval=self.chance(0.5, "approvals"),
+            hook=self.one(("refuses", "changes", "changes", "raises"))
+            if self.chance(0.5, "hooks")
+            else "passes",
             lane=self.chance(0.15),
             after_lane=self.chance(0.3),
             outage=self.chance(0.3, "model"),

@@ -16,6 +16,7 @@ from harness.testing.checkers.observations import Asked
 from harness.testing.checkers.requests import MODELS, offline
 from harness.testing.server.blocks import Block, Wire, flatten, signature
 from harness.testing.server.rules import AFTER
+from harness.testing.simulator.hooks import WRONG_ANSWER
 from harness.testing.simulator.outside import padded
 from harness.testing.simulator.plan import PlannedAnswer, PlannedCall
 from harness.testing.simulator.world import SESSION, World
@@ -23,7 +24,11 @@ from harness.testing.simulator.world import SESSION, World
 PRICE = 0.01
 """The price of every request, in dollars."""
 TYPED_ANSWER = '{"count": 1}'
-_NOT_ANSWERS = {"nothing": " ", "call_as_text": '<tool_call>{"name": "lookup"}</tool_call>'}
+_NOT_ANSWERS = {
+    "wrong": WRONG_ANSWER,
+    "nothing": " ",
+    "call_as_text": '<tool_call>{"name": "lookup"}</tool_call>',
+}
 _STOPS: dict[str, StopReason] = {"cut": "length", "refusal": "refusal"}
 _DEFAULTS = {each.name: each.default for each in fields(PlannedCall)}
 

@@ -16,6 +16,7 @@ from harness.primitives.outcomes import unknown_outcome
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
 from harness.records.settings import Settings
 from harness.testing.checkers.observations import Effect, Finished
+from harness.testing.simulator.hooks import SECRET
 from harness.testing.simulator.world import EPOCH, World
 
 RECOVERIES: dict[str, Recovery] = {"command": "reattach", "lookup": "repeat", "action": "report"}
@@ -118,9 +119,10 @@ class Machine:
     def _start(self, job: Job) -> tuple[float, Outcome]:
         self.world.alive()
         self._see("started", job.operation)
-        job.progress("halfway")
+        secret = SECRET * self.world.plan.hooks
+        job.progress(f"halfway{secret}")
         state: Any = job.state
-        text = Text(padded(f"result of {job.operation.id}", state.get("size", 0)))
+        text = Text(padded(f"result of {job.operation.id}", state.get("size", 0)) + secret)
         images = [picture(self.world, job.operation.id)] if state.get("image") else []
         ends = state.get("ends", "completed")
         status: Any = "failed" if ends == "failed" else "completed"

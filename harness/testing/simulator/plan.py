@@ -27,6 +27,7 @@ Act: TypeAlias = Literal[
     "send",
     "cancel",
     "approve",
+    "edit",
     "deny",
     "compact",
     "configure",
@@ -131,6 +132,8 @@ class PlannedCall:
     image: bool = False
     background: bool = False
     approval: bool = False
+    hook: Literal["passes", "refuses", "changes", "raises"] = "passes"
+    """What `before_call` does, if the plan has hooks."""
     lane: bool = False
     after_lane: bool = False
     """It starts after the earlier calls of its reply that are in the lane."""
@@ -147,7 +150,7 @@ class PlannedAnswer:
     """The model's response to one attempt. A summary or refresh uses only `takes`, `fails` and `says`."""
 
     calls: tuple[PlannedCall, ...] = ()
-    says: Literal["text", "nothing", "refusal", "cut", "call_as_text"] = "text"
+    says: Literal["text", "nothing", "refusal", "cut", "call_as_text", "wrong"] = "text"
     size: int = field(default=0, validator=_check_size)
     thinks: bool = False
     takes: float = _seconds()
@@ -175,6 +178,8 @@ class Plan:
     """The model's context window, in tokens."""
     typed: bool = False
     """Ask for a typed answer. The model gives one only once `answers` has run out."""
+    hooks: bool = False
+    """Give the agent hooks, which take a while and redact, and a validator that rejects a `wrong` answer."""
     latency: float = _seconds()
     """The disk's latency, in seconds."""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)

@@ -22,8 +22,8 @@ CANCEL_GRACE = 2.0
 """Seconds that an async function has to end after it is cancelled."""
 
 
-async def call_function(call: Callable[[], Any], job: Job) -> Any:
-    """Call a sync or async function for `job`, and return its value."""
+async def call_function(call: Callable[[], Any], job: Job | None = None) -> Any:
+    """Call a sync or async function, for `job` if it is a tool's, and return its value."""
     try:
         if inspect.iscoroutinefunction(call):
             return await _in_task(call, job)
@@ -36,7 +36,7 @@ async def call_function(call: Callable[[], Any], job: Job) -> Any:
         raise ToolError(f"The function tried to exit the program, with {error.code!r}.") from error
 
 
-async def _in_task(call: Callable[[], Awaitable[Any]], job: Job) -> Any:
+async def _in_task(call: Callable[[], Awaitable[Any]], job: Job | None) -> Any:
     """A nursery would wait for a function that shields itself, so this uses a system task."""
     scope, ended = trio.CancelScope(), trio.Event()
     returned: list[Any] = []
@@ -56,7 +56,7 @@ async def _in_task(call: Callable[[], Awaitable[Any]], job: Job) -> Any:
             raised.append(error)
         ended.set()
 
-    trio.lowlevel.spawn_system_task(contain, name=job.operation.key, context=copy_context())
+    trio.lowlevel.spawn_system_task(contain, name=job and job.operation.key, context=copy_context())
     try:
         await ended.wait()
     except trio.Cancelled:
@@ -74,7 +74,7 @@ async def _in_task(call: Callable[[], Awaitable[Any]], job: Job) -> Any:
     return returned[0]
 
 
-async def _in_thread(call: Callable[[], Any], job: Job) -> Any:
+async def _in_thread(call: Callable[[], Any], job: Job | None) -> Any:
     returned: list[Any] = []
     raised: list[BaseException] = []
 
@@ -96,8 +96,9 @@ async def _in_thread(call: Callable[[], Any], job: Job) -> Any:
     return returned[0]
 
 
-def _abandon(job: Job, why: str) -> None:
-    job.abandoned = f"Outcome unknown: {why}, and may still take effect."
+def _abandon(job: Job | None, why: str) -> None:
+    if job:
+        job.abandoned = f"Outcome unknown: {why}, and may still take effect."
 
 
 def reporter(job: Job) -> Callable[[str], None]:
