@@ -109,7 +109,7 @@ def valid_request(evidence: Evidence) -> Iterator[str]:
     for replayed in {id(replayed.prefix): replayed for replayed in evidence.replayed_requests}.values():
         request = replayed.request
         for wire, name in _judges(request.model).items():
-            body = offline(name).encoder().encode(request, defaultdict(bytes))
+            body = offline(name).encoder().encode(request, defaultdict(lambda: b"%PDF-"))
             if refused := refusal(wire, json.loads(body), signatures=False):
                 yield f"{wire} would refuse turn {replayed.turn.id}: {refused.message}"
 
