@@ -2,7 +2,8 @@
 
 A cache entry is written at the end of the instructions and at the end of every request. Its lifetime counts
 from the start of the last request that used it, so no unexpired prefix is longer than the one that a request
-shares with the previous request.
+shares with the previous request. A token lives only as long as was paid for when it was written, and only
+while every token before it lives.
 """
 
 import math
@@ -16,7 +17,7 @@ from benchmarks.cost.sheets import SECONDS, Sheet
 from harness import Usage
 
 Purpose: TypeAlias = Literal[
-    "work", "early wake", "heartbeat", "poll", "summary", "refresh", "wasted refresh"
+    "work", "early wake", "heartbeat", "poll", "summary", "recall", "refresh", "wasted refresh"
 ]
 
 
@@ -32,20 +33,19 @@ class Sent:
     output: int = 0
     reasoning: int = 0
     cacheable: bool = True
+    hour: bool = False
+    """Whether it asks for an hour's cache."""
+    cache_up_to: int | None = None
+    """How many of its tokens it asks to have cached, if not all."""
 
 
 @frozen
 class Trace:
     requests: Sequence[Sent]
     seconds: float
-    if_left_open: Sequence[Sent] = ()
-    """The further requests that are sent if the session is never closed."""
 
     def without(self, *purposes: Purpose) -> "Trace":
         return Trace([sent for sent in self.requests if sent.purpose not in purposes], self.seconds)
-
-    def left_open(self) -> "Trace":
-        return evolve(self, requests=[*self.requests, *self.if_left_open], if_left_open=())
 
 
 @define
@@ -96,20 +96,50 @@ def price(sheet: Sheet, sent: Sent, cached: int, written: Mapping[str, int]) -> 
     return prompt * prompt_rate + sent.output * sheet.output * reply_rate
 
 
-def bill(trace: Trace, sheet: Sheet, lifetime: str) -> Total:
-    total, used_at = Total(seconds=trace.seconds), -math.inf
-    for sent in _judge_refreshes(trace.requests, SECONDS[lifetime]):
-        cached = reusable(sheet, sent) if sent.at - used_at <= SECONDS[lifetime] else 0
-        total.charge(sheet, sent, cached, {lifetime: sent.prompt - cached} if is_cached(sheet, sent) else {})
-        used_at = sent.at if sent.cacheable else used_at
+@define
+class Cache:
+    """One session's cached prefix: a head that has the longer lifetime, and a rest that has the shorter."""
+
+    sheet: Sheet
+    lifetime: str | None = None
+    """Overrides each request's own choice."""
+    _head: int = 0
+    _whole: int = 0
+    _used_at: float = -math.inf
+
+    def lifetime_of(self, sent: Sent) -> str:
+        return self.lifetime or ("1h" if sent.hour and "1h" in self.sheet.write else self.sheet.shortest)
+
+    def serve(self, sent: Sent) -> tuple[int, int]:
+        """Return how many tokens the request reads, and how many it writes."""
+        if not sent.cacheable:
+            return 0, 0
+        short, long = (SECONDS[lifetime] for lifetime in self.sheet.write)
+        idle = sent.at - self._used_at
+        alive = self._whole if idle <= short else self._head if idle <= long else 0
+        cached = min(alive, reusable(self.sheet, sent))
+        asked = sent.prompt if sent.cache_up_to is None else sent.cache_up_to
+        whole = max(cached, asked if asked >= self.sheet.min_cached else 0)
+        extends_head = self.lifetime_of(sent) != self.sheet.shortest and cached <= self._head
+        self._head, self._whole = whole if extends_head else min(self._head, cached), whole
+        self._used_at = sent.at
+        return cached, whole - cached
+
+
+def bill(trace: Trace, sheet: Sheet, lifetime: str | None = None) -> Total:
+    """Bill a trace with one lifetime throughout or, by default, with those that its requests ask for."""
+    total, cache = Total(seconds=trace.seconds), Cache(sheet, lifetime)
+    for sent in _judge_refreshes(trace.requests, cache):
+        cached, written = cache.serve(sent)
+        total.charge(sheet, sent, cached, {cache.lifetime_of(sent): written})
     return total
 
 
-def _judge_refreshes(requests: Sequence[Sent], lifetime: float) -> Iterable[Sent]:
+def _judge_refreshes(requests: Sequence[Sent], cache: Cache) -> Iterable[Sent]:
     """A refresh is wasted if the entry expires before another kind of request reads it."""
     judged, read_at = [], math.inf
     for sent in reversed(requests):
-        if sent.purpose == "refresh" and read_at - sent.at > lifetime:
+        if sent.purpose == "refresh" and read_at - sent.at > SECONDS[cache.lifetime_of(sent)]:
             sent, read_at = evolve(sent, purpose="wasted refresh"), math.inf
         else:
             read_at = sent.at

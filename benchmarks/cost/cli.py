@@ -22,13 +22,13 @@ from harness.util.connections import Shared
 from harness.util.exceptions import ungrouped
 
 HEADINGS = {
+    "shares": "Bills as a share of the cheapest blocking loop's, as the mean of the price sheets.",
     "pooled": "All workloads pooled. Share is of the first row's cost.",
     "mechanisms": "What each mechanism adds to those above it, as a share of the first blocking loop's cost.",
-    "economy": "The economy preset is lossy, and its effect on task success is unmeasured.",
     "extras": "Requests that do no work of their own.",
     "workloads": "Each workload. --json has every figure for every price sheet.",
     "graphs": "Task graphs. Time is a multiple of the critical path.",
-    "targets": "Targets, with each session closed after its last step. One that never is goes on refreshing.",
+    "targets": "Targets.",
 }
 
 

@@ -7,7 +7,7 @@ from attrs import define, field
 from benchmarks.cost.workload import Call, Step, Workload, WorkloadError
 from harness.core.fold import apply
 from harness.core.items import content_tokens
-from harness.core.prompts import PREAMBLE
+from harness.core.prompts import without_preamble
 from harness.core.state import State
 from harness.protocols import Input, Record, Store, ToolCall
 from harness.records.inputs import Approval, Message
@@ -91,7 +91,7 @@ class _Reader:
         if not self.turns:
             usage, setup = reply.bill.usage, self.state.setup
             reported = reply.context_tokens - usage.output - usage.reasoning - turn.typed
-            ours = count_tokens(PREAMBLE) * setup.instructions.startswith(PREAMBLE)
+            ours = count_tokens(setup.instructions) - count_tokens(without_preamble(setup.instructions))
             self.prompt_tokens = max(reported, self.state.context.fixed_tokens) - ours
         self._typed -= turn.typed
         self._waited -= turn.waited

@@ -3,7 +3,7 @@
 import random
 from bisect import bisect_right
 
-from benchmarks.cost.workload import Call, Step, Workload
+from benchmarks.cost.workload import Call, Reuse, Step, Workload
 
 SEED, SESSIONS = 0, 24
 
@@ -22,6 +22,8 @@ CALLS = {0: 351, 1: 2003, 2: 118, 3: 105, 4: 79, 5: 22, 6: 19, 7: 2, 8: 3}
 """How many recorded replies made each number of calls."""
 APPROVALS = 0.025
 """The fraction of replies with calls that were followed by a wait for the user."""
+QUOTING, QUOTE_AGES = 0.24, (3, 500)
+"""The fraction of replies with calls that quote an item of over 3 steps ago, and the range of its age."""
 
 
 def _draw(rng: random.Random, name: str) -> float:
@@ -47,7 +49,21 @@ def session(rng: random.Random) -> Workload:
         steps.append(
             Step(user_wait_s=wait, user_tokens=typed, model_s=seconds, output_tokens=output, calls=calls)
         )
-    return Workload(round(_draw(rng, "prompt_tokens")), tuple(steps))
+    return Workload(
+        round(_draw(rng, "prompt_tokens")), tuple(steps), _reuse(random.Random(len(steps)), steps)
+    )
+
+
+def _reuse(rng: random.Random, steps: list[Step]) -> tuple[Reuse, ...]:
+    (low, high), reuse = QUOTE_AGES, []
+    for index, step in enumerate(steps):
+        quotes: tuple[tuple[str], ...] = ()
+        if step.calls and index > low and rng.random() < QUOTING:
+            age = round(low * (min(high, index) / low) ** rng.random())
+            quotes = ((f"{rng.choice('ra')}{index - age}.0",),)
+        each = step.output_tokens * 2 // 3 // max(1, len(step.calls))
+        reuse.append(Reuse(0, (each,) * len(step.calls), quotes))
+    return tuple(reuse)
 
 
 def generate(seed: int = SEED, sessions: int = SESSIONS) -> dict[str, Workload]:

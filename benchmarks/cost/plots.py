@@ -10,6 +10,7 @@ from benchmarks.cost.tables import baseline
 
 COLOURS = {
     "blocking": "#9aa0a6",
+    "compacting": "#6b7177",
     "polling": "#d9a441",
     "unreal": "#c46a5a",
     "default": "#1f6fb2",
@@ -33,13 +34,13 @@ def draw(results: Json, folder: Path, label: str) -> None:
 
 
 def _pooled(results: Json) -> Figure:
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
     figure.supxlabel("Pooled cost, as a share of the first row's (scripted model)", fontsize=9)
     panels = figure.subplots(1, len(results["pooled"]), squeeze=False)[0]
     for axes, (sheet, dollars) in zip(panels, results["pooled"].items(), strict=True):
-        names = sorted(dollars, key=lambda name: name == "economy")
+        names = list(dollars)
         bars = axes.barh(
-            [name.replace("economy", "economy (lossy)") for name in names],
+            names,
             [dollars[name] / dollars[baseline(dollars)] for name in names],
             color=[COLOURS[name.partition("-")[0]] for name in names],
         )

@@ -1,22 +1,35 @@
 """Runs one workload through a real session on Trio's mock clock, and records every request."""
 
 import math
+from contextlib import AsyncExitStack
 from itertools import count
+from typing import Literal
 
 import trio
 import trio.testing
 from attrs import evolve, frozen
 
 import harness
-from benchmarks.cost.billing import Sent, Trace
+from benchmarks.cost.billing import Cache, Sent, Trace
 from benchmarks.cost.script import SUMMARY_SECONDS, SUMMARY_TOKENS, Move, Polls, Run, Script, filler
 from benchmarks.cost.sheets import WINDOW, Sheet
 from benchmarks.cost.workload import Workload, WorkloadError
 from harness.core.items import content_tokens
 from harness.core.policies import GraceWindow
 from harness.core.prompts import PREAMBLE
-from harness.protocols import Exchange, Item, ModelInfo, Pending, Reply, Request, Store, WakePolicy
-from harness.records.text import count_tokens
+from harness.protocols import (
+    Exchange,
+    Item,
+    ModelInfo,
+    Opaque,
+    Pending,
+    Reply,
+    Request,
+    Store,
+    ToolSpec,
+    WakePolicy,
+)
+from harness.records.text import count_tokens, dumps
 
 REFRESH_SECONDS = 1.0
 LONG_ENOUGH = 30 * 24 * 3600
@@ -49,18 +62,19 @@ class Loop:
     wake: type[WakePolicy] = GraceWindow
     polls: Polls = None
     caches_summaries: bool = True
+    ending: Literal["closed at the end", "closed at each rest", "never closed"] = "closed at the end"
 
 
-BLOCKING = Loop(harness.Settings(heartbeat=0, keep_warm=False), WholeBatch)
+_PLAIN = harness.Settings.preset("full", heartbeat=0, keep_warm=False, cache_ttl="5m")
+BLOCKING = Loop(_PLAIN, WholeBatch)
+COMPACTING = Loop(evolve(_PLAIN, compact_at=250_000), WholeBatch)
 POLLING = evolve(BLOCKING, polls="all")
 POLLING_NEWEST = evolve(BLOCKING, polls="newest")
-UNREAL = Loop(harness.Settings(heartbeat=600, keep_warm=False), SlidingSecond, caches_summaries=False)
-UNREAL_ON_OPENAI = evolve(UNREAL, settings=evolve(UNREAL.settings, compact_at=244_800))
-"""Unreal Agent compacts there on every OpenAI model that it lists, and so stays below their price tier."""
+UNREAL = Loop(evolve(_PLAIN, heartbeat=600), SlidingSecond, caches_summaries=False)
 
 
 def replay(workload: Workload, loop: Loop, sheet: Sheet | None = None, store: Store | None = None) -> Trace:
-    """Replay a workload. The price sheet matters only to a loop that refreshes the cache."""
+    """Replay a workload. Only a loop that refreshes the cache or evicts early needs a price sheet."""
     clock = trio.testing.MockClock(autojump_threshold=0)
     return trio.run(_replay, workload, loop, sheet, store or harness.MemoryStore(), clock=clock)
 
@@ -78,18 +92,23 @@ async def _replay(workload: Workload, loop: Loop, sheet: Sheet | None, store: St
         sources=_Sources(),
     )
     await trio.sleep(1)  # To a session, the time 0 would mean "never".
-    async with agent.open("replay") as session:
-        began = trio.current_time()
-        await session.send(script.message())
-        while (rest := await _rested(session)).approvals or script.upcoming:
-            await trio.sleep(script.upcoming.user_wait_s if script.upcoming else 0)
-            for call in rest.approvals:
+    began, rest = trio.current_time(), None
+    async with AsyncExitStack() as held:
+        session = None
+        while rest is None or rest.approvals or script.upcoming:
+            await trio.sleep(script.upcoming.user_wait_s if rest and script.upcoming else 0)
+            session = session or await held.enter_async_context(agent.open("replay", resume=False))
+            for call in rest.approvals if rest else ():
                 await session.approve(call.id)
-            if not rest.approvals:
+            if not (rest and rest.approvals):
                 await session.send(script.message())
-        seconds, sent = trio.current_time() - began, len(model.requests)
-        await trio.sleep(LONG_ENOUGH)
-    return Trace(model.requests[:sent], seconds, model.requests[sent:])
+            rest = await _rested(session)
+            if loop.ending == "closed at each rest":
+                await held.aclose()
+                session = None
+        seconds = trio.current_time() - began
+        await trio.sleep(LONG_ENOUGH if loop.ending == "never closed" else 0)
+    return Trace(model.requests, seconds)
 
 
 async def _rested(session: harness.Session) -> harness.Result:
@@ -123,6 +142,8 @@ class _Provider:
         self._loop, self._sheet, self._script = loop, sheet, script
         # A loop that blocks has no need to explain background calls.
         self._fixed = workload.prompt_tokens + (0 if loop.wake is WholeBatch else count_tokens(PREAMBLE))
+        self._cache = Cache(sheet) if sheet else None
+        self._tools: tuple[ToolSpec, ...] = ()
         self._items: tuple[Item, ...] = ()
         self._entries: list[tuple[int, int]] = []
         """Where in `_items` a request has ended, and its tokens."""
@@ -138,29 +159,52 @@ class _Provider:
                 move = Move("summary", SUMMARY_SECONDS, SUMMARY_TOKENS)
             case "refresh":
                 move = Move("refresh", REFRESH_SECONDS, 0)
-        prompt, shared = self._measure(request.items)
-        sent = Sent(trio.current_time(), move.purpose, prompt, shared, move.output, move.reasoning)
+        prompt, shared = self._measure(request)
+        sent = Sent(
+            trio.current_time(),
+            move.purpose,
+            prompt,
+            shared,
+            move.output,
+            move.reasoning,
+            cacheable=request.cache_ttl != "off",
+            hour=request.cache_ttl == "1h",
+            cache_up_to=None if request.cache_items else self._entries[0][1],
+        )
         if move.purpose == "summary" and not self._loop.caches_summaries:
             # This request has only the removed history, under a different system prompt.
             cut = max(0, prompt - self._fixed - self._loop.settings.keep_tokens)
             sent = evolve(sent, prompt=cut, cacheable=False)
         self.requests.append(sent)
+        cached, written = self._cache.serve(sent) if self._cache else (0, 0)
         await trio.sleep(move.seconds)
-        usage = harness.Usage(prompt, output=move.output - move.reasoning, reasoning=move.reasoning)
+        said = move.output - move.reasoning
+        usage = harness.Usage(prompt - cached - written, cached, written, said, move.reasoning)
         return Reply(move.content, usage=usage)
 
-    def _measure(self, items: tuple[Item, ...]) -> tuple[int, int]:
-        """Return the tokens in the prompt, and in the longest cache entry that it starts with."""
-        entries = self._entries
-        if self._items and items[0] != self._items[0]:
-            del entries[1:]
+    def _measure(self, request: Request) -> tuple[int, int]:
+        """Return the tokens in the prompt, and in the longest cache entry that it starts with.
+
+        Older entries than the last two have expired, or lie further back than a provider looks. New tools
+        leave no entry at all, since tools come first in a prompt.
+        """
+        items, entries = request.items, self._entries
+        if request.tools != self._tools:
+            entries.clear()
         while entries and items[: entries[-1][0]] != self._items[: entries[-1][0]]:
             entries.pop()
         shared = entries[-1][1] if entries else 0
         if not entries:
-            entries.append((0, self._fixed))
+            added = [[tool.name, tool.description, tool.parameters] for tool in request.tools[1:]]
+            entries.append((0, self._fixed + sum(count_tokens(dumps(each).decode()) for each in added)))
         length, tokens = entries[-1]
-        tokens += sum(content_tokens(item.content) for item in items[length:])
-        entries.append((len(items), tokens))
-        self._items = items
+        tokens += sum(map(_tokens, items[length:]))
+        if len(items) > length:
+            entries[1:] = [*entries[1:][-1:], (len(items), tokens)]
+        self._items, self._tools = items, request.tools
         return tokens, shared
+
+
+def _tokens(item: Item) -> int:
+    thought = (part.data["tokens"] for part in item.content if isinstance(part, Opaque))
+    return content_tokens(item.content) + sum(each for each in thought if isinstance(each, int))

@@ -8,7 +8,8 @@ from attrs import asdict
 from benchmarks.cost.billing import Total, bill
 from benchmarks.cost.compare import DEFAULT, Bills, compare, pool
 from benchmarks.cost.graphs import overlaps
-from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, UNREAL_ON_OPENAI, Loop, replay
+from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
+from benchmarks.cost.shares import LONG_STEPS, summary
 from benchmarks.cost.sheets import SHEETS, Sheet
 from benchmarks.cost.workload import Workload, WorkloadError
 from harness import HarnessError, Settings
@@ -17,9 +18,10 @@ Json: TypeAlias = dict[str, Any]
 
 NOTE = (
     "The model is scripted: it replays each workload's sizes and durations, and no provider was called. "
-    "economy is lossy, and its effect on task success is unmeasured."
+    "Recalls are charged, but the effect of a smaller context on task success is unmeasured."
 )
-GRAPH_SHEET, OPENAI_SHEET = SHEETS[0], SHEETS[-1]
+GRAPH_SHEET = SHEETS[0]
+COMPARED = ("default", "default-run", "economy", "hindsight", "compacting", "unreal", "polling")
 
 
 def measure(
@@ -28,11 +30,10 @@ def measure(
     default: Settings = DEFAULT,
     done: Callable[[Workload], None] = lambda _: None,
 ) -> Json:
-    bills, timings, compacting = {}, {}, []
+    bills, timings = {}, {}
     try:
         for name, workload in workloads.items():
             bills[name] = compare(workload, default)
-            compacting.append(replay(workload, UNREAL_ON_OPENAI))
             done(workload)
         for name, graph in graphs.items():
             timings[name] = _graph(graph, default)
@@ -54,8 +55,7 @@ def measure(
     def section(by_sheet: Mapping[Sheet, Bills]) -> Json:
         return {
             "totals": {sheet.name: named(sheet, each) for sheet, each in by_sheet.items()},
-            "mechanisms": {sheet.name: each.mechanisms for sheet, each in by_sheet.items()},
-            "if_left_open": {sheet.name: each.left_open for sheet, each in by_sheet.items()},
+            "mechanisms": {sheet.name: {"default": each.mechanisms} for sheet, each in by_sheet.items()},
         }
 
     together = section(pooled)
@@ -66,17 +66,17 @@ def measure(
     changes = [
         f"{name}={value}" for name, value in asdict(default).items() if value != getattr(DEFAULT, name)
     ]
-    own_limit = min(
-        sum(bill(trace, OPENAI_SHEET, lifetime).dollars for trace in compacting)
-        for lifetime in OPENAI_SHEET.write
-    )
+    each_dollars = [{sheet.name: _dollars(one) for sheet, one in each.items()} for each in bills.values()]
+    steps = [len(workload.steps) for workload in workloads.values()]
+    shares = {policy: summary(each_dollars, steps, policy) for policy in COMPARED}
     return {
         "note": f"{NOTE} Here default has {', '.join(changes)}." if changes else NOTE,
         "pooled": dollars,
+        "shares": shares,
         **together,
         "workloads": {name: section(by_sheet) for name, by_sheet in bills.items()},
         "graphs": timings,
-        "targets": _targets(dollars, together["if_left_open"], own_limit, timings),
+        "targets": _targets(shares, timings),
     }
 
 
@@ -105,7 +105,7 @@ def _graph(graph: Workload, default: Settings) -> Json:
     for name, loops in rivals.items():
         trace = min((replay(graph, loop) for loop in loops), key=lambda one: one.seconds)
         policies[name] = min((bill(trace, sheet, each) for each in sheet.write), key=lambda one: one.dollars)
-    policies["default"] = bill(replay(graph, Loop(default), sheet), sheet, sheet.lifetime(default))
+    policies["default"] = bill(replay(graph, Loop(default), sheet), sheet)
     return {
         "sheet": sheet.name,
         "independent_work": overlaps(graph),
@@ -114,37 +114,30 @@ def _graph(graph: Workload, default: Settings) -> Json:
     }
 
 
-def _targets(
-    pooled: Mapping[str, Mapping[str, float]], left_open: Json, own_limit: float, graphs: Json
-) -> list[Json]:
-    """`own_limit` is what Unreal Agent's policy costs with its own limit on context for OpenAI's models."""
+def _targets(shares: Json, graphs: Json) -> list[Json]:
     targets = []
 
-    def aim(target: str, on: str, ratio: float, most: float, if_left_open: float | None = None) -> None:
-        verdict = {"ratio": ratio, "at_most": most, "met": ratio <= most, "if_left_open": if_left_open}
-        targets.append({"target": target, "on": on, **verdict})
+    def aim(target: str, on: str, ratio: float | None, most: float) -> None:
+        if ratio is not None:
+            targets.append(
+                {"target": target, "on": on, "ratio": ratio, "at_most": most, "met": ratio <= most}
+            )
 
-    def aim_cost(target: str, sheet: Sheet, policy: str, rival: float, most: float) -> None:
-        ours = pooled[sheet.name][policy]
-        aim(target, sheet.name, ours / rival, most, (ours + left_open[sheet.name][policy]) / rival)
-
-    for target, policy, rival, most in (
-        ("default / cheapest blocking loop", "default", "blocking", 1.0),
-        ("default / Unreal Agent's policy at its best", "default", "unreal", 0.97),
-        ("default / hindsight", "default", "hindsight", 1.06),
-        ("economy / blocking loop, shorter lifetime", "economy", "blocking-{}", 0.5),
-    ):
-        for sheet in SHEETS:
-            dollars = pooled[sheet.name]
-            cheapest = dollars[_cheapest(dollars, rival.format(sheet.shortest))]
-            aim_cost(target, sheet, policy, cheapest, most)
-    aim_cost("default / Unreal Agent's, with its own compaction", OPENAI_SHEET, "default", own_limit, 0.97)
+    for policy, most in (("default", 0.70), ("default-run", 0.74)):
+        target = f"{policy} / cheapest blocking loop"
+        aim(target, "the pool", shares[policy]["pool"], most)
+        aim(target, "the median session", shares[policy]["median"], 0.92)
+        aim(target, f"sessions of {LONG_STEPS} steps or more", shares[policy]["long"], 0.60)
+    aim("default / cheapest blocking loop, the further aim", "the pool", shares["default"]["pool"], 0.60)
     delays = {
         name: graph["policies"]["default"]["seconds"] / graph["critical_path"]
         for name, graph in graphs.items()
-        if graph["independent_work"]
     }
     if delays:
         worst = max(delays, key=delays.__getitem__)
         aim("default's wall time / critical path, worst graph", worst, delays[worst], 1.1)
+    for name, graph in graphs.items():
+        if not graph["independent_work"]:
+            ours, blocking = (graph["policies"][each]["dollars"] for each in ("default", "blocking"))
+            aim("default / cheapest blocking loop", name, ours / blocking, 1.1)
     return targets

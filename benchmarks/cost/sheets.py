@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 import harness
-from harness.protocols import ModelInfo
+from harness.protocols import ModelInfo, Rates
 
 WINDOW = 1_000_000
 SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200}
@@ -33,10 +33,6 @@ class Sheet:
     def shortest(self) -> str:
         return next(iter(self.write))
 
-    def lifetime(self, settings: harness.Settings) -> str:
-        """Return the effective lifetime. If the provider lacks the requested one, its default applies."""
-        return settings.cache_ttl if settings.cache_ttl in self.write else self.shortest
-
     def rates(self, prompt: int) -> tuple[float, float]:
         """Return the factors that turn price times tokens into dollars, for a prompt and for its reply."""
         return (2e-6, 1.5e-6) if self.tier and prompt > self.tier else (1e-6, 1e-6)
@@ -52,7 +48,17 @@ class Sheet:
         )
         unused = "http://127.0.0.1/v1"
         model = harness.model(self.model, api_key="none", base_url=unused, prices=prices, window=WINDOW)
-        return await model.describe(settings)
+        info = await model.describe(settings)
+        rates = Rates(
+            input=self.input,
+            read=self.read,
+            write=self.write[self.shortest],
+            output=self.output,
+            hour_write=self.write.get("1h"),
+            lifetime=SECONDS[self.shortest],
+            step=self.tier,
+        )
+        return evolve(info, rates=rates)
 
 
 SHEETS = (

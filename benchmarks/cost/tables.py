@@ -12,17 +12,17 @@ KINDS = {
     "output": "Output",
     "reasoning": "Reasoning",
 }
-EXTRAS = ("early wake", "heartbeat", "poll", "summary", "refresh", "wasted refresh")
+EXTRAS = ("early wake", "heartbeat", "poll", "summary", "recall", "refresh", "wasted refresh")
 
 
 def tables(results: Json) -> dict[str, str]:
     """Return the tables, keyed by the name of their marker in the docs."""
     return {
         "targets": _targets(results),
+        "shares": _shares(results),
         "pooled": "\n\n".join(_pooled(sheet, totals) for sheet, totals in results["totals"].items()),
-        "mechanisms": _mechanisms(results, "default"),
+        "mechanisms": _mechanisms(results),
         "extras": _extras(results),
-        "economy": f"{_economy(results)}\n\n{_mechanisms(results, 'economy')}",
         "graphs": _graphs(results),
         "workloads": _workloads(results),
     }
@@ -60,11 +60,10 @@ def _targets(results: Json) -> str:
             f"{each['at_most']:.2f}",
             f"{each['ratio']:.3f}",
             "met" if each["met"] else "**missed**",
-            "" if each["if_left_open"] is None else f"{each['if_left_open']:.3f}",
         ]
         for each in results["targets"]
     )
-    return _table(["Target", "On", "At most", "Measured", "Result", "If never closed"], rows, labels=2)
+    return _table(["Target", "On", "At most", "Measured", "Result"], rows, labels=2)
 
 
 def _row(label: str, figures: Json, base: Json) -> list[str]:
@@ -83,28 +82,34 @@ _COLUMNS = ["Requests", *KINDS.values(), "$", "Share", "Hours"]
 
 def _pooled(sheet: str, totals: Json) -> str:
     base = totals[baseline(totals)]
-    return _table(
-        [sheet, *_COLUMNS], (_row(name, each, base) for name, each in totals.items() if name != "economy")
+    return _table([sheet, *_COLUMNS], (_row(name, each, base) for name, each in totals.items()))
+
+
+def _shares(results: Json) -> str:
+    rows = (
+        [
+            name,
+            f"{each['pool']:.3f}",
+            f"{each['low']:.2f} to {each['high']:.2f}",
+            *(
+                "" if each[key] is None else f"{each[key]:.2f}"
+                for key in ("median", "worst", "long", "of_compacting")
+            ),
+        ]
+        for name, each in results["shares"].items()
     )
+    head = ["Policy", "Pool", "95% interval", "Median session", "Worst", "150+ steps", "Pool / compacting"]
+    return _table(head, rows)
 
 
-def _economy(results: Json) -> str:
-    rows = (_row(sheet, each["economy"], each[baseline(each)]) for sheet, each in results["totals"].items())
-    return _table(["economy (lossy)", *_COLUMNS], rows)
-
-
-def _mechanisms(results: Json, policy: str) -> str:
+def _mechanisms(results: Json) -> str:
     columns = []
     for sheet, dollars in results["pooled"].items():
-        steps = results["mechanisms"][sheet][policy]
-        added = {
-            **steps,
-            "in all": sum(steps.values()),
-            "more, if no session is ever closed": results["if_left_open"][sheet][policy],
-        }
+        steps = results["mechanisms"][sheet]["default"]
+        added = {**steps, "in all": sum(steps.values())}
         columns.append({name: f"{each / dollars[baseline(dollars)]:+z.1%}" for name, each in added.items()})
     rows = ([name, *(column[name] for column in columns)] for name in columns[0])
-    return _table([f"Mechanism of {policy}", *results["pooled"]], rows)
+    return _table(["Mechanism", *results["pooled"]], rows)
 
 
 def _extras(results: Json) -> str:
@@ -132,7 +137,8 @@ def _graphs(results: Json) -> str:
 
 
 def _workloads(results: Json) -> str:
-    sheet, policies = next(iter(results["pooled"].items()))
+    sheet, dollars = next(iter(results["pooled"].items()))
+    policies = [name for name in dollars if name.startswith(("blocking", "default", "economy"))]
     rows = (
         [name, *(f"{each['totals'][sheet][policy]['dollars']:.2f}" for policy in policies)]
         for name, each in results["workloads"].items()

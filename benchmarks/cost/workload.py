@@ -1,6 +1,7 @@
 """The shape of a session: sizes and durations, and no content."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ MAX_TOKENS = 900_000
 MAX_SECONDS = 90 * 24 * 3600
 """The limit for one wait, and for all calls together. Heartbeats and polls make long ones slow to replay."""
 MAX_TOTAL_TOKENS = 50_000_000
+ITEM = re.compile(r"[ratu]\d{1,6}\.\d{1,4}")
+"""`r4.0` is the result of step 4's first call, `a4.0` its arguments, `t4.0` the reply and `u4.0` the user."""
 
 
 class WorkloadError(Exception):
@@ -71,12 +74,32 @@ class Step:
 
 
 @frozen
+class Reuse:
+    """What one step's reply was made of, and which earlier items its calls quote."""
+
+    thinking_tokens: int = field(default=0, validator=_TOKENS)
+    argument_tokens: tuple[int, ...] = ()
+    quotes: tuple[tuple[str, ...], ...] = ()
+    """For each quoted name or line, the items that hold it, oldest first."""
+
+    def __attrs_post_init__(self) -> None:
+        if not all(0 <= tokens <= MAX_TOKENS for tokens in self.argument_tokens):
+            raise ValueError(f"argument_tokens must be from 0 to {MAX_TOKENS:,}")
+        if wrong := [name for holders in self.quotes for name in holders if not ITEM.fullmatch(name)]:
+            raise ValueError(f"{wrong[0]!r:.40} is not an item's name, such as r4.0")
+
+
+@frozen
 class Workload:
     prompt_tokens: int = field(validator=_TOKENS)
     """The tokens in the instructions and tools."""
     steps: tuple[Step, ...]
+    reuse: tuple[Reuse, ...] = ()
+    """One for each step. Without them, nothing is ever recalled."""
 
     def __attrs_post_init__(self) -> None:
+        if len(self.reuse) not in (0, len(self.steps)):
+            raise ValueError(f"reuse must have an entry for each step, and has {len(self.reuse):,}")
         if not 0 < len(self.steps) <= MAX_STEPS:
             raise ValueError(f"there must be 1 to {MAX_STEPS:,} steps, not {len(self.steps):,}")
         every = [call for step in self.steps for call in step.calls]
@@ -127,7 +150,7 @@ _converter.register_structure_hook_factory(
     lambda cls: _only(list, "a list", homogenous_tuple_structure_factory(cls, _converter)),
 )
 # A workload may say where it came from, but a misspelt field of a step would silently change the bill.
-for _cls in (Call, Step, Workload):
+for _cls in (Call, Step, Reuse, Workload):
     _read = cattrs.gen.make_dict_structure_fn(
         _cls, _converter, _cattrs_forbid_extra_keys=_cls is not Workload
     )
