@@ -24,6 +24,7 @@ COMMANDS = {
     "rm": "cleanup:rm",
     "import": "importing:import_",
     "worker": "worker:worker",
+    "doctor": "doctor:doctor",
     "demo": "demo:demo",
 }
 OPEN_FILES = 65_536, 10_240

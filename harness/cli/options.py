@@ -53,7 +53,7 @@ def agent_options(command: F) -> F:
     options = [
         _option("-m --model", "PROVIDER/NAME", "Defaults to $HARNESS_MODEL, or a model whose key is set."),
         _option("--base-url", "URL", "Send requests to this server. No API key is required."),
-        _option("--body", "JSON", "Fields to merge into each request.", callback=_parse_body),
+        _option("--body", "JSON", "Fields to merge into each request.", callback=parse_body),
         _option("-C --workspace", "DIR", "The directory in which commands run.", type=directory),
         _option("--instructions", "TEXT", "Instructions for the model, placed before AGENTS.md."),
         _option("--tools", "NAMES", "Tools to enable, such as Bash,Edit, or 'none'.", callback=_parse_names),
@@ -84,7 +84,7 @@ def _parse_names(_context: object, _parameter: object, text: str | None) -> list
     return [name for name in text.replace(",", " ").split() if name.lower() != "none"]
 
 
-def _parse_body(_context: object, _parameter: object, text: str | None) -> dict[str, Any] | None:
+def parse_body(_context: object, _parameter: object, text: str | None) -> dict[str, Any] | None:
     try:
         return None if text is None else dict(parse_arguments(text))
     except ToolError as error:

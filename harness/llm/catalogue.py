@@ -81,12 +81,16 @@ def default_model() -> str:
     Raises:
         ConfigError: No provider's key is set.
     """
-    providers = {name: PROVIDERS[_split(name)[0]] for name in DEFAULT_MODELS}
-    for name, provider in providers.items():
-        if read_env(provider.key_variable) or read_env(provider.token_variable):
-            return name
-    keys = ", ".join(provider.key_variable for provider in providers.values())
+    if usable := default_models():
+        return usable[0]
+    keys = ", ".join(PROVIDERS[_split(name)[0]].key_variable for name in DEFAULT_MODELS)
     raise ConfigError(f"no model is chosen: set one of {keys}, or name a model, such as ollama/qwen3")
+
+
+def default_models() -> list[str]:
+    """Return the default model of each provider whose key is set."""
+    providers = {name: PROVIDERS[_split(name)[0]] for name in DEFAULT_MODELS}
+    return [name for name, p in providers.items() if read_env(p.key_variable) or read_env(p.token_variable)]
 
 
 def _split(name: object) -> tuple[str, str]:

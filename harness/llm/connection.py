@@ -17,6 +17,15 @@ from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
 from harness.records.usage import Usage
 
+_WINDOW_FIELDS = (
+    ("max_model_len",),  # vLLM
+    ("context_length",),  # OpenRouter, Fireworks
+    ("context_window",),  # Groq
+    ("max_context_length",),  # Mistral
+    ("max_input_tokens",),  # Anthropic
+    ("meta", "n_ctx"),  # llama.cpp
+)
+
 
 class Connection:
     """One session's view of an `HttpModel`, with its own HTTP client and encoder.
@@ -68,13 +77,28 @@ class Connection:
 
     async def loaded_window(self) -> int | None:
         """Ask Ollama for the window that it runs the model with. It knows only while the model is loaded."""
+        entry = await self._entry("../api/ps", "models", "name")
+        return count(entry, "context_length") or None
+
+    async def reported_window(self) -> int | None:
+        """Ask the server for the model's window. Few say, and each in its own way."""
+        if self._loaded_window:
+            return self._loaded_window
+        entry = await self._entry("models", "data", "id")
+        return next(filter(None, (count(entry, *path) for path in _WINDOW_FIELDS)), None)
+
+    async def _entry(self, path: str, listed: str, key: str) -> object:
+        """Return this model's entry in the list at `path`, which is relative to the base URL."""
         model, endpoint = self._encoder.target.model.lower(), await self._endpoint.authorized()
-        listed = await self._transport.get("../../api/ps", endpoint.headers)
+        body = await self._transport.get(
+            "../" * endpoint.provider.wire.path.count("/") + path, endpoint.headers
+        )
         try:
-            running = (
-                each for each in listed["models"] if each["name"].lower() in (model, f"{model}:latest")
-            )
-            return count(next(running, None), "context_length") or None
+            entries = body[listed]
+            # llama.cpp serves its one model under any name.
+            if len(entries) == 1 and entries[0].get("owned_by") == "llamacpp":
+                return entries[0]
+            return next((each for each in entries if each[key].lower() in (model, f"{model}:latest")), None)
         except MALFORMED:
             return None
 

@@ -184,6 +184,11 @@ class ProviderServer:
             raise
 
     async def _handle_request(self, exchange: HttpExchange) -> None:
+        if (exchange.method, exchange.path) == ("GET", "/v1/models") and self.window and not self._truncate:
+            names = {each.body["model"] for each in self.requests if not each.refusal}
+            listed = [{"id": name, "object": "model", "max_model_len": self.window} for name in sorted(names)]
+            exchange.start(200, _JSON)
+            return await exchange.send(to_json({"object": "list", "data": listed}), end=True)
         if exchange.method != "POST" or not (wire := _WIRES.get(_CLOUD_PREFIX.sub("", exchange.path))):
             return await _send_error(
                 exchange, "responses", HttpError(404, f"There is no {exchange.method} {exchange.path}.")
