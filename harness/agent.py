@@ -6,12 +6,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, TypeAlias
+from typing import Any, Generic, Self, TypeAlias, TypedDict, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from harness.actors.runtime import OpenOptions
 from harness.config import AgentConfig, Instructions, check_tools
 from harness.core.policies import GraceWindow, WholeContext
-from harness.core.results import Result
+from harness.core.results import Out, Result
 from harness.errors import ConfigError
 from harness.history import History, check_history
 from harness.hooks import AfterCall, BeforeCall, Hooks, ValidateAnswer
@@ -49,7 +51,26 @@ ToolSource: TypeAlias = Tool | Callable[..., Any] | Connectable[Sequence[Tool]]
 StoreSource: TypeAlias = Store | Connectable[Store] | str | os.PathLike[str] | None
 
 
-class Agent:
+class _Options(TypedDict, total=False):
+    """The keyword arguments that both overloads of `Agent` take."""
+
+    instructions: Instructions
+    tools: Iterable[ToolSource]
+    before_call: BeforeCall | None
+    after_call: AfterCall | None
+    validate_answer: ValidateAnswer | None
+    workspace: str | os.PathLike[str]
+    env: Mapping[str, str] | None
+    store: StoreSource
+    settings: Settings | None
+    operations: OperationManager | Connectable[OperationManager] | None
+    inbox: Callable[[Iterable[str]], Inbox] | None
+    wake_policy: WakePolicy | None
+    context_builder: ContextBuilder | None
+    sources: Sources | None
+
+
+class Agent(Generic[Out]):
     """A model, instructions and tools, from which sessions are opened.
 
     An agent holds no session's state, so one agent can serve any number of sessions at once, in any number
@@ -83,6 +104,19 @@ class Agent:
         ConfigError: An argument is invalid, or the model's key is missing.
     """
 
+    # In one signature, mypy would read `output=A | B` as a value and not as a type.
+    @overload
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        output: Mapping[str, Any] | None = None,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, model: str | Model | None = None, *, output: TypeForm[Out], **options: Unpack[_Options]
+    ) -> None: ...
     def __init__(
         self,
         model: str | Model | None = None,
@@ -149,7 +183,7 @@ class Agent:
     @asynccontextmanager
     async def open(
         self, session: str | None = None, *, deps: object = None, create: bool = True, resume: bool = True
-    ) -> AsyncIterator[Session]:
+    ) -> AsyncIterator[Session[Out]]:
         """Open a session for an `async with` block.
 
         Leaving the block waits until the session rests, and closes it. A cancellation, or an exception of
@@ -188,7 +222,7 @@ class Agent:
         input_id: str | None = None,
         deps: object = None,
         history: History | None = None,
-    ) -> Result:
+    ) -> Result[Out]:
         """Send a message, wait until the session rests, and close it.
 
         Cancelling this call stops the session hard, and leaves it resumable.
@@ -230,7 +264,7 @@ class Agent:
         input_id: str | None = None,
         deps: object = None,
         history: History | None = None,
-    ) -> Result:
+    ) -> Result[Out]:
         """`run`, for a script or a notebook. It blocks, and Ctrl-C stops the session hard."""
         return run_blocking(
             partial(self.run, prompt, session=session, input_id=input_id, deps=deps, history=history)

@@ -3,10 +3,11 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Generic
 
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
-from harness.core.results import Result
+from harness.core.results import Out, Result
 from harness.history import History
 from harness.logs.events import EventStream
 from harness.logs.locking import LockedLog
@@ -19,7 +20,7 @@ from harness.util.checks import check_seconds
 from harness.util.loops import require_trio
 
 
-class Session(SessionMethods):
+class Session(SessionMethods, Generic[Out]):
     """An open session. Get one from `Agent.open`; it is valid until that block ends.
 
     Any number of tasks may use it at once.
@@ -36,7 +37,7 @@ class Session(SessionMethods):
         return self.runtime.id
 
     @property
-    def snapshot(self) -> Result:
+    def snapshot(self) -> Result[Out]:
         """The result as it stands now, without waiting. It shows only what is durable."""
         return self.runtime.result
 
@@ -44,7 +45,7 @@ class Session(SessionMethods):
         require_trio()
         return await self.runtime.submit(submission)
 
-    async def wait(self, *, input_id: str | None = None) -> Result:
+    async def wait(self, *, input_id: str | None = None) -> Result[Out]:
         """Wait until the session rests. Cancelling this call ends only the wait.
 
         Args:
@@ -71,7 +72,7 @@ class Session(SessionMethods):
 
     def stream(
         self, content: Content, *, input_id: str | None = None, history: History | None = None
-    ) -> TextStream:
+    ) -> TextStream[Out]:
         """Send a message, and iterate over the text of its answer as it grows.
 
         The arguments are those of `send`. A step raises what `send` and `wait` raise.
@@ -96,7 +97,7 @@ class Session(SessionMethods):
         require_trio()
         return self.runtime.events(after)
 
-    async def stop(self, reason: str = "", *, when_idle: bool = False) -> Result:
+    async def stop(self, reason: str = "", *, when_idle: bool = False) -> Result[Out]:
         """Cancel the request and every call, close the session, and return its last result.
 
         Once the stop is logged, cancelling this call does not undo it.
@@ -109,7 +110,7 @@ class Session(SessionMethods):
         await self.runtime.stop(Submission(StopWhenIdle() if when_idle else HardStop(check_reason(reason))))
         return with_output(self.snapshot, self.runtime.config.output)
 
-    async def detach(self, timeout: float = DETACH_TIMEOUT) -> Result:
+    async def detach(self, timeout: float = DETACH_TIMEOUT) -> Result[Out]:
         """Close the session, leave its commands running for the next owner, and return its last result.
 
         Nothing new starts. Cancelling this call does not undo it.

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial, wraps
 from types import TracebackType
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from harness import host, logs, session
 from harness.agent import Agent, StoreSource
 from harness.aio.bridge import Stream, call, entered
-from harness.core.results import Result
+from harness.core.results import Out, Result
 from harness.history import History
 from harness.host.host import MAX_OPEN, AgentFor
 from harness.logs import streaming
@@ -42,23 +42,23 @@ def _method(
     return bridged
 
 
-class TextStream(Stream[str]):
+class TextStream(Stream[str], Generic[Out]):
     """`harness.TextStream`, for asyncio."""
 
-    def __init__(self, inner: streaming.TextStream) -> None:
+    def __init__(self, inner: streaming.TextStream[Out]) -> None:
         super().__init__(lambda: inner)
         self._inner = inner
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Result[Out]:
         """The message's result, once the stream has been read to its end."""
         return self._inner.result
 
 
-class Session(SessionMethods):
+class Session(SessionMethods, Generic[Out]):
     """`harness.Session`, for asyncio. Get one from `open`."""
 
-    def __init__(self, inner: session.Session) -> None:
+    def __init__(self, inner: session.Session[Out]) -> None:
         self._inner = inner
 
     @property
@@ -67,19 +67,29 @@ class Session(SessionMethods):
         return self._inner.id
 
     @property
-    def snapshot(self) -> Result:
+    def snapshot(self) -> Result[Out]:
         """The result as it stands now, without waiting."""
         return self._inner.snapshot
 
     submit = _method(session.Session.submit)
-    wait = _method(session.Session.wait)
-    stop = _method(session.Session.stop)
-    detach = _method(session.Session.detach)
+
+    async def wait(self, *, input_id: str | None = None) -> Result[Out]:
+        """`harness.Session.wait`, for asyncio."""
+        return await call(self._inner.wait, input_id=input_id)
+
+    async def stop(self, reason: str = "", *, when_idle: bool = False) -> Result[Out]:
+        """`harness.Session.stop`, for asyncio."""
+        return await call(self._inner.stop, reason, when_idle=when_idle)
+
+    async def detach(self, timeout: float = DETACH_TIMEOUT) -> Result[Out]:
+        """`harness.Session.detach`, for asyncio."""
+        return await call(self._inner.detach, timeout)
+
     messages = _method(session.Session.messages)
 
     def stream(
         self, content: Content, *, input_id: str | None = None, history: History | None = None
-    ) -> TextStream:
+    ) -> TextStream[Out]:
         """`harness.Session.stream`, for asyncio."""
         return TextStream(self._inner.stream(content, input_id=input_id, history=history))
 
@@ -88,13 +98,13 @@ class Session(SessionMethods):
         return Stream(partial(self._inner.events, after))
 
 
-class Host(HostMethods):
+class Host(HostMethods, Generic[Out]):
     """`harness.Host`, for asyncio. It takes the same arguments."""
 
     def __init__(
         self,
         store: StoreSource,
-        agent_for: AgentFor,
+        agent_for: AgentFor[Out],
         *,
         deps_for: Callable[[str], object] = lambda session_id: None,
         resume: bool = True,
@@ -122,9 +132,12 @@ class Host(HostMethods):
         return await self._block.__aexit__(kind, error, traceback)
 
     submit = _method(host.Host.submit)
-    wait = _method(host.Host.wait)
     detach = _method(host.Host.detach)
     messages = _method(host.Host.messages)
+
+    async def wait(self, session_id: str, *, input_id: str | None = None) -> Result[Out]:
+        """`harness.Host.wait`, for asyncio."""
+        return await call(self._inner.wait, session_id, input_id=input_id)
 
     def stream(
         self,
@@ -133,7 +146,7 @@ class Host(HostMethods):
         *,
         input_id: str | None = None,
         history: History | None = None,
-    ) -> TextStream:
+    ) -> TextStream[Out]:
         """`harness.Host.stream`, for asyncio."""
         return TextStream(self._inner.stream(session_id, content, input_id=input_id, history=history))
 
@@ -143,33 +156,38 @@ class Host(HostMethods):
 
 
 async def run(
-    agent: Agent,
+    agent: Agent[Out],
     prompt: Content | None = None,
     *,
     session: str | None = None,
     input_id: str | None = None,
     deps: object = None,
     history: History | None = None,
-) -> Result:
+) -> Result[Out]:
     """`Agent.run`, for asyncio. Cancelling it stops the session hard, and gives its tools 2 s to end."""
     return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps, history=history)
 
 
-async def messages(agent: Agent, session: str) -> list[ChatMessage]:
+async def messages(agent: Agent[Out], session: str) -> list[ChatMessage]:
     """`Agent.messages`, for asyncio."""
     return await call(agent.messages, session)
 
 
 @asynccontextmanager
 async def open(
-    agent: Agent, session: str | None = None, *, deps: object = None, create: bool = True, resume: bool = True
-) -> AsyncIterator[Session]:
+    agent: Agent[Out],
+    session: str | None = None,
+    *,
+    deps: object = None,
+    create: bool = True,
+    resume: bool = True,
+) -> AsyncIterator[Session[Out]]:
     """`Agent.open`, for asyncio. An exception or a cancellation in the block stops the session hard."""
     async with entered(agent.open(session, deps=deps, create=create, resume=resume)) as inner:
         yield Session(inner)
 
 
-def connect(agent: Agent) -> AbstractAsyncContextManager[Agent]:
+def connect(agent: Agent[Out]) -> AbstractAsyncContextManager[Agent[Out]]:
     """`async with agent`, for asyncio: keep open the connections that the agent's sessions share."""
     return entered(agent)
 

@@ -1,8 +1,9 @@
 """The results that callers get."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias
 
 from attrs import frozen
+from typing_extensions import TypeVar
 
 from harness.core.approvals import waiting_calls
 from harness.core.arguments import parse_arguments
@@ -12,6 +13,8 @@ from harness.records.text import JsonObject
 from harness.records.usage import Usage
 
 Status: TypeAlias = Literal[CloseReason, "working"]
+Out = TypeVar("Out", covariant=True, default=Any)
+"""The type of an agent's answers, from `Agent(output=)`."""
 
 
 @frozen
@@ -33,7 +36,7 @@ class PendingCall:
 
 
 @frozen(kw_only=True)
-class Result:
+class Result(Generic[Out]):
     """A session's status and answer at one moment. The totals cover the session's whole life."""
 
     session_id: str
@@ -44,7 +47,7 @@ class Result:
     """
     text: str
     """The model's latest text since the last message."""
-    output: Any = None
+    output: Out | None = None
     """With `Agent(output=)`, the checked answer of a session that is `done`."""
     reason: str
     """Which limit was reached, or why the model failed."""

@@ -5,14 +5,14 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from contextvars import copy_context
 from functools import partial
 from types import TracebackType
-from typing import Self, TypeAlias
+from typing import Generic, Self, TypeAlias
 from weakref import WeakValueDictionary
 
 import trio
 
 from harness.agent import Agent, StoreSource, store_from
 from harness.config import AgentConfig
-from harness.core.results import Result
+from harness.core.results import Out, Result
 from harness.errors import ConfigError, HarnessError, SessionBusy, SessionClosed, SessionNotFound
 from harness.history import History
 from harness.host.recovery import RecoveryScanner
@@ -33,14 +33,14 @@ from harness.util.future import Future
 from harness.util.loops import require_trio
 from harness.util.sources import SystemSources
 
-AgentFor: TypeAlias = Callable[[str], Agent | Awaitable[Agent]]
+AgentFor: TypeAlias = Callable[[str], Agent[Out] | Awaitable[Agent[Out]]]
 
 MAX_OPEN = 200
 BACKLOG = 10_000
 """Inputs that are accepted and not yet logged. Past it, senders wait."""
 
 
-class Host(HostMethods):
+class Host(HostMethods, Generic[Out]):
     """Owns the sessions of one store, for a service. Use it in an `async with` block.
 
     A host opens a session when it has work, and closes it when it rests. Only `send` creates a session.
@@ -61,7 +61,7 @@ class Host(HostMethods):
     def __init__(
         self,
         store: StoreSource,
-        agent_for: AgentFor,
+        agent_for: AgentFor[Out],
         *,
         deps_for: Callable[[str], object] = lambda session_id: None,
         resume: bool = True,
@@ -107,7 +107,7 @@ class Host(HostMethods):
         if session_id in self._supervisors:
             await self._command(session_id, "detach")
 
-    async def wait(self, session_id: str, *, input_id: str | None = None) -> Result:
+    async def wait(self, session_id: str, *, input_id: str | None = None) -> Result[Out]:
         """Wait until a session rests, resuming it if it is unfinished. Cancelling ends only the wait.
 
         Args:
@@ -131,7 +131,7 @@ class Host(HostMethods):
         *,
         input_id: str | None = None,
         history: History | None = None,
-    ) -> TextStream:
+    ) -> TextStream[Out]:
         """Send a message, and iterate over the text of its answer as it grows.
 
         The arguments are those of `send`. A step raises what `send` and `wait` raise.
@@ -156,7 +156,7 @@ class Host(HostMethods):
         async with self._context.readers:
             return await read_messages(self.store, session_id)
 
-    async def _answer(self, rest: Future[Rested], input_id: str | None) -> Result:
+    async def _answer(self, rest: Future[Rested], input_id: str | None) -> Result[Out]:
         rested = await rest.get()
         return await answer_to(
             input_id, rested.result, store=self.store, state=rested.state, output=rested.output

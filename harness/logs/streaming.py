@@ -6,12 +6,12 @@ whose next value simply lacks the failed attempt.
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Self, TypeAlias
+from typing import Generic, Self, TypeAlias
 
 import trio
 from attrs import define
 
-from harness.core.results import Result
+from harness.core.results import Out, Result
 from harness.errors import ConfigError
 from harness.logs.events import EventStream
 from harness.records.content import ToolCall
@@ -56,7 +56,7 @@ class _Draft:
         return None
 
 
-class TextStream:
+class TextStream(Generic[Out]):
     """An async iterator over the text of one answer as it grows. Get one from `stream`.
 
     Each value is the whole text so far, and replaces the one before. The last is `result.text`, or "" if the
@@ -73,7 +73,7 @@ class TextStream:
         self._closed = False
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Result[Out]:
         """The message's result, as `wait` gives it.
 
         Raises:
