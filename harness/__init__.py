@@ -25,6 +25,7 @@ from harness.llm.catalogue import Prices, model
 from harness.logs import fork, read_events
 from harness.logs.events import EventStream
 from harness.logs.streaming import TextStream
+from harness.primitives.documents import document
 from harness.primitives.images import image
 from harness.records.events import Event
 from harness.records.messages import ChatMessage
@@ -86,6 +87,7 @@ __all__ = [
     "Usage",
     "Worker",
     "copy_session",
+    "document",
     "fork",
     "image",
     "model",

@@ -12,6 +12,7 @@ from attrs import evolve
 
 from harness.core.items import is_blank
 from harness.errors import InputError
+from harness.primitives.documents import document
 from harness.primitives.images import image
 from harness.records.content import Attachment, ChatPart, Text, ToolCall
 from harness.records.messages import ChatMessage, Role
@@ -147,6 +148,8 @@ def _part(part: Any) -> ChatPart:
             return Text(text)
         case {"image_url": str(url) | {"url": str(url)}}:
             return image(_data(url))
+        case {"type": "file", "file": {**file}} | {"type": "input_file", **file}:
+            return document(_data(_string(file, "file_data")), name=str(file.get("filename") or ""))
     raise ValueError(f"content is text, an image_url or a file, not {part!r:.80}")
 
 

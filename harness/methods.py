@@ -13,14 +13,15 @@ from harness.core.arguments import parse_arguments
 from harness.core.items import is_blank
 from harness.errors import ConfigError, InputError, ToolError
 from harness.history import History, check_history
-from harness.protocols import Image, Model, Part, Text
+from harness.protocols import Model, Part, Text
+from harness.records.content import MAX_ATTACHED_BYTES, Attachment, Document
 from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
 from harness.records.settings import Settings
 from harness.records.text import clip, well_formed
 
 T = TypeVar("T")
 P = ParamSpec("P")
-Content: TypeAlias = str | Image | Sequence[str | Image]
+Content: TypeAlias = str | Attachment | Sequence[str | Attachment]
 
 MAX_INPUT_ID = MAX_NAME = 256
 REASON_TOKENS = 500
@@ -65,7 +66,7 @@ class SessionMethods(ABC):
         A cancelled call may or may not have logged the message. Repeat it with the same `input_id`.
 
         Args:
-            content: Text, an image from `harness.image`, or a list of those.
+            content: Text, a `harness.image`, a `harness.document`, or a list of those.
             input_id: Makes the call safe to repeat: an id that the session has logged changes nothing.
             interrupt: Drop a reply that is in progress, instead of waiting for it.
             history: The conversation so far, to start a new session from: `ChatMessage`s, or dicts in
@@ -216,13 +217,18 @@ class HostMethods(ABC):
 
 def message_parts(content: Content) -> tuple[Part, ...]:
     given: Sequence[Any] = content if isinstance(content, list | tuple) else [content]
-    if wrong := [each for each in given if not isinstance(each, str | Image)]:
-        raise InputError(f"a message is made of text and harness.image(...), not {type(wrong[0]).__name__}")
+    if wrong := [each for each in given if not isinstance(each, str | Attachment)]:
+        raise InputError(f"a message is made of text, images and documents, not {type(wrong[0]).__name__}")
     parts = (Text(each) if isinstance(each, str) else each for each in given)
     if not (kept := tuple(part for part in parts if not is_blank(part))):
         raise InputError("the message is blank")
-    if any(isinstance(part, Image) and part.data is None for part in kept):
-        raise InputError("an image in a message must hold its bytes: make it with harness.image(...)")
+    if any(isinstance(part, Attachment) and part.data is None for part in kept):
+        raise InputError(
+            "a file must hold its bytes: make it with harness.image(...) or harness.document(...)"
+        )
+    size = sum(part.size for part in kept if isinstance(part, Attachment))
+    if size > MAX_ATTACHED_BYTES and any(isinstance(part, Document) for part in kept):
+        raise InputError(f"the message's files have {size:,} bytes, and the limit is {MAX_ATTACHED_BYTES:,}")
     return kept
 
 

@@ -9,7 +9,7 @@ import trio
 from attrs import define, field, frozen
 
 from harness.core.policies import ContextBuilder, Pending, WakePolicy
-from harness.records.content import Image, Opaque, Part, Text, ToolCall
+from harness.records.content import Document, Image, Opaque, Part, Text, ToolCall
 from harness.records.inputs import Input
 from harness.records.log import CloseReason, Commit, Record
 from harness.records.operations import Operation, Outcome, Recovery, Site, Work
@@ -38,6 +38,7 @@ __all__ = [
     "ContextBuilder",
     "Describable",
     "Disk",
+    "Document",
     "Exchange",
     "Executor",
     "Failure",

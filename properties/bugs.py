@@ -13,7 +13,18 @@ from harness.actors.coordinator import Coordinator
 from harness.actors.hooks import HookActor
 from harness.actors.operation import OperationActor
 from harness.actors.runtime import SessionRuntime
-from harness.core import answers, calls, compaction, context, eviction, fold, prompts, requests
+from harness.core import (
+    answers,
+    calls,
+    compaction,
+    context,
+    documents,
+    eviction,
+    fold,
+    long_history,
+    prompts,
+    requests,
+)
 from harness.core.checks import Checks, Verdict
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
@@ -411,3 +422,18 @@ def trust_an_answer_after_a_crash(original, step):
 @bug("decisions_come_from_above", subagent, "Submission")
 def approve_whatever_was_decided(original, payload, *rest):
     return original(evolve(payload, approved=True) if isinstance(payload, Approval) else payload, *rest)
+
+
+@bug("history_is_read", long_history, "plan_piece")
+def summarise_only_the_end_of_a_long_history(original, step):
+    return None
+
+
+@bug("messages_pay_their_own", fold, "charge_to")
+def charge_the_newest_message_for_everything(original, message_id, state, record):
+    return getattr(record, "bill", None)
+
+
+@bug("documents_are_read", documents, "must_keep")
+def drop_an_unread_document(original, state):
+    return 0

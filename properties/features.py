@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator
 
-from harness.records.content import text_of
+from harness.records.content import Document, Text, ToolCall, text_of
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message, Resume
 from harness.records.log import (
     Closed,
     Created,
+    Fork,
     Halt,
     ModelResponse,
     Notice,
@@ -129,6 +130,65 @@ def readers_miss_nothing(evidence: Evidence) -> Iterator[str]:
                 yield f"a reader missed the progress of call {call}"
 
 
+def history_is_read(evidence: Evidence) -> Iterator[str]:
+    """Before it first replies, the model is shown all of a history, unless a request for it has failed."""
+    inputs = [each.payload for _, each in evidence.logged(Input) if isinstance(each.payload, Message)]
+    unread = {each.text for message in inputs for each in message.history if each.text}
+    responses = {each.turn: each for _, each in evidence.logged(ModelResponse)}
+    for replayed in evidence.replayed_requests if unread else ():
+        if not (response := responses.get(replayed.turn.id)) or response.stop == "interrupted":
+            continue
+        if replayed.turn.summarise and response.content != (Text(text_of(response.content)),):
+            return
+        if response.stop != "end":
+            return
+        unread -= {item.text for item in replayed.request.items}
+        if not replayed.turn.summarise:
+            if unread:
+                yield f"the model never reads {min(unread)[:32]!r} of the history"
+            return
+
+
+def messages_pay_their_own(evidence: Evidence) -> Iterator[str]:
+    """A result's message usage is that of the requests sent since its message, and of their calls."""
+    results = {each.result.seq: each.result for each in evidence.seen(Rested)}
+    sent, calls, tokens = False, set[str](), 0
+    for seq, record in evidence.records:
+        match record:
+            case Input(payload=Message()):
+                sent, calls, tokens = False, set(), 0
+            case Fork():
+                tokens = 0
+            case Turn():
+                sent = True
+            case ModelResponse() if sent:
+                calls |= {part.id for part in record.content if isinstance(part, ToolCall)}
+                tokens += record.bill.usage.total
+            case Spend() if record.call in calls or (sent and not record.call):
+                tokens += record.bill.usage.total
+        if seq in results and (shown := results[seq].message_usage.total) != tokens:
+            yield f"record {seq}: the message used {tokens} tokens, and its result says {shown}"
+
+
+def documents_are_read(evidence: Evidence) -> Iterator[str]:
+    """Until the model has replied to the newest message, each regular request holds its documents."""
+    requests = {each.seq: each for each in evidence.replayed_requests if not each.turn.summarise}
+    unread: set[Document] = set()
+    sent = None
+    for seq, record in evidence.records:
+        match record:
+            case Input(payload=Message(content=content)):
+                unread, sent = {part for part in content if isinstance(part, Document)}, None
+            case ModelResponse(answered=True) if record.turn == sent:
+                unread = set()
+            case Turn() if unread and seq in requests:
+                sent = record.id
+                held = [part for item in requests[seq].request.items for part in item.content]
+                yield from (
+                    f"turn {sent} lacks the document {each.name}" for each in unread if each not in held
+                )
+
+
 def _parent(evidence: Evidence) -> str:
     return "".join(created.parent for _, created in evidence.logged(Created))
 
@@ -148,6 +208,9 @@ FEATURES = (
     answers_are_typed,
     subagents_are_counted,
     readers_miss_nothing,
+    history_is_read,
+    documents_are_read,
+    messages_pay_their_own,
     *CONTROL,
 )
 SIMULATOR = Simulator(checkers=FEATURES)

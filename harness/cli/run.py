@@ -11,8 +11,9 @@ from harness.cli.options import agent_options, json_option
 from harness.cli.runner import run_to_rest
 from harness.errors import InputError
 from harness.methods import check_input_id, message_parts
+from harness.primitives.documents import document
 from harness.primitives.images import image
-from harness.protocols import Image
+from harness.records.content import Attachment
 from harness.session import Session, send_or_resume
 
 MAX_PROMPT_BYTES = 16 * 2**20
@@ -25,6 +26,9 @@ _input_id = click.option(
 _images = click.option(
     "--image", "images", metavar="FILE", multiple=True, help="Attach an image to the prompt. Can be repeated."
 )
+_files = click.option(
+    "--file", "files", metavar="FILE", multiple=True, help="Attach a PDF or a text file. Can be repeated."
+)
 
 
 @click.command()
@@ -32,6 +36,7 @@ _images = click.option(
 @click.option("--session", metavar="ID", help="Create or continue this session.")
 @_input_id
 @_images
+@_files
 @json_option
 @agent_options
 def run(prompt: str, session: str | None, **options: Any) -> int:
@@ -47,6 +52,7 @@ def run(prompt: str, session: str | None, **options: Any) -> int:
 @click.argument("prompt", required=False)
 @_input_id
 @_images
+@_files
 @json_option
 @agent_options
 def resume(session: str, prompt: str | None, **options: Any) -> int:
@@ -64,17 +70,18 @@ def _run(
     create: bool,
     input_id: str | None,
     images: tuple[str, ...],
+    files: tuple[str, ...],
     as_json: bool,
     **options: Any,
 ) -> int:
     # Read before the signals are taken over, so that Ctrl-C ends the wait for a prompt.
     piped = _read_input() if prompt == "-" else None
-    content: list[str | Image] = []
+    content: list[str | Attachment] = []
 
     def checked() -> AbstractAsyncContextManager[Session]:
         text = prompt if piped is None else _decoded(piped)
-        if text is not None or images:
-            content.extend([text or "", *map(image, images)])
+        if text is not None or images or files:
+            content.extend([text or "", *map(image, images), *map(document, files)])
             message_parts(content)
         check_input_id(input_id)
         return launch(session_id, options, create=create, resume=not content)

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from harness.core import eviction, prompts, recall
+from harness.core import documents, eviction, prompts, recall
 from harness.core.arguments import parse_arguments
 from harness.core.items import content_tokens, part_tokens
 from harness.core.state import State
 from harness.core.step import StepBuilder
-from harness.records.content import Image, Part, Text, ToolCall
+from harness.records.content import MAX_ATTACHED_BYTES, Attachment, Part, Text, ToolCall
 from harness.records.log import Compaction, Repair, Summarise
 from harness.records.requests import Item
 from harness.records.text import clip, count_tokens
 
 MAX_HEADROOM = 40_000
 """For the reply and a summary: a quarter of the window, up to this."""
-MAX_IMAGE_BYTES = 18 * 2**20
-"""In base64 this leaves 8 MB for text in Anthropic's 32 MB a request."""
 SMALLEST_RESULT = 50
 SMALLEST_CONTEXT = 1_000
 """If even this overflows, the history is not to blame and is left alone."""
@@ -40,29 +38,35 @@ def fit_result(step: StepBuilder, content: tuple[Part, ...]) -> tuple[Part, ...]
     room = free_tokens(state, step.window) - min(step.window // 8, settings.keep_tokens)
     calls = len(state.calls)
     share = max(SMALLEST_RESULT, room // calls, (room - 4 * SMALLEST_RESULT * calls) // 2)
+    content = tuple(documents.within(content, share))
     texts = [part for part in content if isinstance(part, Text)]
     limit = min(share, settings.max_result_tokens)
     if sum(map(part_tokens, texts)) <= limit:
         return content
     joined = Text(clip("\n".join(part.text for part in texts), limit))
-    return (joined, *(part for part in content if isinstance(part, Image)))
+    return (joined, *(part for part in content if isinstance(part, Attachment)))
 
 
 def evict_images(step: StepBuilder) -> None:
     """Past a limit, drop to half of it, so that the cache is lost once for many images."""
     context, most = step.state.context, step.config.settings.max_images
     sizes = list(accumulate(image.size for image in reversed(context.images)))
-    if len(sizes) <= most and (not sizes or sizes[-1] <= MAX_IMAGE_BYTES):
+    if len(sizes) <= most and (not sizes or sizes[-1] <= MAX_ATTACHED_BYTES):
         return
     seen = sum(
-        isinstance(part, Image) for item in context.items[: context.delivered] for part in item.content
+        isinstance(part, Attachment) for item in context.items[: context.delivered] for part in item.content
     )
 
     def fitting(share: int) -> int:
-        return min(most // share, sum(size <= MAX_IMAGE_BYTES // share for size in sizes))
+        return min(most // share, sum(size <= MAX_ATTACHED_BYTES // share for size in sizes))
 
     recall.offer(step)
-    step.log(Repair("images", keep=max(fitting(2), min(fitting(1), len(sizes) - seen))))
+    step.log(
+        Repair(
+            "images",
+            keep=max(fitting(2), min(fitting(1), len(sizes) - seen), documents.must_keep(step.state)),
+        )
+    )
 
 
 def _threshold(step: StepBuilder) -> int:
@@ -158,7 +162,10 @@ def plan_truncation(state: State) -> Repair | None:
     context = state.context
     if context.delivered_tokens + context.undelivered_tokens <= SMALLEST_CONTEXT:
         return None
-    largest = max((part_tokens(part) for part in context.parts() if not isinstance(part, Image)), default=0)
-    if sum(map(part_tokens, context.images)) > largest:
-        return Repair("images", keep=len(context.images) // 2)
+    largest = max(
+        (part_tokens(part) for part in context.parts() if not isinstance(part, Attachment)), default=0
+    )
+    keep = max(len(context.images) // 2, documents.must_keep(state))
+    if keep < len(context.images) and sum(map(part_tokens, context.images)) > largest:
+        return Repair("images", keep=keep)
     return Repair("clip", keep=largest // 2) if largest > SMALLEST_RESULT else None

@@ -13,7 +13,7 @@ from attrs import define, evolve, field
 
 from harness.core import prompts
 from harness.core.items import clipped, content_tokens, has_calls, replayable, rewritten, unsigned
-from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall
+from harness.records.content import Attachment, Document, Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.log import Masking, Repair
 from harness.records.requests import Item, ResultItem, UserItem
 
@@ -29,7 +29,8 @@ class Context:
     delivered: int = 0
     """How many items a reply has been logged for, that reply included."""
     wire_ids: set[str] = field(factory=set)
-    images: list[Image] = field(factory=list)
+    images: list[Attachment] = field(factory=list)
+    """Documents too, which are dropped in the same way."""
 
     fixed_tokens: int = 0
     """The tokens of the instructions and tool schemas."""
@@ -107,9 +108,10 @@ class Context:
                 self.rewrite(lambda part: clipped(part, repair.keep))
             case "images":
                 left = iter(range(len(self.images), 0, -1))
-                dropped = Text(prompts.IMAGE_DROPPED)
                 self.rewrite(
-                    lambda part: dropped if isinstance(part, Image) and next(left) > repair.keep else part
+                    lambda part: (
+                        _dropped(part) if isinstance(part, Attachment) and next(left) > repair.keep else part
+                    )
                 )
             case _:
                 assert_never(repair.kind)
@@ -126,7 +128,7 @@ class Context:
 
     def _count(self, content: tuple[Part, ...]) -> None:
         self.undelivered_tokens += content_tokens(content)
-        self.images += (part for part in content if isinstance(part, Image))
+        self.images += (part for part in content if isinstance(part, Attachment))
 
     def _recount(self) -> None:
         before = self.delivered_tokens
@@ -135,5 +137,9 @@ class Context:
         self.undelivered_tokens = sum(content_tokens(item.content) for item in waiting if item.content)
         if self.delivered_tokens < before:
             self.unseen_tokens = self.unseen_tokens * self.delivered_tokens // before
-        self.images = [part for part in self.parts() if isinstance(part, Image)]
+        self.images = [part for part in self.parts() if isinstance(part, Attachment)]
         self.wire_ids = {part.wire_id for part in self.parts() if isinstance(part, ToolCall)}
+
+
+def _dropped(part: Attachment) -> Text:
+    return Text(prompts.document_dropped(part.name) if isinstance(part, Document) else prompts.IMAGE_DROPPED)

@@ -11,7 +11,7 @@ from harness.core.billing import charge_to
 from harness.core.repeats import Repeats
 from harness.core.state import AnswerState, Attempts, BudgetState, CallState, News, State
 from harness.records import inputs
-from harness.records.content import Text, ToolCall, text_of
+from harness.records.content import Document, Text, ToolCall, text_of
 from harness.records.inputs import Input
 from harness.records.log import (
     AnswerAccepted,
@@ -117,7 +117,8 @@ def _input(state: State, item: Input) -> None:
             _begin(state, payload)
             state.context.stage(prompts.from_user(payload.content))
             state.news.append(News(state.at, "message"))
-            state.answer, state.budget.wasted = AnswerState(item.id), 0
+            document = next((part for part in payload.content if isinstance(part, Document)), None)
+            state.answer, state.budget.wasted = AnswerState(item.id, first_document=document), 0
             state.turn.unused_wakes = min(state.turn.unused_wakes, 1)  # The new work may be of another kind.
             state.lifecycle.advance("message")
         case inputs.Heartbeat():

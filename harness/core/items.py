@@ -9,7 +9,7 @@ from attrs import evolve
 
 from harness.core.arguments import parse_arguments
 from harness.errors import ToolError
-from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall
+from harness.records.content import Document, Image, Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.requests import AssistantItem, Item
 from harness.records.text import clip, count_tokens
 
@@ -25,6 +25,8 @@ def part_tokens(part: Part | ReplyPart) -> int:
             return count_tokens(part.name) + count_tokens(part.arguments) + TOKENS_PER_ITEM
         case Image():
             return part.width * part.height // PIXELS_PER_TOKEN + 1
+        case Document():
+            return part.tokens
         case Opaque():
             # The size of a block says little about its tokens. The reported usage covers them.
             return 0

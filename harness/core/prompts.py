@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from html import escape
 
-from harness.records.content import Image, Part, Text, text_of
+from harness.records.content import Attachment, Part, Text, text_of
 from harness.records.requests import Item, UserItem
 from harness.records.text import clip
 
@@ -59,6 +60,7 @@ RECALL = (
 _GAP = r"[\s\u200b-\u200f\u2060\ufeff]*+"
 _OUR_MARKS = re.compile(rf"<(?={_GAP}/?{_GAP}tool_output)|\[(?={_GAP}harness{_GAP}\])", re.IGNORECASE)
 _LATE = re.compile(r'<tool_output call="([^"]+)" tool="([^"]*)"')
+_CLOSES_DOCUMENT = re.compile(rf"<(?={_GAP}/{_GAP}document{_GAP}>)", re.IGNORECASE)
 _CALL_TAG = r"(?:tool_call|tool_use|function_calls?|invoke)"
 _STARTS_CALL = re.compile(
     r"\s*+(?:<(?:tool_call|tool_use|function_calls?)>|<function=|<invoke name=|\[TOOL_CALLS\])"
@@ -123,6 +125,21 @@ def placeholder(call: str, *, needs_approval: bool) -> str:
     return f"Call {call} {doing}. Its result will come in a later message."
 
 
+def text_file(name: str, text: str) -> str:
+    body = _CLOSES_DOCUMENT.sub("&lt;", inert(text))
+    return f'<document name="{escape(inert(name))}">\n{body}\n</document>'
+
+
+def document_dropped(name: str) -> str:
+    return f"[document {inert(name)} removed: there were too many files, or the model does not take it]"
+
+
+def document_too_large(name: str, tokens: int, room: int) -> str:
+    return (
+        f"[document {inert(name)} left out: it has about {tokens:,} tokens, and there is room for {room:,}]"
+    )
+
+
 def not_run(reason: str) -> str:
     return f"Not run: {reason}"
 
@@ -161,7 +178,7 @@ def wrong_answer(problem: str, *, typed: bool = True) -> str:
 
 
 def late_result(call: str, tool: str, status: str, content: tuple[Part, ...]) -> tuple[Part, ...]:
-    images = [part for part in content if isinstance(part, Image)]
+    images = [part for part in content if isinstance(part, Attachment)]
     return (Text(_fence(call, tool, status, text_of(content))), *images)
 
 

@@ -4,7 +4,7 @@ from zlib import crc32
 
 from attrs import define, field
 
-from harness.records.content import Image
+from harness.records.content import Attachment
 from harness.records.log import ToolCallStatus
 
 LONGEST_CYCLE = 4
@@ -24,7 +24,7 @@ class Repeats:
         if batch != self._batch:
             self._batch, self._recent = batch, [*self._recent[-LONGEST_CYCLE:], set()]
             self.turns += 1
-        parts = (part.sha256 if isinstance(part, Image) else part.text for part in result.content)
+        parts = (part.sha256 if isinstance(part, Attachment) else part.text for part in result.content)
         checksum = crc32("\0".join([tool, arguments, result.status, *parts]).encode())
         if not any(checksum in earlier for earlier in self._recent[:-1]):
             self.turns, self.warned = 0, False

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from attrs import define, frozen
 
-from harness.core import answers, cache, calls, compaction, eviction, prompts
+from harness.core import answers, cache, calls, compaction, documents, eviction, prompts
 from harness.core.fold import is_heartbeat_turn
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
@@ -76,7 +76,10 @@ class Turns:
             return self.begin(plan)
         if state.compaction.tried.overflowed:
             if not (repair := compaction.plan_truncation(state)):
-                return step.fail(f"the instructions and tools overflow the window of {state.model}")
+                what = (
+                    "the message's documents" if documents.must_keep(state) else "the instructions and tools"
+                )
+                return step.fail(f"{what} overflow the window of {state.model}")
             step.log(repair)
         eviction.mask_if_it_pays(step)
         answers.before_turn(step)
@@ -149,8 +152,8 @@ class Turns:
             isinstance(part, Opaque) for part in step.state.context.parts()
         ):
             step.log(Repair("reasoning"))
-        elif failure.kind == "images" and step.state.context.images:
-            step.log(Repair("images", keep=0))
+        elif failure.kind == "images" and len(step.state.context.images) > documents.must_keep(step.state):
+            step.log(Repair("images", keep=documents.must_keep(step.state)))
         elif failure.kind != "overflow" and not (turn.summarise or heartbeat):
             step.fail(failure.message, outage="model" if failure.kind == "retryable" else None, error=error)
 

@@ -22,12 +22,13 @@ from harness.llm.wire import (
     Target,
     count,
     data_url,
+    inlined,
     non_blank,
     reported_cost,
     split_usage,
     string,
 )
-from harness.records.content import Image, Opaque, Part, ReplyPart, Text, ToolCall, text_of
+from harness.records.content import Document, Opaque, Part, ReplyPart, Text, ToolCall, text_of
 from harness.records.requests import AssistantItem, Item, Reply, Request, ResultItem, UserItem
 from harness.records.text import dumps, well_formed
 
@@ -116,10 +117,12 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
             case UserItem(content):
                 return _user_message(content, blobs), b""
             case ResultItem(wire_id, content):
-                images = [part for part in content if isinstance(part, Image)]
-                text = item.text if item.text.strip() else "(see the image below)" if images else "(empty)"
+                parts = inlined(content, blobs)
+                images, text = [part for part in parts if not isinstance(part, Text)], text_of(tuple(parts))
+                noun = "file" if any(isinstance(part, Document) for part in images) else "image"
+                text = text if text.strip() else f"(see the {noun} below)" if images else "(empty)"
                 message = dumps({"role": "tool", "tool_call_id": self._id(wire_id), "content": text})
-                caption = Text(f"Tool output: images from call {wire_id}.")
+                caption = Text(f"Tool output: {noun}s from call {wire_id}.")
                 return message, _user_message([caption, *images], blobs) if images else b""
             case AssistantItem():
                 return dumps(self._reply(item)), b""
@@ -161,16 +164,18 @@ def _is_marked(target: Target) -> bool:
 
 
 def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:
-    parts = non_blank(content)
+    parts = non_blank(inlined(content, blobs))
     if all(isinstance(part, Text) for part in parts):
         return dumps({"role": "user", "content": text_of(tuple(parts))})
-    blocks = [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": data_url(part, blobs)}}
-        for part in parts
-    ]
-    return dumps({"role": "user", "content": blocks})
+    return dumps({"role": "user", "content": [_block(part, blobs) for part in parts]})
+
+
+def _block(part: Part, blobs: Blobs) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, Document):
+        return {"type": "file", "file": {"filename": part.name, "file_data": data_url(part, blobs)}}
+    return {"type": "image_url", "image_url": {"url": data_url(part, blobs)}}
 
 
 class ChatDecoder(Decoder):

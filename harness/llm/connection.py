@@ -11,7 +11,7 @@ from harness.llm.endpoint import Endpoint
 from harness.llm.prices import Listing, Prices, cost
 from harness.llm.transport import Transport
 from harness.llm.truncation import Gauge
-from harness.llm.wire import MALFORMED, Decoder, Target, count
+from harness.llm.wire import MALFORMED, Decoder, Target, count, is_pdf
 from harness.protocols import Exchange
 from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
@@ -108,6 +108,9 @@ class Connection:
         if waiting.cancelled_caught:
             return Failure("retryable", f"{self.name}: the key function took over {patience:g} s"), None
         encoder, provider = self._encoder, endpoint.provider
+        parts = (part for item in request.items for part in item.content)
+        if not encoder.target.dialect.takes_pdfs and any(map(is_pdf, parts)):
+            return Failure("images", f"{self.name} takes no PDFs: send the text, or use another model"), None
         blobs: dict[str, bytes] = {}
         # An interrupted request may use the encoder while this one waits for a blob.
         while missing := encoder.images(request) - blobs.keys():

@@ -39,12 +39,14 @@ class Dialect:
     """Whether the `anthropic-beta` header is understood."""
     truncates: bool = False
     """Whether a prompt that is too long is cut without an error. `/api/ps` then gives the window."""
+    takes_pdfs: bool = True
     is_openai: bool = False
 
 
-OLLAMA = Dialect(truncates=True, max_tools=None)
+OLLAMA = Dialect(takes_pdfs=False, truncates=True, max_tools=None)
 OPENROUTER = Dialect(cache_key_field="session_id", nests_effort=True, marks_claude=True, max_tools=None)
 GEMINI = Dialect(
+    takes_pdfs=False,
     first_call={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
     max_tools=None,
 )
@@ -57,7 +59,7 @@ HOSTS: Mapping[str, Dialect] = {
     r".+\.openai\.azure\.com": _OPENAI,
     r"(.+\.)?openrouter\.ai": OPENROUTER,
     r".+\.googleapis\.com": GEMINI,
-    r"api\.deepseek\.com": Dialect(calling_message={"reasoning_content": ""}),
+    r"api\.deepseek\.com": Dialect(calling_message={"reasoning_content": ""}, takes_pdfs=False),
     r"(api|codestral)\.mistral\.ai": Dialect(replies_to_results=True, short_ids=True),
     r"bedrock-runtime\..+\.amazonaws\.com": Dialect(takes_betas=False),
 }

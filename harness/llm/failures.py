@@ -35,6 +35,7 @@ _REASONING = re.compile(
 _IMAGES = re.compile(
     r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the )?image|not a multimodal"
     r"|support (for )?(image|vision|multi-?modal)|image (content|exceeds|dimensions)|image\.source"
+    r"|\bpdfs?\b|file_data|input_file|document\.source|(part type|invalid value|variant):? .?file\b"
 )
 _GARBLED = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call")
 """The model's own slip, which another sample may not repeat."""

@@ -25,13 +25,14 @@ from harness.llm.wire import (
     base64_of,
     cleaned,
     count,
+    inlined,
     json_items,
     merged,
     non_blank,
     reported_cost,
     string,
 )
-from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall
+from harness.records.content import Document, Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.requests import (
     AssistantItem,
     CacheTtl,
@@ -161,15 +162,16 @@ def _sent_thinking(target: Target, request: Request) -> Json:
 
 
 def _blocks(content: Sequence[Part], blobs: Blobs) -> list[Json]:
-    return [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {
-            "type": "image",
-            "source": {"type": "base64", "media_type": part.media_type, "data": base64_of(part, blobs)},
-        }
-        for part in non_blank(content)
-    ]
+    return [_block(part, blobs) for part in non_blank(inlined(content, blobs))]
+
+
+def _block(part: Part, blobs: Blobs) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part, blobs)}
+    if isinstance(part, Document):
+        return {"type": "document", "source": source, "title": part.name}
+    return {"type": "image", "source": source}
 
 
 def _replayed(part: ReplyPart) -> JsonObject:

@@ -24,13 +24,14 @@ from harness.llm.wire import (
     arguments_text,
     count,
     data_url,
+    inlined,
     json_items,
     non_blank,
     reported_cost,
     split_usage,
     string,
 )
-from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall, text_of
+from harness.records.content import Document, Opaque, Part, ReplyPart, Text, ToolCall, text_of
 from harness.records.requests import AssistantItem, CacheTtl, Item, Refresh, Request, ResultItem, UserItem
 from harness.records.text import JsonObject, dumps, well_formed
 
@@ -108,15 +109,18 @@ class ResponsesEncoder(Encoder[bytes]):
 
 
 def _content(content: Sequence[Part], blobs: Blobs) -> str | list[Json]:
-    parts = non_blank(content)
+    parts = non_blank(inlined(content, blobs))
     if all(isinstance(part, Text) for part in parts):
         return text_of(tuple(parts))
-    return [
-        {"type": "input_text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "input_image", "image_url": data_url(part, blobs), "detail": "auto"}
-        for part in parts
-    ]
+    return [_block(part, blobs) for part in parts]
+
+
+def _block(part: Part, blobs: Blobs) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if isinstance(part, Document):
+        return {"type": "input_file", "filename": part.name, "file_data": data_url(part, blobs)}
+    return {"type": "input_image", "image_url": data_url(part, blobs), "detail": "auto"}
 
 
 def _replayed(parts: Sequence[ReplyPart]) -> list[JsonObject]:

@@ -15,9 +15,10 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
+from harness.core.prompts import text_file
 from harness.llm.dialects import Dialect, Family, family_of
 from harness.llm.inline_reasoning import ReasoningFilter, split_reasoning
-from harness.records.content import Image, Opaque, Part, ReplyPart, Text
+from harness.records.content import PDF, Attachment, Document, Opaque, Part, ReplyPart, Text
 from harness.records.requests import AssistantItem, Failure, Item, Reply, Request, StopReason
 from harness.records.text import JsonObject, dumps, well_formed
 from harness.records.usage import Usage
@@ -91,7 +92,7 @@ class Encoder(ABC, Generic[E]):
         else:
             known = set(map(id, self._items))
             fresh = [item for item in request.items if id(item) not in known]
-        return {part.sha256 for item in fresh for part in item.content if isinstance(part, Image)}
+        return {part.sha256 for item in fresh for part in item.content if isinstance(part, Attachment)}
 
     def encode(self, request: Request, blobs: Blobs) -> bytes:
         """Return the JSON body of `request`. `blobs` must contain every hash from `images`."""
@@ -306,16 +307,30 @@ def arguments_text(value: object) -> str:
     return string(value) if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def is_pdf(part: object) -> bool:
+    return isinstance(part, Document) and part.media_type == PDF
+
+
+def inlined(parts: Sequence[Part], blobs: Blobs) -> list[Part]:
+    """Replace each text file by its text, which every model takes."""
+    return [
+        Text(text_file(part.name, blobs[part.sha256].decode(errors="replace")))
+        if isinstance(part, Document) and not is_pdf(part)
+        else part
+        for part in parts
+    ]
+
+
 def non_blank(parts: Sequence[Part]) -> list[Part]:
     """Drop blank text but keep at least one part, as providers reject blank blocks and empty messages."""
-    return [part for part in parts if isinstance(part, Image) or part.text.strip()] or [Text("(empty)")]
+    return [part for part in parts if isinstance(part, Attachment) or part.text.strip()] or [Text("(empty)")]
 
 
-def base64_of(image: Image, blobs: Blobs) -> str:
+def base64_of(image: Attachment, blobs: Blobs) -> str:
     return base64.b64encode(blobs[image.sha256]).decode()
 
 
-def data_url(image: Image, blobs: Blobs) -> str:
+def data_url(image: Attachment, blobs: Blobs) -> str:
     return f"data:{image.media_type};base64,{base64_of(image, blobs)}"
 
 

@@ -12,8 +12,9 @@ from harness.core.state import State
 from harness.errors import SessionBusy
 from harness.logs.edits import check_edit
 from harness.logs.queries import replay
-from harness.protocols import Commit, Image, Leasing, Owner, Part, Sources, Store
+from harness.protocols import Commit, Leasing, Owner, Part, Sources, Store
 from harness.records.codec import encode
+from harness.records.content import Attachment
 from harness.records.inputs import Approval, Message
 from harness.util.sources import SystemSources, log_time
 
@@ -83,7 +84,7 @@ async def store_images(store: Store, session_id: str, content: tuple[Part, ...])
     """Move the images' bytes to the store, which must have them before a record names them."""
     parts = []
     for part in content:
-        if isinstance(part, Image) and part.data is not None:
+        if isinstance(part, Attachment) and part.data is not None:
             sha256 = await store.put_blob(session_id, part.data)
             part = evolve(part, sha256=sha256, size=len(part.data), data=None)
         parts.append(part)

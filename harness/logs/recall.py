@@ -13,8 +13,8 @@ from attrs import frozen
 from harness.core import prompts
 from harness.core.recall import OPERATION, VERSION
 from harness.errors import ToolError
-from harness.protocols import Image, Input, Job, Outcome, Record, Recovery, Text, ToolCall
-from harness.records.content import text_of
+from harness.protocols import Input, Job, Outcome, Record, Recovery, Text, ToolCall
+from harness.records.content import Attachment, text_of
 from harness.records.inputs import Message
 from harness.records.log import ModelResponse, ToolCallStatus
 from harness.records.text import BYTES_PER_TOKEN
@@ -31,7 +31,7 @@ class _Item:
     id: str
     kind: str
     text: str
-    images: tuple[Image, ...] = ()
+    images: tuple[Attachment, ...] = ()
     searched: bool = True
     """False for this tool's own calls and results, which would match every repeated search."""
 
@@ -110,8 +110,12 @@ async def _items(job: Job) -> AsyncGenerator[_Item, None]:
 def _items_in(record: Record, seq: int, tools: dict[str, str], own: str) -> Iterator[_Item]:
     """`tools` holds the tool of each call that has no result yet."""
     match record:
-        case Input(payload=Message(content=content)):
-            images = tuple(part for part in content if isinstance(part, Image))
+        case Input(payload=Message(content=content, history=history)):
+            for index, past in enumerate(history):
+                text = "\n".join((past.text, *(f"{call.name} {call.arguments}" for call in past.calls)))
+                images = tuple(part for part in past.parts if isinstance(part, Attachment))
+                yield _Item(f"m{seq}.{index}", f"earlier {past.role} message", text, images)
+            images = tuple(part for part in content if isinstance(part, Attachment))
             yield _Item(f"m{seq}", "user message", text_of(content), images)
         case ModelResponse(content=reply):
             if text := text_of(reply):
@@ -121,5 +125,5 @@ def _items_in(record: Record, seq: int, tools: dict[str, str], own: str) -> Iter
                 yield _Item(f"{call.id}.call", f"{name} call", call.arguments, searched=name != own)
         case ToolCallStatus(final=True, content=content):
             name = tools.pop(record.call, "")
-            images = tuple(part for part in content if isinstance(part, Image))
+            images = tuple(part for part in content if isinstance(part, Attachment))
             yield _Item(record.call, f"{name} result", text_of(content), images, name != own)

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from harness.protocols import Image, Outcome, Part, SessionContext, Text
+from harness.protocols import Document, Image, Outcome, Part, SessionContext, Text
 from harness.records.operations import Ending
 from harness.stores.common import MAX_BLOB
 
@@ -17,9 +17,9 @@ async def checked_outcome(outcome: object, session: SessionContext) -> Outcome:
         raise TypeError(f"an outcome's content must be a tuple, not {type(outcome.content).__name__}")
     content = tuple(map(_checked_part, outcome.content))
     for part in content:
-        if isinstance(part, Image) and part.data is None:
+        if isinstance(part, Image | Document) and part.data is None:
             if session.store is None:
-                raise TypeError("an outcome's image has no data")
+                raise TypeError("an outcome's image or document has no data")
             await session.store.get_blob(session.session_id, part.sha256)  # Every later request needs it.
     return Outcome(endings[endings.index(outcome.status)], content, bool(outcome.unknown))
 
@@ -32,6 +32,12 @@ def _checked_part(part: object) -> Part:
             if len(data or b"") > MAX_BLOB or min(width, height) < 1:
                 raise ValueError(f"an outcome's image must have pixels, and at most {MAX_BLOB:,} bytes")
             return Image(sha256, kind, int(width), int(height), data, int(size))
+        case Document(
+            str(sha256), str(kind), str(name), int(size), int(tokens), int(pages), bytes() | None as data
+        ):
+            if len(data or b"") > MAX_BLOB:
+                raise ValueError(f"an outcome's document must have at most {MAX_BLOB:,} bytes")
+            return Document(sha256, kind, name, int(size), int(tokens), int(pages), data)
     raise TypeError(
-        f"an outcome holds only well-formed Text and Image, and this {type(part).__name__} is not"
+        f"an outcome holds only well-formed Text, Image and Document, and this {type(part).__name__} is not"
     )

@@ -9,7 +9,7 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from harness.records.content import ChatPart, Image, Part, ReplyPart
+from harness.records.content import ChatPart, Document, Image, Part, ReplyPart
 from harness.records.inputs import Input, Payload
 from harness.records.log import Record, Turn
 from harness.records.operations import Operation
@@ -20,6 +20,7 @@ T = TypeVar("T")
 _DERIVED = override(omit=False, omit_if_default=False)
 _RENAMED: dict[type, dict[str, Any]] = {
     Image: {"data": override(omit=True)},
+    Document: {"data": override(omit=True)},
     Operation: {"type": override(rename="kind")},
 }
 _ALSO_WRITTEN: dict[type, dict[str, Any]] = {Input: {"kind": _DERIVED}, Turn: {"purpose": _DERIVED}}

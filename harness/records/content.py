@@ -7,6 +7,9 @@ from attrs import field, frozen
 
 from harness.records.text import JsonObject, well_formed
 
+PDF = "application/pdf"
+MAX_ATTACHED_BYTES = 18 * 2**20
+"""For one request. In base64 this leaves 8 MB for text in Anthropic's 32 MB."""
 WIRE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 """The form of call id that every provider accepts."""
 
@@ -39,6 +42,27 @@ class Image:
 
 
 @frozen
+class Document:
+    """A PDF or a text file. The log holds its hash; the store holds its bytes."""
+
+    tag: ClassVar[str] = "document"
+    sha256: str
+    """The hash of the bytes, in hex."""
+    media_type: str
+    """`application/pdf`, or `text/plain` for UTF-8 text."""
+    name: str = field(converter=well_formed)
+    """The file name that the model sees."""
+    size: int
+    """The size in bytes."""
+    tokens: int
+    """An estimate of the room that it takes in the window."""
+    pages: int = 0
+    """The number of pages of a PDF."""
+    data: bytes | None = field(default=None, eq=False, repr=False)
+    """The bytes. Present only until they are stored."""
+
+
+@frozen
 class ToolCall:
     """A call as the model wrote it. `arguments` is raw text, which need not be JSON."""
 
@@ -64,10 +88,10 @@ class Opaque:
     """Whether the block is bound to everything before it. If so, a new prefix drops it."""
 
 
-Attachment: TypeAlias = Image
+Attachment: TypeAlias = Image | Document
 """A part whose bytes are stored beside the log."""
 Part: TypeAlias = Text | Attachment
-"""One piece of a message or a result: text or an image."""
+"""One piece of a message or a result: text, an image or a document."""
 ReplyPart: TypeAlias = Text | ToolCall | Opaque
 ChatPart: TypeAlias = Part | ToolCall
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 from attrs import field, frozen
 
 from harness.errors import ConfigError
-from harness.records.content import Image, Part, ReplyPart
+from harness.records.content import Attachment, Part, ReplyPart
 from harness.records.inputs import Input, Message
 from harness.records.operations import Operation, Transition
 from harness.records.requests import CacheTtl, Failure, StopReason, ToolSpec
@@ -339,13 +339,13 @@ class Commit:
         return self.seq + len(self.records) - 1
 
 
-def images_in(record: Record) -> list[Image]:
+def images_in(record: Record) -> list[Attachment]:
     match record:
         case Input(payload=Message(content=content, history=history)):
             parts = (*(part for message in history for part in message.parts), *content)
-            return [part for part in parts if isinstance(part, Image)]
+            return [part for part in parts if isinstance(part, Attachment)]
         case ToolCallStatus(content=content):
-            return [part for part in content if isinstance(part, Image)]
+            return [part for part in content if isinstance(part, Attachment)]
     return []
 
 

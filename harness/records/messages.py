@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
 
-from harness.records.content import ChatPart, Part, Text, ToolCall
+from harness.records.content import ChatPart, Image, Part, Text, ToolCall
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
@@ -67,4 +67,6 @@ def _part_json(part: Part) -> dict[str, Any]:
     if part.data is None:
         raise ValueError("this message names a file without its bytes: get it from `messages`")
     url = f"data:{part.media_type};base64,{b64encode(part.data).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
+    if isinstance(part, Image):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"filename": part.name, "file_data": url}}

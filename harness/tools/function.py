@@ -9,7 +9,8 @@ import attrs
 
 from harness.errors import ConfigError, ToolError
 from harness.hooks import consult
-from harness.protocols import Image, Job, JsonObject, Outcome, Part, Recovery, Text, ToolSpec, Work
+from harness.protocols import Job, JsonObject, Outcome, Part, Recovery, Text, ToolSpec, Work
+from harness.records.content import Attachment
 from harness.records.text import dumps
 from harness.tools.context import ToolContext
 from harness.tools.signature import Signature, is_unbound_method, layers, without_partials
@@ -164,8 +165,8 @@ def _content(value: object) -> tuple[Part, ...]:
             return ()
         case str():
             return (Text(value),)
-        case Image():
+        case _ if isinstance(value, Attachment):
             return (value,)
-        case list() | tuple() if any(isinstance(each, Image) for each in value):
+        case list() | tuple() if any(isinstance(each, Attachment) for each in value):
             return tuple(part for each in value for part in _content(each))
     return (Text(dumps(as_json(value)).decode()),)

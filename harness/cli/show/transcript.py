@@ -11,7 +11,7 @@ from harness.core.fold import apply
 from harness.core.state import State
 from harness.errors import LogError, ToolError
 from harness.records import inputs, log
-from harness.records.content import Image, Part, Text, ToolCall, text_of
+from harness.records.content import Document, Image, Part, Text, ToolCall, text_of
 from harness.records.operations import Operation, Transition
 from harness.records.text import dumps
 from harness.records.usage import Bill
@@ -245,4 +245,6 @@ def clock(seconds: float) -> str:
 
 
 def words(part: Part) -> str:
+    if isinstance(part, Document):
+        return f"[document {part.name}, {part.size:,} bytes]"
     return f"[image, {part.width} x {part.height}]" if isinstance(part, Image) else part.text

@@ -14,8 +14,9 @@ import trio
 from attrs import evolve, frozen
 
 from harness.errors import ConfigError
-from harness.protocols import Image, Operation, Outcome, Site
+from harness.protocols import Operation, Outcome, Site
 from harness.records.codec import decode, encode
+from harness.records.content import Attachment
 from harness.records.settings import Settings
 from harness.records.text import dumps
 
@@ -60,16 +61,16 @@ class Response:
     @classmethod
     def of(cls, id: int, site: Site | None, outcome: Outcome) -> Self:
         """Make a response that carries the bytes of the outcome's images."""
-        images = (part.data or b"" for part in outcome.content if isinstance(part, Image))
+        images = (part.data or b"" for part in outcome.content if isinstance(part, Attachment))
         return cls(id, site, outcome, tuple(b64encode(data).decode() for data in images))
 
     def outcome_with_images(self) -> Outcome:
         """Return the outcome with its images' bytes restored. Raises `ValueError` if any are missing."""
         images = {hashlib.sha256(data).hexdigest(): data for data in map(b64decode, self.images)}
-        if any(isinstance(part, Image) and part.sha256 not in images for part in self.outcome.content):
+        if any(isinstance(part, Attachment) and part.sha256 not in images for part in self.outcome.content):
             raise ValueError("an image came without its bytes")
         content = (
-            evolve(part, data=images[part.sha256]) if isinstance(part, Image) else part
+            evolve(part, data=images[part.sha256]) if isinstance(part, Attachment) else part
             for part in self.outcome.content
         )
         return evolve(self.outcome, content=tuple(content))

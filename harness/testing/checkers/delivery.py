@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 
-from harness.records.content import Image, Part, Text, ToolCall
+from harness.records.content import Attachment, Part, Text, ToolCall
 from harness.records.inputs import Input, Message
 from harness.records.log import Closed, Record, Repair, ToolCallStatus, Turn
 from harness.records.operations import Operation, Transition
@@ -42,7 +42,9 @@ def input_once(evidence: Evidence) -> Iterator[str]:
             if isinstance(item, UserItem):
                 yield from ((index, head) for head in heads(item.content))
 
-    yield from _told_once(evidence, "the message", said, shown)
+    past = [each for _, item in inputs if isinstance(item.payload, Message) for each in item.payload.history]
+    imported = (head for each in past if each.role in ("user", "system") for head in heads(each.content))
+    yield from _told_once(evidence, "the message", said, shown, imported)
     messages = {seq: each.payload.content for seq, each in inputs if isinstance(each.payload, Message)}
     yield from _told_whole(evidence, "message", messages)
 
@@ -116,9 +118,11 @@ def _told_once(
     what: str,
     said: Callable[[Record], list[bytes]],
     shown: Callable[[list[Item]], Iterator[tuple[int, bytes]]],
+    imported: Iterable[bytes] = (),
 ) -> Iterator[str]:
     """No request shows a thing more often than it was said, or lacks one that is undelivered."""
     most = Counter(key for _, record in evidence.records for key in said(record))
+    most.update(imported)
     by_seq = {replayed.seq: replayed for replayed in evidence.replayed_requests}
     places: dict[int, dict[bytes, list[int]]] = {}
     for seq, _, news in evidence.with_news():
@@ -165,7 +169,7 @@ def _spelled(part: object) -> str:
     """A late result's text has its own tags escaped."""
     if isinstance(part, Text):
         return part.text.replace("&lt;", "<").replace("&#91;", "[")
-    return part.sha256 if isinstance(part, Image) else ""
+    return part.sha256 if isinstance(part, Attachment) else ""
 
 
 def no_idle_turn(evidence: Evidence) -> Iterator[str]:

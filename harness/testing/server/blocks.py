@@ -7,16 +7,18 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
+from harness.testing.server.documents import FILE_TYPES, pages_of
 from harness.testing.server.models import guards_prefix
 
 Wire: TypeAlias = Literal["responses", "messages", "chat"]
 """The name of a wire protocol."""
 Json: TypeAlias = Mapping[str, Any]
-Kind: TypeAlias = Literal["tool", "text", "image", "call", "result", "reasoning"]
+Kind: TypeAlias = Literal["tool", "text", "image", "document", "call", "result", "reasoning"]
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_BLOCK = 3
 TOKENS_PER_IMAGE = 85
+TOKENS_PER_PAGE = 1500
 HIDDEN = "#"
 """Joins a signature to the thinking that it carries, when the block's own text is left empty."""
 
@@ -44,6 +46,8 @@ class Block:
     """The id of a call, or of the call that a result belongs to."""
     name: str = field(default="", eq=False)
     images: int = field(default=0, eq=False)
+    pages: int = field(default=0, eq=False)
+    """The pages of the block's PDFs."""
     marker: str | None = field(default=None, eq=False)
     """The lifetime in the block's cache marker, if it has one."""
     data: Json = field(factory=dict, eq=False, repr=False)
@@ -51,7 +55,8 @@ class Block:
     @property
     def tokens(self) -> int:
         """The number of tokens that the server bills for this block."""
-        return count_tokens(self.name + self.text) + TOKENS_PER_BLOCK + self.images * TOKENS_PER_IMAGE
+        pictures = self.images * TOKENS_PER_IMAGE + self.pages * TOKENS_PER_PAGE
+        return count_tokens(self.name + self.text) + TOKENS_PER_BLOCK + pictures
 
 
 def count_tokens(text: str) -> int:
@@ -138,13 +143,16 @@ def _part(role: str, message: int, part: Json, text_type: str, image_type: str) 
         return _block(role, "text", message, part, text=part["text"])
     if part["type"] == image_type and role == "user":
         return _block(role, "image", message, part, images=1)
+    if part["type"] == FILE_TYPES[image_type] and role == "user":
+        return _block(role, "document", message, part, pages=pages_of(part))
     raise ValueError(f"a {role} message cannot hold {part['type']!r}")
 
 
 def _result(message: int, data: Json, id_: str, parts: list[Json], text_type: str, image_type: str) -> Block:
     inner = [_part("user", message, part, text_type, image_type) for part in parts]
     text = "\n".join(block.text for block in inner if block.kind == "text")
-    return _block("tool", "result", message, data, id=id_, text=text, images=sum(b.images for b in inner))
+    images, pages = sum(block.images for block in inner), sum(block.pages for block in inner)
+    return _block("tool", "result", message, data, id=id_, text=text, images=images, pages=pages)
 
 
 def _responses(body: Json) -> Iterator[Block]:

@@ -26,6 +26,7 @@ from harness.testing.server.model_rules import model_rules
 
 MAX_MARKERS = 4
 MAX_IMAGES = 100
+MAX_PAGES = 600
 MAX_CACHE_KEY = 64
 AFTER = "_after_"
 """Joins a Responses item's id to the id of the reasoning that must be replayed with it."""
@@ -153,6 +154,8 @@ def _messages(body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:
         yield Refusal(f"A maximum of {MAX_MARKERS} blocks with cache_control may be provided.")
     if not set(markers) <= {"1h", "5m"} or ("5m", "1h") in pairwise(markers):
         yield Refusal("cache_control.ttl is 5m or 1h, and a 1h block must not come after a 5m block.")
+    if sum(block.pages for block in blocks) > MAX_PAGES:
+        yield Refusal(f"A maximum of {MAX_PAGES} PDF pages may be provided.")
     if sum(block.images for block in blocks) > MAX_IMAGES:
         yield Refusal(f"A request may hold at most {MAX_IMAGES} images.")
     for block, following in pairwise([*blocks, blocks[-1]]):

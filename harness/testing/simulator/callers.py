@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -15,14 +16,14 @@ from harness.logs import fork
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
 from harness.operations.local import LocalOperations
-from harness.protocols import Image, Store
+from harness.protocols import Document, Image, Store
 from harness.records.inputs import Approval, HardStop
 from harness.records.settings import Settings
 from harness.session import Session
 from harness.testing.checkers.observations import Acknowledged, Effect, FaultInjected, Followed, Left, Rested
 from harness.testing.simulator.hooks import HOOKS, edited
 from harness.testing.simulator.model import Script, SimulatedModel
-from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, picture
+from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, paper, past, picture
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.world import World
 from harness.util.exceptions import ungrouped
@@ -192,11 +193,13 @@ class Callers:
 
     async def _send(self, step: Step, session: Session) -> None:
         first, name = self.sent.setdefault((session.id, step.n), step), f"m{step.n}"
-        content: list[str | Image] = [padded(f"message {name}", first.size)]
+        content: list[str | Image | Document] = [padded(f"message {name}", first.size)]
         content += [picture(self.world, name)] if first.image else []
-        await self._submit(
-            session, lambda id_: session.send(content, input_id=id_, interrupt=first.interrupt), name
+        content += [paper(self.world, name, first.document)] if first.document else []
+        send = partial(
+            session.send, content, interrupt=first.interrupt, history=past(self.world.plan.history)
         )
+        await self._submit(session, lambda id_: send(input_id=id_), name)
 
     async def _submit(self, session: Session, send: Callable[[str], Awaitable[bool]], name: str = "") -> None:
         world = self.world

@@ -103,6 +103,7 @@ class _Draw:
             hooks="hooks" in self.troubles,
             latency=self.one((0, 0, 0.01, 0.5)),
             settings=self.some(_SETTINGS, 0.15),
+            history=self.one((1, 3, 20)) if self.chance(0.15) else 0,
         )
 
     def life(self, *, first: bool) -> Life:
@@ -142,7 +143,10 @@ class _Draw:
         match act:
             case "send":
                 image, interrupt = self.chance(0.4, "images"), self.chance(0.6, "interrupt")
-                return Step(act, at, self.random.randint(1, 5), self.size(), image, interrupt)
+                document: Any = self.one(("pdf", "text")) if self.chance(0.4, "images") else None
+                return Step(
+                    act, at, self.random.randint(1, 5), self.size(), image, interrupt, document=document
+                )
             case "configure":
                 return Step(act, at, model=self.one((None, *get_args(Wire))))
             case "detach":

@@ -14,6 +14,8 @@ from attrs import define
 from harness.errors import ServiceUnavailable, ToolError
 from harness.primitives.outcomes import unknown_outcome
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
+from harness.records.content import PDF, Document, ToolCall
+from harness.records.messages import ChatMessage
 from harness.records.settings import Settings
 from harness.testing.checkers.observations import Effect, Finished
 from harness.testing.simulator.hooks import SECRET
@@ -29,6 +31,27 @@ def picture(world: World, name: str) -> Image:
     sha256 = hashlib.sha256(data).hexdigest()
     world.blobs[sha256] = data
     return Image(sha256, "image/png", 200, 200, data, len(data))
+
+
+def paper(world: World, name: str, kind: str) -> Document:
+    data = f"%PDF-1.7 the {kind} of {name}".encode()
+    sha256 = hashlib.sha256(data).hexdigest()
+    world.blobs[sha256] = data
+    media_type, tokens = (PDF, 1600) if kind == "pdf" else ("text/plain", 60)
+    return Document(sha256, media_type, name, len(data), tokens, data=data)
+
+
+def past(exchanges: int) -> list[ChatMessage]:
+    """A history that begins with a greeting, and uses one call id throughout."""
+    messages = [ChatMessage("assistant", (Text("a greeting"),))] if exchanges else []
+    for number in range(exchanges):
+        messages += (
+            ChatMessage("user", (Text(padded(f"past message {number}", 100)),)),
+            ChatMessage("assistant", (ToolCall("action", "{}", "same"),)),
+            ChatMessage("tool", (Text(f"past result {number}"),), "same"),
+            ChatMessage("assistant", (Text(f"past answer {number}"),)),
+        )
+    return messages
 
 
 def padded(text: str, tokens: int) -> str:

@@ -96,6 +96,7 @@ class Step:
     image: bool = False
     interrupt: bool = False
     model: Wire | None = None
+    document: Literal["pdf", "text"] | None = None
 
 
 @frozen
@@ -184,6 +185,8 @@ class Plan:
     """The disk's latency, in seconds."""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
     """Arguments for `Settings`, for every life."""
+    history: int = field(default=0, validator=[validators.ge(0), validators.le(1000)])
+    """The length of a history that comes with every message, in exchanges of about 150 tokens."""
 
     def to_json(self) -> str:
         """Return the plan as one line of JSON, without default values."""
