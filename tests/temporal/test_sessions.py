@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from functools import partial
 
 import PIL.Image
 import pytest
@@ -115,12 +116,17 @@ async def test_an_image_and_text_past_temporals_size_limit_reach_the_model(addre
 async def test_approve_deny_cancel_stop_and_events(address):
     async with cluster(address) as c, c.worker():
         client, events = c.client, c.client.events("s")
-        for decide, answer in ((client.approve, "re: paid"), (client.deny, "denied")):
+        for decide, answer in ((partial(client.approve, arguments={}), "re: paid"), (client.deny, "denied")):
             await client.send("s", "pay")
-            await decide("s", (await client.wait("s")).approvals[0].id)
+            await decide("s", (await client.wait("s")).approvals[0].id, by="ann")
             assert answer in (await client.wait("s")).text
         seq = (await client.wait("s")).seq
-        assert [(await anext(events)).seq for _ in range(seq)] == list(range(1, seq + 1))
+        heard = [await anext(events) for _ in range(seq)]
+        assert [event.seq for event in heard] == list(range(1, seq + 1))
+        decisions = [
+            e.record.payload for e in heard if e.type == "input" and e.record.payload.tag == "approval"
+        ]
+        assert [(each.by, each.arguments) for each in decisions] == [("ann", {}), ("ann", None)]
         await client.send("s", "block")
         while not (event := await anext(events)).call:
             pass
