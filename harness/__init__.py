@@ -21,6 +21,7 @@ from harness.errors import (
     ToolError,
 )
 from harness.hooks import CallInfo, CallOutput
+from harness.limited import LimitedModel
 from harness.llm.catalogue import Prices, model
 from harness.logs import fork, read_events
 from harness.logs.events import EventStream
@@ -67,6 +68,7 @@ __all__ = [
     "HarnessError",
     "Host",
     "InputError",
+    "LimitedModel",
     "LogError",
     "MemoryStore",
     "ModelError",

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Generic, Self, TypeAlias, TypedDict, Unpack, overload
 
+from attrs import evolve
 from typing_extensions import TypeForm
 
 from harness.actors.runtime import OpenOptions
@@ -17,6 +18,7 @@ from harness.core.results import Out, Result
 from harness.errors import ConfigError
 from harness.history import History, check_history
 from harness.hooks import AfterCall, BeforeCall, Hooks, ValidateAnswer
+from harness.limited import unlimited
 from harness.llm import catalogue
 from harness.logs.locking import lock_log
 from harness.logs.queries import read_messages
@@ -80,6 +82,8 @@ class Agent(Generic[Out]):
     Args:
         model: "provider/name", the result of `harness.model`, or any `Model`. By default `$HARNESS_MODEL`,
             or else a model of the first provider whose key is set.
+        fallbacks: Models that take over, in order, from one that is unavailable or refuses.
+        name: The agent's name in OpenTelemetry spans. By default a subagent has its tool's name.
         instructions: The system prompt, or a function, sync or async, from the deps to it. A function is
             called each time a session opens. With tools, a short preamble goes before the prompt.
         tools: Functions, tools, and sources of tools such as MCP servers.
@@ -121,6 +125,8 @@ class Agent(Generic[Out]):
         self,
         model: str | Model | None = None,
         *,
+        fallbacks: Sequence[str | Model] = (),
+        name: str = "",
         instructions: Instructions = "",
         tools: Iterable[ToolSource] = (),
         output: object = None,
@@ -143,10 +149,15 @@ class Agent(Generic[Out]):
             raise ConfigError(f"settings must be a harness.Settings, not {type(settings).__name__}")
         if inbox is not None and not callable(inbox):
             raise ConfigError(f"inbox must be a function that makes one, not a {type(inbox).__name__}")
+        if not isinstance(name, str):
+            raise ConfigError(f"name must be text, not {type(name).__name__}")
         chosen = _model(model)
+        others = _fallbacks(chosen, fallbacks)
         self.config = AgentConfig(
             model=chosen.name,
-            resolve_model=partial(_resolve_model, chosen),
+            resolve_model=partial(_resolve_model, [chosen, *others]),
+            fallbacks=tuple(each.name for each in others),
+            name=name,
             instructions=instructions,
             tools=_tools(tools),
             output=None if output is None else Output.of(output),
@@ -298,7 +309,14 @@ class Agent(Generic[Out]):
             background: Tell the calling model at once that the call runs, so that it can carry on.
             timeout: Seconds until a call is cancelled. By default `Settings.operation_timeout`.
         """
-        return Subagent(self.config, name, description, needs_approval, background, timeout)
+        return Subagent(
+            evolve(self.config, name=self.config.name or name),
+            name,
+            description,
+            needs_approval,
+            background,
+            timeout,
+        )
 
 
 def store_from(store: StoreSource) -> Store | Connectable[Store]:
@@ -313,10 +331,28 @@ def _model(model: str | Model | None) -> Model:
     return catalogue.model(model) if isinstance(model, str) else check_model(model)
 
 
-def _resolve_model(own: Model, name: str) -> Model:
-    if name == own.name:
-        return own
-    return own.sibling(name) if isinstance(own, catalogue.HttpModel) else catalogue.model(name)
+def _fallbacks(first: Model, given: Sequence[str | Model]) -> list[Model]:
+    if not isinstance(given, list | tuple):
+        raise ConfigError(f"fallbacks must be a list of models, not {given!r:.80}")
+    models = [first]
+    for each in given:
+        model = _resolve_model(models, each) if isinstance(each, str) else check_model(each)
+        if any(model.name == other.name for other in models):
+            raise ConfigError(f"two models are named {model.name}, so the log could not tell them apart")
+        models.append(model)
+    return models[1:]
+
+
+def _resolve_model(own: Sequence[Model], name: str) -> Model:
+    """A name goes to the server, and uses the key, of the agent's first model from the same provider."""
+    for model in own:
+        if model.name == name:
+            return model
+    provider = name.strip().partition("/")[0].lower()
+    for model in map(unlimited, own):
+        if isinstance(model, catalogue.HttpModel) and model.name.startswith(f"{provider}/"):
+            return model.sibling(name)
+    return catalogue.model(name)
 
 
 def _tools(given: Iterable[ToolSource]) -> list[Tool | Shared[Sequence[Tool]]]:

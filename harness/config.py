@@ -43,6 +43,8 @@ class AgentConfig:
     store: Shared[Store]
     operations: Shared[OperationManager]
     workspace: Path
+    name: str = ""
+    fallbacks: tuple[str, ...] = ()
     instructions: Instructions = ""
     tools: Sequence[Tool | Shared[Sequence[Tool]]] = ()
     output: Output | None = None

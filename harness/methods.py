@@ -18,6 +18,7 @@ from harness.records.content import MAX_ATTACHED_BYTES, Attachment, Document
 from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
 from harness.records.settings import Settings
 from harness.records.text import clip, well_formed
+from harness.util.tracing import Trace, current_trace
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -46,6 +47,8 @@ class Submission:
     input_id: str | None = field(default=None, converter=check_input_id)
     model: Model | None = None
     """The object behind the name in a `Configure`."""
+    trace: Trace = field(factory=current_trace, init=False, eq=False)
+    """The sender's trace, which the work on this input joins."""
 
 
 class SessionMethods(ABC):

@@ -26,9 +26,10 @@ from harness.errors import SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Sources
-from harness.records.log import CacheMiss, CloseReason
+from harness.records.log import CloseReason
+from harness.telemetry.observer import Observer
 from harness.util.future import Future
-from harness.util.retries import logger, retrying
+from harness.util.retries import retrying
 from harness.util.sources import SessionSources, log_time
 
 TICK = 0.001
@@ -44,6 +45,7 @@ class Coordinator:
     model: ModelActor
     operations: OperationActor
     events: EventBroadcaster
+    observer: Observer
     show: Callable[[Result], None]
     retry_timeout: float
     leaving: trio.Event
@@ -76,9 +78,7 @@ class Coordinator:
                 tell=self.events.reset,
             )
         self.events.publish(step.commit)
-        for record in step.commit.records:
-            if isinstance(record, CacheMiss):
-                logger.warning("session %s: %s", self.log.id, record.text)
+        self.observer.committed(step.commit)
 
     def _act(self, step: Step) -> None:
         for action in step.actions:
@@ -87,7 +87,8 @@ class Coordinator:
             elif isinstance(action, CheckAction):
                 self.operations.hooks.take(action)
             else:
-                self.operations.take(action)
+                with self.observer.acting(action):
+                    self.operations.take(action)
 
     def _acknowledge(self, step: Step) -> None:
         # The result comes first, so that `wait` after `send` cannot see the rest from before it.

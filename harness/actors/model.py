@@ -1,24 +1,22 @@
 """The actor that talks to the model: one request at a time, retried until it is answered or dropped."""
 
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
-from itertools import count
 
 import trio
 from attrs import define, field, frozen
 
+from harness.actors.attempts import Attempts, failure_of
 from harness.actors.messages import CoordinatorMessage
 from harness.actors.registry import ModelRegistry
 from harness.config import AgentConfig
-from harness.core.retry import is_transient, retry_delay
 from harness.core.step import ModelAction, SendRequest
 from harness.core.turns import RequestFinished
-from harness.errors import HarnessError
+from harness.limited import unlimited
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
-from harness.protocols import Bill, Connectable, Exchange, Failure, Model, Reply, Request
-from harness.records.requests import FailureKind
+from harness.protocols import Bill, Connectable, Model
 from harness.records.settings import Settings
-from harness.util.retries import announce_retry
+from harness.telemetry.observer import Observer
 
 
 @define(kw_only=True)
@@ -27,6 +25,7 @@ class ModelActor:
     log: LockedLog
     models: ModelRegistry
     events: EventBroadcaster
+    observer: Observer
     coordinator: trio.MemorySendChannel[CoordinatorMessage]
     _scope: trio.CancelScope = field(factory=trio.CancelScope, init=False)
     _queue: tuple[trio.MemorySendChannel[SendRequest], trio.MemoryReceiveChannel[SendRequest]] = field(
@@ -54,64 +53,35 @@ class ModelActor:
                     if (chosen := self.models.get(action.request.model)) is not model or connected is None:
                         await connection.aclose()
                         model, connected = chosen, None
-                        connected = await connection.enter_async_context(_connect(chosen))
+                        connected = await connection.enter_async_context(_connect(unlimited(chosen)))
                     if action.request_id == self._wanted:
                         with trio.CancelScope() as self._scope:
-                            await self.coordinator.send(await self._send(connected, action))
+                            await self.coordinator.send(await self._send(chosen, connected, action))
                 except Exception as error:
                     await self.coordinator.send(
-                        RequestFinished(action.request_id, _failure(error), Bill(), error)
+                        RequestFinished(action.request_id, failure_of(error), Bill(), error)
                     )
 
-    async def _send(self, model: Model, action: SendRequest) -> RequestFinished:
-        request, settings, bill = action.request, self.config.settings, Bill()
-        shown = self.events if request.purpose == "regular" else None
-        exchange, began, billed = _Exchange(settings, self.log, shown, self._scope), trio.current_time(), 0
-        reached = self.log.state.turn.quiet_since > 0
-        for attempt in count(1):
-            last, error = await _attempt(model, request, exchange)
-            if isinstance(last, Reply) or last.billable or last.usage:
-                bill, billed = bill + Bill.of(last.usage, last.cost), billed + 1
-            if isinstance(last, Reply) or request.purpose == "refresh":
-                break
-            reached |= not last.unreachable
-            elapsed, jitter = trio.current_time() - began, self.config.sources.random()
-            delay = retry_delay(
-                last,
-                settings,
-                attempt=attempt,
-                billed=billed,
-                elapsed=elapsed,
-                reached=reached,
-                jitter=jitter,
+    async def _send(self, chosen: Model, connected: Model, action: SendRequest) -> RequestFinished:
+        shown = self.events if action.request.purpose == "regular" else None
+        with self.observer.requesting(action.request) as observer:
+            attempts = Attempts(
+                action=action,
+                model=chosen,
+                connected=connected,
+                exchange=_Exchange(self.config.settings, self.log, shown, self._scope),
+                sources=self.config.sources,
+                events=self.events,
+                observer=observer,
+                reached=self.log.state.turn.quiet_since > 0,
             )
-            if delay is None:
-                break
-            self.events.reset(announce_retry(last.message, delay))
-            await trio.sleep(delay)
-        await self.models.describe(request.model)
-        return RequestFinished(action.request_id, last, bill, error, attempt)
+            observer.finished(answer := await attempts.run(), attempts.queued)
+        await self.models.describe(action.request.model)
+        return answer
 
 
 def _connect(model: Model) -> AbstractAsyncContextManager[Model]:
     return model.connect() if isinstance(model, Connectable) else nullcontext(model)
-
-
-async def _attempt(
-    model: Model, request: Request, exchange: Exchange
-) -> tuple[Reply | Failure, Exception | None]:
-    """A model of the program's own may raise. That must not cost the session its running calls."""
-    try:
-        return await model.respond(request, exchange), None
-    except Exception as error:
-        return _failure(error), error
-
-
-def _failure(error: Exception) -> Failure:
-    # Only our own messages are known to hold no secret, and this one is logged.
-    detail = f": {error}" if isinstance(error, HarnessError) else ""
-    kind: FailureKind = "retryable" if is_transient(error) else "final"
-    return Failure(kind, f"the model raised {type(error).__name__}{detail}", unreachable=True)
 
 
 @frozen

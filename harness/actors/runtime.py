@@ -44,9 +44,11 @@ from harness.logs.recall import RecallExecutor
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
 from harness.records.inputs import Cancel, HardStop, Input
+from harness.telemetry import observer_for
 from harness.util.environment import inherited_environment
 from harness.util.exceptions import ungrouped, unwrap_group
 from harness.util.future import Future
+from harness.util.retries import SESSION_ID
 from harness.util.sources import SessionSources, SystemSources, log_time
 
 _NO_OPERATIONS = nullcontext(cast(Operations, None))
@@ -118,6 +120,7 @@ class SessionRuntime:
         self._log, self._options = log, options
         self._models = ModelRegistry(config.resolve_model, config.settings)
         self._events = options.events or EventBroadcaster()
+        self._observer = observer_for(log.id, config, log.state)
         self._inbox, self._submitted = trio.open_memory_channel[InboxMessage](QUEUE)
         self._pending: set[Future[bool]] = set()
         self._watchers = trio.lowlevel.ParkingLot()
@@ -131,7 +134,8 @@ class SessionRuntime:
     async def submit(self, submission: Submission) -> bool:
         """Return once the input is durable, and say whether it was new."""
         item = Input(submission.input_id or self.sources.new_id(), submission.payload)
-        return await self._deliver(InputSubmitted(item, Future(), submission.model))
+        with self._observer.submitting(item.id, submission.trace):
+            return await self._deliver(InputSubmitted(item, Future(), submission.model))
 
     async def close(self, detach_timeout: float | None = None) -> None:
         """Close once the session rests or, with a timeout, detach. Raises the error that broke it, if any."""
@@ -206,6 +210,7 @@ class SessionRuntime:
     @trio.lowlevel.enable_ki_protection
     async def run(self, manager: OperationManager | None, tools: Sequence[Tool]) -> None:
         """Protected from Ctrl-C, so that it reaches the caller, who stops the session in good order."""
+        SESSION_ID.set(self.id)
         self._events.attach(self.found_seq, self.state.nonce, self.sources)
         try:
             with trio.CancelScope() as scope:
@@ -231,6 +236,8 @@ class SessionRuntime:
             await models.describe(config.model)
         keeps_setup = options.stop or (options.offline and self.found_seq)
         setup = None if keeps_setup else await config.setup(tools, options.deps)
+        for name in () if options.stop else config.fallbacks:
+            await models.prepare(name)
         machine_config = MachineConfig(
             session_id=self.id,
             settings=config.settings,
@@ -238,6 +245,7 @@ class SessionRuntime:
             wake_policy=config.wake_policy,
             context_builder=config.context_builder,
             models=models.described,
+            fallbacks=config.fallbacks,
             checks_calls=bool(config.hooks.before),
             check_answer=config.output.problem if config.output else None,
             single_message=options.single_message or bool(options.parent),
@@ -254,7 +262,7 @@ class SessionRuntime:
         if options.stop:
             machine.accept(Input(self.sources.new_id(), options.stop))
         elif self.found_seq or config.settings.max_cost is not None:
-            await models.prepare(self.state.model)
+            await models.prepare(self.state.first_model)
         return machine
 
     def _context(self, tools: Sequence[Tool]) -> SessionContext:
@@ -288,7 +296,9 @@ class SessionRuntime:
             messages=self._submitted,
             coordinator=send,
         )
-        model = ModelActor(config=config, log=log, models=models, events=events, coordinator=send)
+        model = ModelActor(
+            config=config, log=log, models=models, events=events, observer=self._observer, coordinator=send
+        )
         tasks.start_soon(inbox.run)
         tasks.start_soon(model.run)
         if isinstance(log.store, Leasing):
@@ -311,6 +321,7 @@ class SessionRuntime:
             model=model,
             operations=self._operation_actor,
             events=events,
+            observer=self._observer,
             show=self._show,
             retry_timeout=config.settings.retry_timeout,
             leaving=self._leaving,
@@ -319,6 +330,7 @@ class SessionRuntime:
     def _show(self, result: Result) -> None:
         budget = self.state.budget
         self.result, self.bill, self.turns = result, budget.bill, budget.turns + budget.subagent_turns
+        self._observer.shown(result)
         self.opened.resolve(None)
         self._watchers.unpark_all()
 
@@ -337,6 +349,7 @@ class SessionRuntime:
         self.opened.resolve(self._why_ended())
         for future in self._pending:
             future.resolve(self._why_ended())
+        self._observer.ended(self.error)
 
     def _why_ended(self) -> Exception:
         return self.error or SessionClosed(f"session {self.id} has closed")

@@ -21,6 +21,7 @@ from harness.errors import ConfigError
 from harness.primitives.outcomes import OutcomeUnknown
 from harness.util.containment import signal_behind
 from harness.util.loops import AWAITER
+from harness.util.tracing import keep_trace
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -154,6 +155,7 @@ async def _on_loop(
     token, ended = trio.lowlevel.current_trio_token(), trio.Event()
     outcome: Future[Any] = Future()
     tasks: list[asyncio.Task[None]] = []
+    function = keep_trace(function)
 
     async def run() -> None:
         try:

@@ -62,7 +62,7 @@ def config_for(options: dict[str, Any], state: State) -> AgentConfig:
         raise ConfigError(
             f"the command lacks this session's tools {', '.join(lacking)}: resume it from Python"
         )
-    last = setup.model if state.private_model else state.model
+    last = setup.model if state.private_model else state.first_model
     name = given.get("model") or last or os.environ.get("HARNESS_MODEL") or default_model()
     logged = _logged(state, name)
     chosen = logged | {key: given[key] for key in REMEMBERED if key in given}

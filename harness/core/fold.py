@@ -9,7 +9,7 @@ from harness.core.approvals import apply_decision, apply_pause
 from harness.core.arguments import parse_arguments
 from harness.core.billing import charge_to
 from harness.core.repeats import Repeats
-from harness.core.state import AnswerState, Attempts, BudgetState, CallState, News, State
+from harness.core.state import AnswerState, Attempts, BudgetState, CallState, FallbackState, News, State
 from harness.records import inputs
 from harness.records.content import Document, Text, ToolCall, text_of
 from harness.records.inputs import Input
@@ -20,6 +20,7 @@ from harness.records.log import (
     Commit,
     Compaction,
     Created,
+    Fallback,
     Fork,
     Halt,
     Masking,
@@ -94,6 +95,8 @@ def apply(state: State, record: Record, at: float) -> None:
             state.compaction.tried.overflowed, state.cache.used_at = False, None
         case Setup():
             _setup(state, record)
+        case Fallback():
+            _fallback(state, record)
         case Halt():
             _halt(state, record)
         case Closed():
@@ -106,6 +109,7 @@ def apply(state: State, record: Record, at: float) -> None:
             state.nonce, state.parent, state.budget = record.nonce, "", BudgetState()
             state.answer.bill = Bill()
             state.cache.used_at, state.compaction.requested = None, False
+            state.fallback = FallbackState(state.fallback.first, restart=True)
         case _:
             assert_never(record)
 
@@ -131,7 +135,8 @@ def _input(state: State, item: Input) -> None:
             state.budget.wasted *= payload.automatic
         case inputs.Configure():
             _choose_model(state, payload.model or state.model, payload.effort or state.effort)
-            state.private_model = payload.private if payload.model else state.private_model
+            if payload.model:
+                state.private_model, state.fallback = payload.private, FallbackState()
             state.lifecycle.advance("configure")
         case inputs.Approval() | inputs.Cancel():
             apply_decision(state, payload)
@@ -151,7 +156,7 @@ def _begin(state: State, message: inputs.Message) -> None:
         state.history_digest = history.digest(message.history)
         if message.history:
             history.load(state.context, message.history)
-            state.compaction.importing = True
+            state.compaction.unseen = True
     elif message.history:
         raise ValueError("a history comes after the first message")
 
@@ -172,6 +177,8 @@ def _halt(state: State, halt: Halt) -> None:
     lifecycle, answer = state.lifecycle, state.answer
     lifecycle.advance("parked" if halt.outage else halt.status)
     lifecycle.halt, lifecycle.halt_seq, state.compaction.tried = halt, state.seq, Attempts()
+    if halt.status == "failed" and halt.outage != "operation":
+        state.fallback = evolve(state.fallback, tried=(), outage="", restart=True)
     if not halt.outage:
         answer.cut_replies = answer.wrong_answers = answer.reminders = state.budget.unmetered = 0
         answer.repeats = Repeats()
@@ -191,7 +198,7 @@ def _compaction(state: State, record: Compaction) -> None:
     compaction.skills = record.skills
     compaction.tried.compacted, compaction.tried.overflowed = True, False
     compaction.tokens_at_summary, state.cache.used_at = state.context.tokens, None
-    if compaction.importing and record.cut > 1 and not compaction.tried.summaries_overflowed:
+    if compaction.unseen and record.cut > 1 and not compaction.tried.summaries_overflowed:
         compaction.tried = Attempts()  # There are fewer items now, and the next piece may follow.
 
 
@@ -199,7 +206,8 @@ def _setup(state: State, new: Setup) -> None:
     old, state.setup = state.setup, new
     # A `settings` input stands until the agent itself makes another choice.
     model = state.model if new.model == old.model else new.model
-    state.private_model &= new.model == old.model
+    if new.model != old.model:
+        state.private_model, state.fallback = False, FallbackState()
     _choose_model(state, model, state.effort if new.effort == old.effort else new.effort)
     if (new.instructions, new.tools) != (old.instructions, old.tools):
         _new_instructions_or_tools(state)
@@ -211,6 +219,17 @@ def _new_instructions_or_tools(state: State) -> None:
     state.context.fixed_tokens = count_tokens(state.setup.instructions + dumps(schemas).decode())
     state.context.rewrite()
     state.cache.used_at = None
+
+
+def _fallback(state: State, record: Fallback) -> None:
+    old, first = state.fallback, state.first_model
+    state.fallback = new = FallbackState(first * (record.model != first), state.at, old.departures)
+    if record.cause != "return":
+        new.departures += not old.first
+        new.tried = (*old.tried, state.model)
+        new.outage = record.message if record.cause == "outage" else old.outage
+    _choose_model(state, record.model, state.effort)
+    state.compaction.unseen = True
 
 
 def _choose_model(state: State, model: str, effort: str | None) -> None:
@@ -241,6 +260,10 @@ def _response(state: State, response: ModelResponse) -> None:
     state.budget.bill += response.bill
     if response.failure:
         state.budget.wasted += response.bill.unreported + bool(response.bill.usage.total)
+    elif response.answered:
+        fallback = state.fallback
+        fallback.tried, fallback.outage = (), ""
+        fallback.departures *= bool(fallback.first)
     overflowed = response.failure is not None and response.failure.kind == "overflow"
     if turn.summarise and overflowed:
         state.compaction.tried.summaries_overflowed += 1
@@ -272,7 +295,7 @@ def _answer(state: State, response: ModelResponse) -> None:
         state.context.rewrite()
     del state.news[: state.turn.carried]
     state.budget.turns += 1
-    state.compaction.importing = False
+    state.compaction.unseen = False
     state.budget.lost = state.budget.wasted = 0
     state.compaction.tried, state.turn.quiet_since = Attempts(), state.at
     state.turn.answered += 1

@@ -1,5 +1,6 @@
-"""Summarises an imported history that no request can hold, a piece at a time from its start.
+"""Summarises a history that no request can hold, a piece at a time from its start.
 
+Such a history was imported, or built with a model whose window is larger.
 Each summary opens the next piece, so the model reads every message once.
 """
 
@@ -14,12 +15,7 @@ from harness.records.log import Summarise
 def plan_piece(step: StepBuilder) -> Summarise | None:
     """The next piece to summarise. After an overflow or two failures, the usual remedies take over."""
     state, context, tried = step.state, step.state.context, step.state.compaction.tried
-    if (
-        not state.compaction.importing
-        or tried.overflowed
-        or tried.summaries_overflowed
-        or tried.summaries > 1
-    ):
+    if not state.compaction.unseen or tried.overflowed or tried.summaries_overflowed or tried.summaries > 1:
         return None
     room = step.window - context.fixed_tokens
     if context.delivered_tokens <= room * 3 // 4:

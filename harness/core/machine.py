@@ -15,7 +15,7 @@ from typing import assert_never
 
 from attrs import evolve
 
-from harness.core import answers, budget, calls, compaction, long_history, prompts
+from harness.core import answers, budget, calls, compaction, fallbacks, long_history, prompts
 from harness.core.checks import Checks
 from harness.core.heartbeats import Heartbeats
 from harness.core.results import Result, result_of
@@ -31,7 +31,7 @@ from harness.core.step import (
     StepBuilder,
     internal_input,
 )
-from harness.core.turns import Turns
+from harness.core.turns import RequestFinished, Turns
 from harness.records import inputs
 from harness.records.content import Text
 from harness.records.inputs import Input
@@ -77,7 +77,6 @@ class Machine:
         """It only logs inputs, because its tools or its worker cannot be reached."""
         self._closing = False
         self._detach_by: float | None = None
-        self.request_finished = self._turns.request_finished
         self.check_finished = self._checks.finished
 
     def open(
@@ -102,8 +101,10 @@ class Machine:
         if setup and setup != state.setup:
             step.log(setup)
         # Found by its name alone, a private model could be a server that was never meant to see the session.
-        if setup and state.model != setup.model and (reset_model or state.private_model):
+        if setup and state.first_model != setup.model and (reset_model or state.private_model):
             step.log_input(inputs.Configure(setup.model))
+        if setup:
+            fallbacks.return_if_withdrawn(step)
         if resume and was_closed and state.lifecycle.allows("resume"):
             step.log_input(inputs.Resume())
         calls.recover(step)
@@ -159,6 +160,10 @@ class Machine:
         else:
             return
         step.log(Notice("interrupted", prompts.INTERRUPTED))
+
+    def request_finished(self, answer: RequestFinished) -> None:
+        if not (answer.request_id == self._turns.request_id and fallbacks.pass_on(self._step, answer)):
+            self._turns.request_finished(answer)
 
     def operation_finished(self, call_id: str, outcome: Outcome) -> None:
         if call := self.state.calls.get(call_id):
@@ -272,6 +277,7 @@ class Machine:
         elif state.news and (reason := budget.over_waste(step)):
             step.fail(reason)
         elif state.news and step.due(max(turns.wake_at(), self._settled_at)):
+            fallbacks.return_if_due(step)
             if piece := long_history.plan_piece(step):
                 turns.begin(piece)
             else:
@@ -349,4 +355,6 @@ class Machine:
                 return ReleaseOperation(evolve(op, resumed=True))
             case SendRequest(request_id=request_id) if request_id != self._turns.request_id:
                 return None
+            case SendRequest() if self.state.turn.current and fallbacks.next_model(self._step):
+                return evolve(action, has_fallback=True)
         return action

@@ -14,6 +14,9 @@ QUICK_ATTEMPTS = 6
 does a request whose attempts are billed."""
 MAX_RETRY_AFTER = 600.0
 """A provider that asks for a longer wait has failed for now, and the session parks."""
+FALLBACK_ATTEMPTS = 3
+FALLBACK_PATIENCE = 10.0
+"""While another model could answer, a request gets this many attempts, and no retry after these seconds."""
 
 
 def is_transient(error: BaseException) -> bool:
@@ -38,6 +41,7 @@ def retry_delay(
     elapsed: float,
     reached: bool,
     jitter: float,
+    has_fallback: bool = False,
 ) -> float | None:
     """Seconds to wait before a request is tried again, or `None` to give up.
 
@@ -48,6 +52,8 @@ def retry_delay(
     else:
         out_of_time = elapsed >= settings.retry_timeout or not reached
         exhausted = billed >= QUICK_ATTEMPTS or (attempt >= QUICK_ATTEMPTS and out_of_time)
+    if has_fallback:
+        exhausted |= attempt >= FALLBACK_ATTEMPTS or elapsed + (failure.retry_after or 0) > FALLBACK_PATIENCE
     if exhausted or failure.kind != "retryable":
         return None
     if failure.retry_after is None:

@@ -142,8 +142,8 @@ class Attempts:
 class CompactionState:
     tried: Attempts = field(factory=Attempts)
     requested: bool = False
-    importing: bool = False
-    """The context holds an imported history, and the model has not replied to it yet."""
+    unseen: bool = False
+    """The model has yet to reply to this context, which was imported or built with another model."""
     summary: str = ""
     tokens_at_summary: int = 0
     """The context's size after the last summary, whether or not it was accepted."""
@@ -177,6 +177,21 @@ class CacheState:
     has_hit: bool = False
     missed: bool = False
     """Whether a miss has been reported."""
+
+
+@define
+class FallbackState:
+    first: str = ""
+    """The model that the session chose, while another answers in its place."""
+    since: float = 0.0
+    departures: int = 0
+    """How often the session has left its first model since that last replied."""
+    tried: tuple[str, ...] = ()
+    """The models that have failed since the last reply."""
+    outage: str = ""
+    """The latest of those failures that was transient."""
+    restart: bool = False
+    """The next turn goes to the first model, however recently that failed."""
 
 
 @define
@@ -228,6 +243,12 @@ class State:
     compaction: CompactionState = field(factory=CompactionState)
     cache: CacheState = field(factory=CacheState)
     budget: BudgetState = field(factory=BudgetState)
+    fallback: FallbackState = field(factory=FallbackState)
+
+    @property
+    def first_model(self) -> str:
+        """The model that the setup or an input chose. `model` differs from it while a fallback answers."""
+        return self.fallback.first or self.model
 
     @property
     def recall(self) -> ToolSpec | None:

@@ -50,6 +50,8 @@ class SendRequest:
 
     request_id: int
     request: Request
+    has_fallback: bool = False
+    """Another model takes over if this one fails, so the retries are few."""
 
 
 @frozen
@@ -113,6 +115,8 @@ class MachineConfig:
     context_builder: ContextBuilder = field(factory=WholeContext)
     models: Mapping[str, ModelInfo] = field(factory=dict)
     """The models that have been described so far, by name."""
+    fallbacks: tuple[str, ...] = ()
+    """The models that take over from one that fails, in order."""
     check_answer: Callable[[str], str | None] | None = None
     """Returns the problem with a final answer, if it has one."""
     checks_calls: bool = False

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         | EventOf[Literal["spend"], int, log.Spend]
         | EventOf[Literal["compaction"], int, log.Compaction]
         | EventOf[Literal["repair"], int, log.Repair]
+        | EventOf[Literal["fallback"], int, log.Fallback]
         | EventOf[Literal["halt"], int, log.Halt]
         | EventOf[Literal["closed"], int, log.Closed]
         | EventOf[Literal["masking"], int, log.Masking]

@@ -20,6 +20,7 @@ Rest: TypeAlias = Literal["done", "needs_approval", "limit_reached", "stopped", 
 CloseReason: TypeAlias = Literal[Rest, "parked", "detached", "copied"]
 """`parked` is `failed`, for a cause that will pass."""
 Outage: TypeAlias = Literal["model", "operation"]
+FallbackCause: TypeAlias = Literal["outage", "refusal", "error", "return"]
 CallStatus: TypeAlias = Literal[
     "checking", "accepted", "needs_approval", "running", "completed", "failed", "canceled", "refused"
 ]
@@ -279,6 +280,17 @@ class Repair:
 
 
 @frozen
+class Fallback:
+    """Another model answers from this record on, which starts a new prefix."""
+
+    tag: ClassVar[str] = "fallback"
+    model: str
+    cause: FallbackCause
+    """How the model before it failed, or `return` if the session goes back to its first model."""
+    message: str = ""
+
+
+@frozen
 class Halt:
     """Stops requests until the session is resumed or gets another message."""
 
@@ -316,6 +328,7 @@ Record: TypeAlias = (
     | RecallAdded
     | CacheMiss
     | Repair
+    | Fallback
     | Halt
     | Closed
 )

@@ -121,6 +121,9 @@ class Settings:
     max_depth: int = field(default=3, validator=_whole(0))
     """How deep subagents may nest."""
 
+    trace_content: bool = field(default=False, validator=_FLAG)
+    """Whether OpenTelemetry spans hold prompts, replies, arguments, results and the text of errors."""
+
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "Settings":
         """Build settings from a preset.

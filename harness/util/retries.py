@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from itertools import count
 from typing import TypeVar
 
@@ -13,9 +14,18 @@ T = TypeVar("T")
 
 logger = logging.getLogger("harness")
 
+SESSION_ID: ContextVar[str | None] = ContextVar("session id", default=None)
+"""Set by a session's task, and inherited by its actors and calls."""
+
+
+def log_for_session(level: int, text: str) -> None:
+    session_id = SESSION_ID.get()
+    prefix = f"session {session_id}: " if session_id else ""
+    logger.log(level, "%s%s", prefix, text, extra={"session_id": session_id})
+
 
 def announce_retry(problem: object, delay: float) -> str:
-    logger.warning("%s", text := f"{problem}; trying again in {delay:.1f} s")
+    log_for_session(logging.WARNING, text := f"{problem}; trying again in {delay:.1f} s")
     return text
 
 

@@ -220,6 +220,10 @@ def note_on(record: log.Record, at: float) -> Note | None:
         case log.Spend(purpose=purpose, bill=bill, call=call):
             what = "cache refresh" if purpose == "refresh" else call
             return Note(at, "spend", f"{what}, {describe_spend(bill.usage, bill.cost)}")
+        case log.Fallback(model=model, cause=cause):
+            return Note(
+                at, "fallback", f"back to {model}" if cause == "return" else f"{model} takes over ({cause})"
+            )
         case log.Halt(status=status, message=message):
             return Note(at, status, message)
         case log.Fork(parent=parent, turn=turn):

@@ -77,6 +77,8 @@ def _named(record: log.Record) -> str:
             return f"{record.tag} ({record.reason})"
         case log.Halt():
             return f"halt ({record.message})"
+        case log.Fallback():
+            return f"fallback ({record.cause}: {record.model})"
         case log.Repair():
             return f"repair ({record.kind} {record.keep})"
         case log.Spend():
