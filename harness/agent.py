@@ -69,6 +69,8 @@ class _Options(TypedDict, total=False):
     inbox: Callable[[Iterable[str]], Inbox] | None
     wake_policy: WakePolicy | None
     context_builder: ContextBuilder | None
+    fallbacks: Sequence[str | Model]
+    name: str
     sources: Sources | None
 
 

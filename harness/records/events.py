@@ -34,6 +34,8 @@ if TYPE_CHECKING:
         | EventOf[Literal["masking"], int, log.Masking]
         | EventOf[Literal["recall_added"], int, log.RecallAdded]
         | EventOf[Literal["cache_miss"], int, log.CacheMiss]
+        | EventOf[Literal["paused"], int, log.Paused]
+        | EventOf[Literal["answer_accepted"], int, log.AnswerAccepted]
     )
 else:
     from harness.records.base_event import Event
