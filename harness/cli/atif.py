@@ -28,6 +28,7 @@ from harness.records.log import (
     Setup,
     ToolCallStatus,
 )
+from harness.records.messages import ChatMessage
 from harness.records.usage import Bill
 
 Json: TypeAlias = dict[str, Any]
@@ -70,7 +71,8 @@ class _Steps:
         match record:
             case Setup() if record.instructions != instructions or not self.steps:
                 self._step("system", record.instructions)
-            case Input(payload=Message(content=content)):
+            case Input(payload=Message(content=content, history=history)):
+                self._history(history)
                 self._step("user", _words(content))
             case Input(payload=Heartbeat(text=text)):
                 self._step("system", text, event="heartbeat")
@@ -97,6 +99,20 @@ class _Steps:
         step = {"step_id": len(self.steps) + 1, "timestamp": timestamp, "source": source, "message": message}
         self.steps.append(step | {"extra": extra} if extra else step)
         return self.steps[-1]
+
+    def _history(self, history: Iterable[ChatMessage]) -> None:
+        results: dict[str, list[Json]] = {}
+        for message in history:
+            text = _words(message.parts)
+            if message.role == "tool":
+                results[message.call_id].append({"source_call_id": message.call_id, "content": text})
+                continue
+            step = self._step("agent" if message.role == "assistant" else message.role, text)
+            step["is_copied_context"] = True
+            if message.calls:
+                step["tool_calls"] = [_call(call) | {"tool_call_id": call.wire_id} for call in message.calls]
+                step["observation"] = {"results": []}
+                results |= {call.wire_id: step["observation"]["results"] for call in message.calls}
 
     def _reply(self, response: ModelResponse, purpose: str) -> None:
         failure = {"failure": response.failure.message} if response.failure else {}

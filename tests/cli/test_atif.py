@@ -116,3 +116,16 @@ async def test_a_compaction_is_a_step(store):
     at = next(at for at, step in enumerate(steps) if step.get("extra", {}).get("event") == "compaction")
     assert steps[at - 1]["extra"]["purpose"] == "summary"
     assert "A scripted summary." in steps[at]["message"]
+
+
+async def test_a_history_is_copied_context_and_a_document_is_named_by_its_hash(store):
+    made = {"id": "a", "type": "function", "function": {"name": "nap", "arguments": "{}"}}
+    history = [
+        {"role": "assistant", "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": "a", "content": "ok"},
+    ]
+    document = harness.document(b"Notes.")
+    await agent(store, ["Read."]).run(document, session="s", history=history)
+    _, past, message, _ = (await exported(store))["steps"]
+    assert (past["is_copied_context"], results(past)) == (True, [("a", "ok")])
+    assert message["message"] == f"[text/plain, sha256 {document.sha256}]"

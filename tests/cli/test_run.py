@@ -278,3 +278,10 @@ def test_a_new_skill_leaves_a_resumed_prefix_alone(workspace):
     first, last = (each.body["tools"] for each in server.requests)
     assert "baking" in json.dumps(first)
     assert last == first
+
+
+def test_a_file_is_attached_to_the_prompt(workspace):
+    (workspace / "notes.txt").write_bytes(b"\xef\xbb\xbfOne\r\nTwo")
+    with ProviderServer(["Two lines."]) as server:
+        assert command("run", "Count.", "--file", "notes.txt", *using(server))[0] == 0
+    assert seen(server) == ['Count.\n\n<document name="notes.txt">\nOne\nTwo\n</document>']

@@ -89,6 +89,9 @@ class _Draw:
     def size(self) -> int:
         return self.one((50, 300, 700, 1500, 5000)) if self.chance(0.5, "bulk") else 0
 
+    def document(self) -> Any:
+        return self.one(("pdf", "text")) if self.chance(0.5, "images") else None
+
     def some(self, options: dict[str, tuple[object, ...]], share: float) -> dict[str, Any]:
         return {name: self.one(values) for name, values in options.items() if self.chance(share)}
 
@@ -113,7 +116,7 @@ class _Draw:
         )
         if errands and not first and self.chance(0.4):
             return Life(faults=self.faults(), session=session, errand=self.one(errands))
-        steps = [Step("send", image=self.chance(0.4, "images"))] if first else []
+        steps = [Step("send", image=self.chance(0.4, "images"), document=self.document())] if first else []
         steps += [self.step() for _ in range(self.random.randrange(5))]
         faults = self.faults() if self.chance(0.7) else ()
         if steps and self.chance(0.4):
@@ -143,9 +146,14 @@ class _Draw:
         match act:
             case "send":
                 image, interrupt = self.chance(0.4, "images"), self.chance(0.6, "interrupt")
-                document: Any = self.one(("pdf", "text")) if self.chance(0.4, "images") else None
                 return Step(
-                    act, at, self.random.randint(1, 5), self.size(), image, interrupt, document=document
+                    act,
+                    at,
+                    self.random.randint(1, 5),
+                    self.size(),
+                    image,
+                    interrupt,
+                    document=self.document(),
                 )
             case "configure":
                 return Step(act, at, model=self.one((None, *get_args(Wire))))
