@@ -21,7 +21,8 @@ from harness.testing.checkers.observations import Asked, Left
 from harness.testing.server.blocks import Wire
 from harness.testing.server.rules import refusal
 
-MODELS: dict[Wire, str] = {"responses": "openai/any", "messages": "anthropic/any", "chat": "chat/any"}
+MODELS: dict[Wire, str] = {"responses": "openai/gpt-6.2-sol", "messages": "anthropic/any", "chat": "chat/any"}
+"""GPT-6.2 is named because it has the strictest rules for the prefix."""
 _WIRES = {name.partition("/")[0]: wire for wire, name in MODELS.items()}
 
 

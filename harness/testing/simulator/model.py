@@ -121,7 +121,7 @@ class SimulatedModel:
             elif self._wire == "responses":
                 summary = [{"type": "summary_text", "text": thought}]
                 item = {"type": "reasoning", "id": id_, "summary": summary}
-                yield Opaque(origin, {**item, "encrypted_content": signature(thought)}, signed=False)
+                yield Opaque(origin, {**item, "encrypted_content": signature(thought, prompt)})
                 kind = "message" if isinstance(part, Text) else "function_call"
                 yield Opaque(origin, {"type": kind, "id": f"item{AFTER}{id_}"}, signed=False)
             elif not index:
