@@ -20,6 +20,7 @@ from harness.core import (
     context,
     documents,
     eviction,
+    fallbacks,
     fold,
     long_history,
     prompts,
@@ -42,6 +43,7 @@ from harness.records.requests import ResultItem
 from harness.stores.writer import Writer
 from harness.testing.disk import SimulatedDisk
 from harness.tools import subagent
+from harness.util.gate import Gate
 
 
 @frozen
@@ -332,6 +334,23 @@ def take_a_refusal_for_an_answer(original, turns, turn, reply, bill):
 @bug("done_means_answered", fold.prompts, "is_call_in_text")
 def take_a_call_in_text_for_an_answer(original, text):
     return False
+
+
+@bug("fallbacks_are_steady", fallbacks, "return_if_due")
+def go_back_to_the_first_model_at_every_turn(original, step):
+    step.state.fallback.restart |= not step.state.fallback.tried
+    original(step)
+
+
+@bug("fallbacks_are_steady", fold, "_fallback")
+def forget_which_models_have_failed(original, state, record):
+    original(state, record)
+    state.fallback.tried = ()
+
+
+@bug("progress", Gate, "_hand_on")
+def keep_a_slot_for_ever(original, gate):
+    pass
 
 
 @bug("writes_come_first", fold, "_transition")

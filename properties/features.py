@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 
 from harness.records.content import Document, Text, ToolCall, text_of
-from harness.records.inputs import Approval, Cancel, HardStop, Input, Message, Resume
+from harness.records.inputs import Approval, Cancel, Configure, HardStop, Input, Message, Resume
 from harness.records.log import (
     Closed,
     Created,
+    Fallback,
     Fork,
     Halt,
     ModelResponse,
@@ -189,6 +190,30 @@ def documents_are_read(evidence: Evidence) -> Iterator[str]:
                 )
 
 
+def fallbacks_are_steady(evidence: Evidence) -> Iterator[str]:
+    """A fallback follows a failure, and is tried once. Only a halt, a fork or five minutes end its stay."""
+    tried: set[str] = set()
+    may_return_at, previous = 0.0, None
+    for commit in evidence.commits:
+        for seq, record in enumerate(commit.records, commit.seq):
+            match record:
+                case Fallback(cause="return"):
+                    tried = set()
+                    if commit.at < may_return_at:
+                        yield f"record {seq}: the session goes back to its first model too soon"
+                case Fallback(model=model):
+                    if not (isinstance(previous, ModelResponse) and previous.stop == "failed"):
+                        yield f"record {seq}: {model} takes over from a model that has not failed"
+                    if model in tried:
+                        yield f"record {seq}: {model} is tried twice with no reply in between"
+                    tried, may_return_at = tried | {model}, commit.at + 300
+                case Halt(status="failed") | Fork():
+                    tried, may_return_at = set(), 0
+                case ModelResponse(answered=True) | Input(payload=Configure(model=str())):
+                    tried = set()
+            previous = record
+
+
 def _parent(evidence: Evidence) -> str:
     return "".join(created.parent for _, created in evidence.logged(Created))
 
@@ -208,6 +233,7 @@ FEATURES = (
     answers_are_typed,
     subagents_are_counted,
     readers_miss_nothing,
+    fallbacks_are_steady,
     history_is_read,
     documents_are_read,
     messages_pay_their_own,

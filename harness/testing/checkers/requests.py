@@ -14,7 +14,7 @@ from harness.errors import ConfigError
 from harness.llm import catalogue
 from harness.records.content import Opaque
 from harness.records.inputs import Configure, Input
-from harness.records.log import Compaction, Masking, RecallAdded, Repair, Setup
+from harness.records.log import Compaction, Fallback, Masking, RecallAdded, Repair, Setup
 from harness.records.requests import AssistantItem
 from harness.testing.checkers.evidence import Evidence, ReplayedRequest, extends_request
 from harness.testing.checkers.observations import Asked, Left
@@ -69,7 +69,7 @@ def stable_prefix(evidence: Evidence) -> Iterator[str]:
     excused, size = False, 0
     for seq, record in evidence.records:
         match record:
-            case Compaction() | Masking() | RecallAdded() | Repair() | Setup():
+            case Compaction() | Fallback() | Masking() | RecallAdded() | Repair() | Setup():
                 excused = True
             case Input(payload=Configure(model=str())):
                 excused = True

@@ -12,6 +12,7 @@ from harness import errors
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
 from harness.core.approvals import waiting_calls
+from harness.limited import LimitedModel
 from harness.logs import fork
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
@@ -115,8 +116,10 @@ class Callers:
         world, plan = self.world, self.world.plan
         settings = DEFAULTS | plan.settings | life.settings | (_NO_BUDGETS if world.recovering else {})
         tools: list[Any] = [SimulatedTool(self.machine, name) for name in RECOVERIES]
+        model = SimulatedModel(self.script, plan.model)
         shared: dict[str, Any] = {
-            "model": SimulatedModel(self.script, plan.model),
+            "model": LimitedModel(model, plan.max_concurrent) if plan.max_concurrent else model,
+            "fallbacks": [SimulatedModel(self.script, wire, n) for n, wire in enumerate(plan.fallbacks, 1)],
             "instructions": life.instructions,
             "workspace": "/",
             "store": store,

@@ -106,6 +106,8 @@ class _Draw:
             hooks="hooks" in self.troubles,
             latency=self.one((0, 0, 0.01, 0.5)),
             settings=self.some(_SETTINGS, 0.15),
+            fallbacks=tuple(self.one(get_args(Wire)) for _ in range(2) if self.chance(0.35, "model")),
+            max_concurrent=1 if self.chance(0.3, "agents") else None,
             history=self.one((1, 3, 20)) if self.chance(0.15) else 0,
         )
 

@@ -52,25 +52,26 @@ class Script:
 class SimulatedModel:
     """No catalogue knows its name, so no resumed session can take it for a real one."""
 
-    def __init__(self, script: Script, wire: Wire) -> None:
-        self.name = f"simulated/{wire}"
+    def __init__(self, script: Script, wire: Wire, fallback: int = 0) -> None:
+        self.name = f"simulated/{wire}" + f"-fallback-{fallback}" * bool(fallback)
+        self._fallback, self._window = fallback, script.world.plan.window // (2 if fallback else 1)
         self._script, self._world, self._wire = script, script.world, wire
         self._encoder = offline(MODELS[wire]).encoder()
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["SimulatedModel"]:
         """Each session has an encoder of its own."""
-        yield SimulatedModel(self._script, self._wire)
+        yield SimulatedModel(self._script, self._wire, self._fallback)
 
     async def describe(self, settings: Settings) -> ModelInfo:
         await trio.lowlevel.checkpoint()
         refresh = None if self._wire == "chat" else Refresh(lifetime=300, per_miss=2, min_tokens=0)
-        return ModelInfo(self._world.plan.window, priced=True, refresh=refresh)
+        return ModelInfo(self._window, priced=True, refresh=refresh)
 
     async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
         world = self._world
         blocks = await self._send(request, exchange)
-        if (tokens := sum(block.tokens for block in blocks)) > world.plan.window:
+        if (tokens := sum(block.tokens for block in blocks)) > self._window:
             return Failure("overflow", f"{tokens} tokens are too many")
         scripted, number = self._script.next(), self._script.attempts
         answer = scripted or PlannedAnswer()

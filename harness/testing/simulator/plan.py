@@ -185,6 +185,10 @@ class Plan:
     """The disk's latency, in seconds."""
     settings: dict[str, Any] = field(factory=dict, validator=_check_settings)
     """Arguments for `Settings`, for every life."""
+    fallbacks: tuple[Wire, ...] = ()
+    """The protocols of the agent's fallbacks, whose windows are half as large."""
+    max_concurrent: int | None = field(default=None, validator=validators.optional(validators.ge(1)))
+    """A limit on the model's requests, which a session shares with its subagents."""
     history: int = field(default=0, validator=[validators.ge(0), validators.le(1000)])
     """The length of a history that comes with every message, in exchanges of about 150 tokens."""
 
