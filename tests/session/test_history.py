@@ -14,7 +14,7 @@ import harness
 from harness import aio
 from harness.core.items import content_tokens
 from harness.protocols import Failure
-from harness.testing import ScriptedModel
+from harness.testing import ScriptedModel, call
 from tests.session.rig import Rig, work
 
 
@@ -224,3 +224,12 @@ def test_a_host_and_asyncio_take_a_history_and_give_it_back():
     assert sent == [True, False]
     assert [each.to_json() for each in messages[:5]] == HISTORY
     assert rig.seen() == ["Where is it?", "A", "B", "In Oslo.", "When?", "Done.", "And?"]
+
+
+async def test_the_model_can_recall_a_history_that_a_summary_has_replaced(rig, autojump_clock):
+    history = [user("Hello."), said("The code is 4711."), *[user("word " * 300), said("Noted.")] * 20]
+    agent = rig.agent(call("Recall", query="code is"), settings={"context_window": 4000})
+    await agent.run("What was it?", session="s", history=history)
+    first = next(each for each in rig.model.requests if each.purpose == "regular")
+    assert not any("4711" in item.text for item in first.items)
+    assert "The code is 4711." in rig.seen()[-1]

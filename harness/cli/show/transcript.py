@@ -12,6 +12,7 @@ from harness.core.state import State
 from harness.errors import LogError, ToolError
 from harness.records import inputs, log
 from harness.records.content import Document, Image, Part, Text, ToolCall, text_of
+from harness.records.messages import ChatMessage
 from harness.records.operations import Operation, Transition
 from harness.records.text import dumps
 from harness.records.usage import Bill
@@ -161,6 +162,9 @@ class Transcript:
                 self.entries.append(
                     Note(self.now, "setup", f"{record.model or 'any model'} with {tools}", instructions)
                 )
+            case inputs.Input(payload=inputs.Message(content=content, history=history)) if history:
+                self.entries += (Note(self.now, "history", past.role, _shown(past)) for past in history)
+                self.entries.append(Note(self.now, "user", "", content))
             case _ if note := note_on(record, self.now):
                 self.entries.append(note)
 
@@ -180,6 +184,10 @@ class Transcript:
         if self.turns and self.turns[-1].end is None:
             self.turns[-1].end, self.turns[-1].problem = self.now, "never answered"
             self.turns[-1].bill = Bill(unreported=1)
+
+
+def _shown(message: ChatMessage) -> tuple[Part, ...]:
+    return (*message.parts, *(Text(f"{call.name} {call.arguments}") for call in message.calls))
 
 
 def note_on(record: log.Record, at: float) -> Note | None:
