@@ -91,7 +91,7 @@ class AgentConfig:
             max_output_tokens=self.settings.max_output_tokens,
             cache_ttl=self.settings.cache_ttl,
             launch=self.launch,
-            validates=self.hooks.validate is not None,
+            hooks=self.hooks.names,
         )
 
 

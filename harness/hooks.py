@@ -59,6 +59,11 @@ class Hooks:
         _check("validate_answer", validate, "answer", "deps")
         return cls(() if before is None else (before,), () if after is None else (after,), validate)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        given = {"before_call": self.before, "after_call": self.after, "validate_answer": self.validate}
+        return tuple(name for name, hook in given.items() if hook not in ((), None))
+
     def within(self, parent: "Hooks") -> "Hooks":
         """A subagent's hooks. The parent's come last, so that delegating is no way around them."""
         return Hooks(_joined(self.before, parent.before), _joined(self.after, parent.after), self.validate)

@@ -6,7 +6,6 @@
 """
 
 import json
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -30,13 +29,12 @@ from harness.protocols import JsonObject, Outcome, Text
 from harness.records.content import text_of
 from harness.records.text import clip
 from harness.util.calling import call_function
-from harness.util.containment import signal_behind
+from harness.util.containment import message_of, signal_behind
+from harness.util.secrets import log_traceback, mask
 
 CANCEL_TIMEOUT = 2
 """Seconds that `after_call` gets for a call that is being cancelled, since a stop waits for it."""
 PROBLEM_TOKENS = 1000
-
-logger = logging.getLogger("harness.hooks")
 
 
 @define(kw_only=True)
@@ -70,7 +68,7 @@ class HookActor:
             scope.deadline = min(scope.deadline, trio.current_time() + CANCEL_TIMEOUT)
 
     def progress(self, call: str, text: str) -> None:
-        if not self.config.hooks.after:
+        if not self._redacts:
             self.events.tell("progress", text, call)
         elif call in self.log.state.calls:
             if call not in self._progress:
@@ -79,12 +77,12 @@ class HookActor:
 
     async def redact_output(self, call: str, text: str) -> str:
         """The output of a running call, as others may see it."""
-        if not (self.config.hooks.after and text):
+        if not (self._redacts and text):
             return text
         return (await self._redact(call, CallOutput("running", text)))[0]
 
     async def redact(self, call: str, outcome: Outcome) -> Outcome:
-        if not self.config.hooks.after:
+        if not self._redacts:
             return outcome
         given = text_of(outcome.content)
         text, passed = await self._redact(call, CallOutput(outcome.status, given))
@@ -92,6 +90,11 @@ class HookActor:
             return outcome
         others = (part for part in outcome.content if passed and not isinstance(part, Text))
         return evolve(outcome, content=(Text(text), *others))
+
+    @property
+    def _redacts(self) -> bool:
+        """The log decides, since a process that only stops the session may lack the program's hooks."""
+        return "after_call" in self.log.state.setup.hooks or bool(self.config.hooks.after)
 
     async def _pass_progress(self, call: str) -> None:
         while (text := self._progress[call]) is not None:
@@ -106,6 +109,8 @@ class HookActor:
         call = self.log.state.calls.get(call_id)
         if not (call and call.operation):
             return "", False
+        if not self.config.hooks.after:
+            return prompts.withheld(output.status, "the process that ended it has no after_call"), False
         why = "after_call took too long"
         with trio.CancelScope() as scope:
             self._redacting[call_id].add(scope)
@@ -158,7 +163,7 @@ class HookActor:
                     "and sends one back by raising harness.AnswerRejected"
                 )
         except AnswerRejected as error:
-            return Verdict(check, problem=clip(str(error), PROBLEM_TOKENS))
+            return Verdict(check, problem=clip(mask(message_of(error)), PROBLEM_TOKENS))
         except Exception as error:
             return Verdict(check, error=error)
         return Verdict(check)
@@ -182,8 +187,8 @@ class HookActor:
 
     def _explain(self, name: str, error: Exception) -> str:
         if isinstance(error, ToolError):
-            return clip(str(error), PROBLEM_TOKENS)
-        logger.error("%s raised in session %s", name, self.log.id, exc_info=error)
+            return clip(mask(message_of(error)), PROBLEM_TOKENS)
+        log_traceback(f"{name} raised in session {self.log.id}.", error)
         return f"{name} raised {type(error).__name__}"
 
 

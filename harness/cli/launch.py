@@ -58,6 +58,8 @@ def foreign_tools(state: State) -> list[str]:
 def config_for(options: dict[str, Any], state: State) -> AgentConfig:
     given = {name: value for name, value in options.items() if value is not None}
     setup = state.setup
+    if setup.hooks:
+        raise ConfigError(f"the command lacks this session's {', '.join(setup.hooks)}: resume it from Python")
     if lacking := [name for name in foreign_tools(state) if not ("mcp" in given and "__" in name)]:
         raise ConfigError(
             f"the command lacks this session's tools {', '.join(lacking)}: resume it from Python"

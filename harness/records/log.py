@@ -66,8 +66,13 @@ class Setup:
     cache_ttl: CacheTtl = "5m"
     launch: JsonObject | None = None
     """The command's options, for `harness resume`. The model never sees them."""
-    validates: bool = False
-    """Whether an answer counts only once an `AnswerAccepted` follows it."""
+    hooks: tuple[str, ...] = ()
+    """Which of `before_call`, `after_call` and `validate_answer` the agent has."""
+
+    @property
+    def validates(self) -> bool:
+        """Whether an answer counts only once an `AnswerAccepted` follows it."""
+        return "validate_answer" in self.hooks
 
 
 @frozen

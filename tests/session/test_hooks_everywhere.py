@@ -10,6 +10,8 @@ import trio
 import harness
 from harness import aio
 from harness.testing import ScriptedModel, call
+from harness.testing.operations_rig import until
+from tests.cli.show_kit import command
 from tests.operations.remote.workers import TOKEN, serving
 
 MCP_SERVER = str(Path(__file__).parents[1] / "tools" / "mcp_server.py")
@@ -83,3 +85,25 @@ def test_under_asyncio_they_run_on_the_callers_loop(rig):
 
     asyncio.run(main())
     assert model.requests[-1].items[-1].text.endswith("refunded 50")
+
+
+def test_the_command_cannot_get_around_a_programs_hooks(tmp_path):
+    script = "echo hunter$((1+1)); touch said; sleep 60"
+    agent = harness.Agent(
+        ScriptedModel([call("Bash", command=script)]),
+        tools=[harness.tools.bash()],
+        workspace=tmp_path,
+        after_call=lambda call, output, deps: "",
+    )
+
+    async def leave_it_running():
+        async with agent.open("s") as session:
+            await session.send("Go.")
+            await until((tmp_path / "said").exists)
+            await session.detach()
+
+    trio.run(leave_it_running)
+    assert "lacks this session's after_call" in command("resume", "s")[2]
+    assert command("stop", "s")[0] == 0
+    log = command("show", "s", "--json")[1]
+    assert "withheld" in log and "hunter2" not in log
