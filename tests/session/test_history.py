@@ -180,7 +180,7 @@ async def test_one_message_larger_than_the_window_does_not_block_the_session(rig
 async def test_messages_round_trip_with_late_results_failures_and_images(rig, autojump_clock):
     PIL.Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "PNG")
     picture = harness.image(png.getvalue())
-    agent = rig.agent([work(1), work(100), work(1, tool="missing")], "Waiting.")
+    agent = rig.agent([work(0.5), work(100), work(1, tool="missing")], "Waiting.")
     async with agent.open("s") as session:
         assert await session.messages() == []
         await session.send(["Look.", picture])
@@ -198,7 +198,10 @@ async def test_messages_round_trip_with_late_results_failures_and_images(rig, au
         "assistant",
         "assistant",
     ]
-    assert [(each.text, each.failed) for each in messages[2:4]] == [("after 1", False), ("after 100", False)]
+    assert [(each.text, each.failed) for each in messages[2:4]] == [
+        ("after 0.5", False),
+        ("after 100", False),
+    ]
     assert messages[4].failed and midway[3].text.startswith("No result")
     as_json = json.loads(json.dumps([each.to_json() for each in messages]))
     for name, history in {"objects": messages, "json": as_json}.items():
