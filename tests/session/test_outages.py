@@ -189,7 +189,7 @@ async def test_a_host_keeps_the_input_while_a_server_is_down(store, back, autoju
     assert model.requests[-1].items[-1].text == "slept 1"
 
 
-async def test_stopping_needs_no_server(store, autojump_clock):
+async def test_stopping_needs_no_server(store, caplog, autojump_clock):
     server, command = Server(0), Command()
     agent = harness.Agent(ScriptedModel([call("command", seconds=900)]), tools=[server, command])
     async with harness.Host(store, lambda id: agent, resume=False) as host:
@@ -198,7 +198,7 @@ async def test_stopping_needs_no_server(store, autojump_clock):
         await host.detach("s")
         server.back = 1e9
         await host.stop("s")
-    assert (command.killed, trio.current_time()) == (["c1"], 1)
+    assert (command.killed, "nothing listens" in caplog.text) == (["c1"], False)
 
 
 async def test_agent_for_is_tried_again_with_a_back_off(store, autojump_clock):
