@@ -14,8 +14,8 @@ from harness.records.log import CacheMiss, Summarise, Turn
 from harness.records.requests import Rates, Refresh
 from harness.records.usage import Usage
 
-REFRESH_MARGIN = 60.0
-"""Seconds before expiry, as Anthropic advises."""
+RESTING_MARGIN, WORKING_MARGIN = 60.0, 30.0
+"""Seconds before expiry. Anthropic advises 60. While calls run, a result often makes the refresh needless."""
 RESTING_SHARE, RESTING_SECONDS = 1 / 3, 45 * 60
 """Nobody may come back to a session at rest. It refreshes for this share of a miss's price, and this long."""
 MAX_FAILED_REFRESHES = 2
@@ -76,20 +76,24 @@ def _offer(step: StepBuilder) -> Refresh | None:
 
 
 def refresh_is_due(step: StepBuilder) -> bool:
+    return (at := refresh_at(step)) is not None and step.due(at)
+
+
+def refresh_at(step: StepBuilder) -> float | None:
     """Refresh just before the entry expires. While calls run, go on until that has cost as much as a miss."""
     state, cache, offer = step.state, step.state.cache, _offer(step)
     if not (offer and step.config.settings.keep_warm and cache.used_at and cache.holds_items):
-        return False
+        return None
     if cache.failed_refreshes >= MAX_FAILED_REFRESHES or state.context.tokens < offer.min_tokens:
-        return False
+        return None
     expires = cache.used_at + offer.lifetime
-    due = expires - min(REFRESH_MARGIN, offer.lifetime / 5)
+    due = expires - min(WORKING_MARGIN if state.working else RESTING_MARGIN, offer.lifetime / 5)
     if state.working:
         worth_it = cache.refreshes + 1 <= offer.per_miss
     else:
         recent = due <= state.turn.quiet_since + RESTING_SECONDS
         worth_it = recent and cache.refreshes + 1 <= offer.per_miss * RESTING_SHARE
-    return worth_it and step.now < expires and step.due(due)
+    return due if worth_it and step.now < expires else None
 
 
 def find_miss(step: StepBuilder, usage: Usage | None, sent_at: float | None) -> CacheMiss | None:

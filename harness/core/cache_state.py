@@ -16,7 +16,8 @@ def ttl_of(state: State, turn: Turn) -> CacheTtl:
 
 def turn_sent(state: State, turn: Turn) -> None:
     cache = state.cache
-    cache.ttl = ttl_of(state, turn)
+    if cache.ttl != (ttl := ttl_of(state, turn)):
+        cache.ttl, cache.used_at = ttl, None
     if not turn.summarise:
         cache.holds_items = turn.cache_items and cache.ttl != "off"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from attrs import define, field
 
-from harness.core import prompts
+from harness.core import cache, prompts
 from harness.core.step import SampleOutput, StepBuilder
 from harness.records.inputs import Heartbeat
 from harness.records.text import clip
@@ -29,7 +29,11 @@ class Heartbeats:
         if state.news or self.sampling or not interval or not (running := step.running()):
             return
         first_start = min(state.calls[op.id].started_at for op in running)
-        if step.due(max(state.turn.quiet_since, self.sampled_at, first_start) + interval):
+        due = max(state.turn.quiet_since, self.sampled_at, first_start) + interval
+        # A heartbeat refreshes the cache too, so it takes the place of a refresh that would just precede it.
+        if (refresh := cache.refresh_at(step)) and refresh <= due <= refresh + interval / 8:
+            due = refresh - 1
+        if step.due(due):
             self.sampling = True
             step.do(SampleOutput(tuple(running)))
 

@@ -10,7 +10,7 @@ from harness.records.settings import Settings
 
 TOKENS_PER_GRACE_SECOND = 4000
 TOKENS_PER_OVERLAPPING_SECOND = 16_000
-UNUSED_WAKE_FACTOR = 8
+UNUSED_WAKE_FACTOR = 16
 LONGEST_GRACE = 600.0
 
 
@@ -29,7 +29,7 @@ class Pending:
     context_tokens: int
     """The estimated size of the context."""
     unused_wakes: int = 0
-    """How many wakes in a row for part of a batch the model has answered without making a call."""
+    """Recent wakes for part of a batch that the model answered without a call, less those that it used."""
 
 
 class WakePolicy(Protocol):
@@ -62,7 +62,7 @@ class GraceWindow:
             return pending.since + settings.grace
         overlapping = pending.running > pending.batch_running
         rate = TOKENS_PER_OVERLAPPING_SECOND if overlapping else TOKENS_PER_GRACE_SECOND
-        window = max(1, pending.context_tokens / rate) * UNUSED_WAKE_FACTOR ** min(pending.unused_wakes, 4)
+        window = max(1, pending.context_tokens / rate) * UNUSED_WAKE_FACTOR ** min(max(pending.unused_wakes, 0), 3)
         return pending.since + min(window, LONGEST_GRACE)
 
 
