@@ -53,7 +53,7 @@ HEADINGS = {
 @click.option(
     "--page",
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
-    help="Rewrite the tables in this Markdown file, and the plots in images/ beside it.",
+    help="Rewrite the tables in this Markdown file, and the plots in ../images/.",
 )
 def command(
     source: Path | None,
@@ -104,4 +104,4 @@ def _publish(results: Json, page: Path, label: str) -> None:
     from benchmarks.cost import plots
 
     page.write_text(tables.rewrite(page.read_text("utf-8"), results, label), "utf-8")
-    plots.draw(results, page.parent / "images", label)
+    plots.draw(results, page.absolute().parent.parent / "images", label)
