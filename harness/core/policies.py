@@ -62,7 +62,9 @@ class GraceWindow:
             return pending.since + settings.grace
         overlapping = pending.running > pending.batch_running
         rate = TOKENS_PER_OVERLAPPING_SECOND if overlapping else TOKENS_PER_GRACE_SECOND
-        window = max(1, pending.context_tokens / rate) * UNUSED_WAKE_FACTOR ** min(max(pending.unused_wakes, 0), 3)
+        window = max(1, pending.context_tokens / rate) * UNUSED_WAKE_FACTOR ** min(
+            max(pending.unused_wakes, 0), 3
+        )
         return pending.since + min(window, LONGEST_GRACE)
 
 

@@ -13,6 +13,7 @@ from harness.llm.dialects import dialect_of
 from harness.llm.endpoint import Access, Endpoint, KeyFunction, read_env, resolve_endpoint
 from harness.llm.prices import Listing, Prices, look_up
 from harness.llm.providers import DEFAULT_MODELS, PROVIDERS
+from harness.llm.rates import listed_prices, rates_of
 from harness.llm.wire import Encoder, Target
 from harness.protocols import Exchange
 from harness.records.requests import Failure, ModelInfo, Reply, Request
@@ -154,14 +155,17 @@ class HttpModel:
     async def describe(self, settings: Settings) -> ModelInfo:
         """Return the model's context window, whether its prices are known, and its cache refresh policy."""
         listing = Listing() if self.prices and self.window else await self.listing()
-        prices, window = self.prices or listing.prices(), self.window or listing.window
+        prices, window = self.prices or listed_prices(self._target, listing), self.window or listing.window
         if not window and self._target.dialect.truncates:
             async with self.connect() as connection:
                 window = await connection.loaded_window()
+        protocol = self._endpoint.provider.wire.path
         return ModelInfo(
             window=window or ModelInfo().window,
             priced=prices is not None,
             refresh=self._endpoint.provider.wire.refresh(self._target, settings.cache_ttl, prices),
+            rates=rates_of(self._target, protocol, prices, listing),
+            appends_effort=protocol == "responses" and self._target.family.appends_effort,
         )
 
     async def listing(self) -> Listing:

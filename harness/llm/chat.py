@@ -90,7 +90,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
             fields["reasoning_effort"] = request.effort
         if dialect.cache_key_field:
             fields[dialect.cache_key_field] = request.cache_key
-        if _is_marked(self.target):
+        if is_marked(self.target) and request.cache_ttl != "off" and request.cache_items:
             fields["cache_control"] = cache_marker(request.cache_ttl)
         if dialect.takes_tool_choice and functions and request.purpose == "summary":
             fields["tool_choice"] = "none"
@@ -159,7 +159,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
         return _Messages(_BRIDGE if self.target.dialect.replies_to_results else b"")
 
 
-def _is_marked(target: Target) -> bool:
+def is_marked(target: Target) -> bool:
     return target.dialect.marks_claude and "anthropic/" in target.model
 
 
@@ -258,7 +258,7 @@ class ChatDecoder(Decoder):
         cached, written = (max(count(usage, *path) for path in paths) for paths in (_CACHED, _WRITTEN))
         self.usage = split_usage(prompt, cached, written, output, reasoning)
         self.cost = reported_cost(usage)
-        if self.request.cache_ttl == "1h" and _is_marked(self.target):
+        if self.request.cache_ttl == "1h" and is_marked(self.target):
             self.hour_writes = written
 
     def parts(self) -> list[ReplyPart]:

@@ -9,6 +9,7 @@ from harness.llm import failures
 from harness.llm.dialects import corrected
 from harness.llm.endpoint import Endpoint
 from harness.llm.prices import Listing, Prices, cost
+from harness.llm.rates import deadlines, listed_prices
 from harness.llm.transport import Transport
 from harness.llm.truncation import Gauge
 from harness.llm.wire import MALFORMED, Decoder, Target, count, is_pdf
@@ -120,7 +121,7 @@ class Connection:
             headers = {provider.cache_header: request.cache_key, **headers}
         decoder = provider.wire.decoder(encoder.target, request, exchange.text)
         outcome, status = await self._transport.post(
-            body, headers, decoder, exchange.settings, self._fetch_prices
+            body, headers, decoder, deadlines(encoder.target, exchange.settings), self._fetch_prices
         )
         match outcome:
             case Failure(kind="overflow"):
@@ -156,7 +157,7 @@ class Connection:
     async def _cost(self, decoder: Decoder) -> float | None:
         if decoder.cost is not None or (usage := decoder.usage) is None:
             return decoder.cost
-        prices = self._prices or (await self._listing()).prices(usage.prompt)
+        prices = self._prices or listed_prices(self._encoder.target, await self._listing(), usage.prompt)
         return None if prices is None else cost(prices, usage, decoder.hour_writes)
 
 

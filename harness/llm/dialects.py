@@ -101,6 +101,8 @@ class Family:
     binds_reasoning: bool = False
     """Whether Responses drops reasoning once anything before it has changed."""
     prewarms: bool = False
+    """Whether it has OpenAI's newer cache, with `prewarm`, breakpoints and a price for writes."""
+    appends_effort: bool = False
     chat_tools_need_no_effort: bool = False
     """Whether OpenAI's Chat Completions refuses tools unless the effort is `none`."""
 
@@ -117,6 +119,7 @@ FAMILIES: Mapping[str, Mapping[str, Any]] = {
     r"claude-(fable|mythos-5-[1-9]|(opus|sonnet)-(5-[5-9]|[6-9])\b)": {"writes_updates": True},
     r"^(ft:)?(chat)?gpt-([34]|.*-chat)": {"encrypts_reasoning": False},
     r"gpt-(5\.[6-9]|[6-9])\b": {"prewarms": True, "chat_tools_need_no_effort": True},
+    r"gpt-[6-9]\b": {"appends_effort": True},
     r"gpt-(6\.[2-9]|[7-9])\b": {"binds_reasoning": True},
     r"gpt-(6-astra|6\.1-sol|6\.[2-9]-(sol|astra))": {"no_thinking": None},
 }

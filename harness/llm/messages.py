@@ -88,7 +88,7 @@ class _Messages(History[bytes]):
     def pieces(self, request: Request) -> list[bytes]:
         pieces = self._pieces.copy()
         marker = b',"cache_control":%b}' % dumps(cache_marker(request.cache_ttl))
-        for end in {self._previous_end, -1}:
+        for end in {self._previous_end, -1} if request.cache_items and request.cache_ttl != "off" else ():
             pieces[end] = pieces[end][:-1] + marker
         pieces.append(b"]}")
         return pieces
@@ -106,7 +106,7 @@ class MessagesEncoder(Encoder[bytes]):
         system: list[Json] = []
         if request.instructions.strip():
             system.append({"type": "text", "text": request.instructions})
-        if shared := system or tools:
+        if (shared := system or tools) and request.cache_ttl != "off":
             shared[-1]["cache_control"] = cache_marker(request.cache_ttl)
         return {
             "model": self.target.model,

@@ -79,6 +79,12 @@ class Listing:
     def window(self) -> int | None:
         return self.entry.context_window if self.entry else None
 
+    @property
+    def price_step(self) -> int | None:
+        """The smallest prompt size above which input costs more."""
+        price = self.entry and self.entry.get_prices(datetime.now(UTC)).input_mtok
+        return min((tier.start for tier in getattr(price, "tiers", ())), default=None)
+
     def prices(self, prompt: int = 0) -> Prices | None:
         """Return the current prices for a prompt of this size. A tier's price applies to all its tokens."""
         if self.entry is None:

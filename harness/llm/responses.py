@@ -8,6 +8,7 @@ the history before it.
 The instructions lead the input, because those models put the `instructions` field last and never cache it.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import ClassVar, assert_never
 
@@ -48,15 +49,38 @@ def refresh(target: Target, ttl: CacheTtl, prices: Prices | None) -> Refresh | N
     return Refresh(1800, refreshes_per_miss(prices, hour=False))
 
 
+def _shared_key(request: Request) -> str:
+    """In the newer cache a key only separates, so one for each session would stop them sharing anything."""
+    return hashlib.sha256(well_formed(request.instructions).encode()).hexdigest()[:32]
+
+
+def _reasoning(target: Target, effort: str | None) -> Json | None:
+    if effort in ("none", "minimal") and not target.family.no_thinking:
+        effort = "low"
+    return {"effort": effort} if effort else None
+
+
+def _efforts(target: Target, request: Request) -> list[tuple[int, Json | None]]:
+    """Each reasoning setting that is sent, after how many items. The first goes in the body's field."""
+    earlier = request.earlier_efforts if target.family.appends_effort else ()
+    starts, efforts = [0, *(end for end, _ in earlier)], [*(effort for _, effort in earlier), request.effort]
+    return [(start, _reasoning(target, effort)) for start, effort in zip(starts, efforts, strict=True)]
+
+
 class _Input(History[bytes]):
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._pieces: list[bytes] = []
 
     def add(self, item: Item, encoded: bytes) -> None:
         self._pieces += (b"," if self._pieces else b"", encoded)
 
     def pieces(self, request: Request) -> list[bytes]:
-        return self._pieces
+        pieces = self._pieces
+        for start, reasoning in reversed(_efforts(self._target, request)[1:]):
+            update = dumps({"type": "configuration_update", "reasoning": reasoning})
+            pieces = [*pieces[: 2 * start], b",", update, *pieces[2 * start :]]
+        return pieces
 
 
 class ResponsesEncoder(Encoder[bytes]):
@@ -73,23 +97,28 @@ class ResponsesEncoder(Encoder[bytes]):
             }
             for tool in request.tools
         ]
-        family, effort = self.target.family, request.effort
-        if effort in ("none", "minimal") and not family.no_thinking:
-            effort = "low"
+        family = self.target.family
+        unwritten = family.prewarms and (request.cache_ttl == "off" or not request.cache_items)
         return {
             "model": self.target.model,
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"] if family.encrypts_reasoning else None,
-            "prompt_cache_key": request.cache_key,
+            "prompt_cache_key": _shared_key(request) if family.prewarms else request.cache_key,
+            "prompt_cache_options": {"mode": "explicit"} if unwritten else None,
             "tools": tools or None,
             "tool_choice": "none" if tools and request.purpose == "summary" else None,
-            "reasoning": {"effort": effort} if effort else None,
+            "reasoning": _efforts(self.target, request)[0][1],
             "max_output_tokens": request.max_output_tokens,
         }
 
     def opening(self, request: Request) -> bytes:
-        head = dumps({"type": "message", "role": "developer", "content": well_formed(request.instructions)})
+        content: str | list[Json] = well_formed(request.instructions)
+        if self.target.family.prewarms and request.cache_ttl != "off":
+            content = [
+                {"type": "input_text", "text": content, "prompt_cache_breakpoint": {"mode": "explicit"}}
+            ]
+        head = dumps({"type": "message", "role": "developer", "content": content})
         return b'"input":[%b,' % head if request.instructions.strip() else b'"input":['
 
     def item(self, item: Item, blobs: Blobs) -> bytes:
@@ -105,7 +134,7 @@ class ResponsesEncoder(Encoder[bytes]):
                 assert_never(item)
 
     def history(self) -> History[bytes]:
-        return _Input()
+        return _Input(self.target)
 
 
 def _content(content: Sequence[Part], blobs: Blobs) -> str | list[Json]:

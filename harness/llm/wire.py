@@ -130,6 +130,7 @@ class Encoder(ABC, Generic[E]):
     def _head_of(self, request: Request) -> bytes:
         options = (
             (request.instructions, request.tools, request.cache_key, request.cache_ttl),
+            (request.cache_items, request.earlier_efforts),
             (request.purpose, request.effort, request.max_output_tokens),
         )
         if options != self._options:

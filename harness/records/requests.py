@@ -90,6 +90,8 @@ class Request:
     cache_ttl: CacheTtl = "5m"
     cache_items: bool = True
     """If false, no later request is likely to read `items`, so only the instructions and tools are cached."""
+    earlier_efforts: tuple[tuple[int, str | None], ...] = ()
+    """Each change of effort within this prefix: after how many items it came, and the effort before it."""
 
 
 @frozen
@@ -171,3 +173,5 @@ class ModelInfo:
     """The model's offer to keep its cache warm, if any."""
     rates: Rates = Rates()
     """Decides when old context is removed, and which cache lifetime is bought."""
+    appends_effort: bool = False
+    """Whether the model uses `Request.earlier_efforts` to keep its cache through a change of effort."""

@@ -57,7 +57,8 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
 
     description = (
         "Replace the old text in a file with the new. It must match exactly, and once unless all is set. "
-        "Writes and edits apply in call order, before the commands that follow them."
+        "Writes and edits apply in call order, before the commands that follow them, "
+        "so send edits and their test in one reply."
     )
     executor = SimpleExecutor("edit", "reattach", _run_edit)
     return SimpleTool("Edit", description, {"path": str, "old": str, "new": str, "all": bool}, executor, plan)

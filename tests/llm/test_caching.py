@@ -85,7 +85,8 @@ async def test_a_short_or_changed_prefix_is_not_cached(wire):
 @pytest.mark.parametrize(
     ("name", "places"),
     [
-        ("responses", ["prompt_cache_key"]),
+        ("openai/gpt-5.5", ["prompt_cache_key"]),
+        ("responses", []),
         (ROUTED, ["session_id"]),
         ("fireworks/m", ["x-session-affinity"]),
         ("ollama/m", []),

@@ -189,7 +189,8 @@ async def test_an_unknown_or_local_model_works_with_the_default_window_and_no_co
 
 async def test_the_users_window_wins_over_the_listed_one():
     assert (await model("openai/gpt-5.5").describe(Settings())).window > 128_000
-    assert await model("openai/gpt-5.5", window=9000).describe(Settings()) == ModelInfo(9000, priced=True)
+    described = await model("openai/gpt-5.5", window=9000).describe(Settings())
+    assert (described.window, described.priced) == (9000, True)
 
 
 @pytest.mark.parametrize("price", [-1, "2", None, float("inf")])

@@ -30,7 +30,7 @@ async def test_refreshes_stop_once_they_have_cost_as_much_as_a_miss(clock):
     prices = harness.Prices(input=1, output=1, cached=0.25, cache_write=1.25)
     async with serving("messages", waiting(3000)) as rig:
         await rig.run(LONG, model=client(rig.server, "messages", prices=prices), heartbeat=0, cache_ttl="5m")
-    assert [round(each.at) for each in rig.received("refresh")] == [240, 480, 720, 960]
+    assert [round(each.at) for each in rig.received("refresh")] == [270, 540, 810, 1080]
 
 
 async def test_a_refresh_that_finds_nothing_cached_is_the_last(clock):

@@ -115,6 +115,8 @@ def prefix_digests(blocks: Sequence[Block]) -> list[str]:
 
 
 def marker_of(holder: Json) -> str | None:
+    if "prompt_cache_breakpoint" in holder:
+        return str(holder["prompt_cache_breakpoint"].get("ttl", "30m"))
     control = holder.get("cache_control")
     return None if control is None else control.get("ttl", "5m")
 
@@ -129,7 +131,11 @@ def _block(role: str, kind: Kind, message: int, data: Json, **fields: Any) -> Bl
     if not all(isinstance(fields.get(name, ""), str) for name in ("text", "id", "name")):
         raise TypeError(f"a {kind} block has a field that is not a string")
     if marker := marker_of(data):
-        data = {name: value for name, value in data.items() if name != "cache_control"}
+        data = {
+            name: value
+            for name, value in data.items()
+            if name not in ("cache_control", "prompt_cache_breakpoint")
+        }
     return Block(role, kind, message, _json(data), marker=marker, data=data, **fields)
 
 
@@ -182,6 +188,8 @@ def _input(items: str | list[Json]) -> Iterator[Block]:
             case "reasoning":
                 text = "".join(part["text"] for part in item["summary"])
                 yield _block("assistant", "reasoning", index, item, text=text)
+            case "configuration_update":
+                pass  # It changes a setting from here on, and leaves the cached prefix alone.
             case other:
                 raise ValueError(f"unknown item type {other!r}")
 

@@ -1,6 +1,7 @@
 """Simulates prompt caching: a prompt's longest unexpired prefix is billed as cached.
 
-Responses  an entry at each request's end, for 30 minutes; writes are reported; from GPT-6.2, the
+Responses  entries at breakpoints and, unless the mode is explicit, at the end, for 30 minutes;
+           writes are reported; from GPT-6.2, the
            `instructions` field comes after that entry
 Messages   entries only at markers, for their lifetimes; a marker looks back 20 positions
 Chat       every prefix, for 5 minutes, and no writes; with `cache_control`, as Messages
@@ -47,12 +48,14 @@ class Cache:
         markers = {end: block.marker for end, block in enumerate(blocks, 1) if block.marker}
         if marker := marker_of(body):
             markers[len(blocks)] = marker
-        automatic = wire != "messages" and not markers
+        automatic = wire == "responses" or (wire == "chat" and not markers)
         if automatic:
             seen = set(range(len(keys)))
-            ttl = body.get("prompt_cache_options", {}).get("ttl", "30m")
-            last = len(without_trailing_instructions(blocks))
-            markers = {last: ttl} if wire == "responses" else dict.fromkeys(seen, "5m")
+            options = body.get("prompt_cache_options", {})
+            if wire == "chat":
+                markers = dict.fromkeys(seen, "5m")
+            elif options.get("mode") != "explicit":
+                markers[len(without_trailing_instructions(blocks))] = options.get("ttl", "30m")
         else:
             seen = {end for start in markers for end in _lookback_positions(blocks, start)}
 

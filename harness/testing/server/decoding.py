@@ -12,12 +12,14 @@ from harness.testing.server.blocks import Block, Json, marker_of, without_traili
 def purpose_of(body: Json, blocks: Sequence[Block]) -> Purpose:
     if body.get("max_tokens") == 0 or body.get("prompt_cache_options", {}).get("prewarm"):
         return "refresh"
-    return "summary" if without_trailing_instructions(blocks)[-1].text == SUMMARISE else "regular"
+    return "summary" if without_trailing_instructions(blocks)[-1].text.startswith(SUMMARISE) else "regular"
 
 
 def request_of(body: Json, blocks: Sequence[Block]) -> Request:
     """Rebuild a request, without its images, reasoning, harness call ids or provider prefix."""
     options = body.get("reasoning") or body.get("output_config") or {}
+    for item in body["input"] if isinstance(body.get("input"), list) else ():
+        options = item["reasoning"] if item.get("type") == "configuration_update" else options
     limits = (body.get(name) for name in ("max_output_tokens", "max_completion_tokens", "max_tokens"))
     return Request(
         model=body["model"],
