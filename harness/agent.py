@@ -216,6 +216,13 @@ class Agent(Generic[Out]):
             ModelError: On leaving, if the model failed and `Session.wait` has not raised that.
             StorageError: The store failed.
         """
+        async with self._open(session, OpenOptions(deps=deps, resume=resume), create=create) as opened:
+            yield opened
+
+    @asynccontextmanager
+    async def _open(
+        self, session: str | None, options: OpenOptions, *, create: bool
+    ) -> AsyncIterator[Session[Out]]:
         require_trio()
         config = self.config
         session_id = config.sources.new_id() if session is None else check_session_id(session)
@@ -223,7 +230,7 @@ class Agent(Generic[Out]):
             store = await config.store.enter(stack)
             async with (
                 lock_log(store, session_id, create=create) as log,
-                open_session(config, log, OpenOptions(deps=deps, resume=resume)) as opened,
+                open_session(config, log, options) as opened,
             ):
                 yield opened
 
@@ -263,7 +270,8 @@ class Agent(Generic[Out]):
             raise ConfigError("a history needs a prompt: give the last user message as that")
         check_input_id(input_id)
         history = check_history(history)
-        async with self.open(session, deps=deps, create=prompt is not None, resume=prompt is None) as opened:
+        options = OpenOptions(deps=deps, resume=prompt is None, single_message=session is None)
+        async with self._open(session, options, create=prompt is not None) as opened:
             if prompt is None:
                 return await opened.wait()
             await send_or_resume(opened, prompt, input_id, history)

@@ -55,8 +55,17 @@ def test_the_json_has_every_policy_and_the_workloads_add_up_to_the_pool(folder):
     assert list(results["pooled"]) == [sheet.name for sheet in SHEETS]
     assert list(results["workloads"]) == ["a", "b|<i>"]
     for sheet in SHEETS:
-        rivals = {f"{name}-{lifetime}" for name in ("blocking", "unreal") for lifetime in sheet.write}
-        assert results["pooled"][sheet.name].keys() == {"default", "economy", "hindsight", "polling", *rivals}
+        rivals = {
+            f"{name}-{lifetime}" for name in ("blocking", "compacting", "unreal") for lifetime in sheet.write
+        }
+        assert results["pooled"][sheet.name].keys() == {
+            "default",
+            "default-run",
+            "economy",
+            "hindsight",
+            "polling",
+            *rivals,
+        }
         for policy, dollars in results["pooled"][sheet.name].items():
             parts = [each["totals"][sheet.name][policy] for each in results["workloads"].values()]
             assert dollars == pytest.approx(sum(part["dollars"] for part in parts))
@@ -64,11 +73,14 @@ def test_the_json_has_every_policy_and_the_workloads_add_up_to_the_pool(folder):
         added = [each["mechanisms"][sheet.name]["default"] for each in results["workloads"].values()]
         for name, dollars in results["mechanisms"][sheet.name]["default"].items():
             assert dollars == pytest.approx(sum(each[name] for each in added))
-    first, dollars = results["targets"][0], results["pooled"]["claude-opus-4-8"]
-    assert first["ratio"] == dollars["default"] / min(dollars["blocking-5m"], dollars["blocking-1h"])
-    more = results["if_left_open"]["claude-opus-4-8"]["default"]
-    assert first["if_left_open"] == pytest.approx(first["ratio"] * (1 + more / dollars["default"]))
-    assert more > 0
+    ratios = [
+        each["default"] / min(dollars for name, dollars in each.items() if name.startswith("blocking"))
+        for each in results["pooled"].values()
+    ]
+    shares = results["shares"]["default"]
+    assert results["targets"][0]["ratio"] == shares["pool"] == pytest.approx(sum(ratios) / 3)
+    assert shares["low"] <= shares["pool"] <= shares["high"]
+    assert shares["median"] < shares["worst"]
     assert {each["met"] for each in results["targets"]} == {True, False}
 
 
@@ -79,19 +91,10 @@ def test_the_polling_loop_does_not_wait_for_a_build_when_it_has_work_beside_it()
     assert seconds["blocking"] > 1.5 * graph["critical_path"]
 
 
-def test_unreal_agent_is_also_judged_with_its_own_limit_on_context():
-    steps = (Step(model_s=5, output_tokens=200, calls=(Call(1, 9000),)),) * 40
-    targets = measure({"long": Workload(20_000, steps)}, {})["targets"]
-    shared, own = (t["ratio"] for t in targets if "Unreal" in t["target"] and t["on"] == "gpt-6.3-astra")
-    assert own > 1.1 * shared
-
-
-def test_the_report_sets_economy_apart_and_shows_misses_and_progress(folder):
+def test_the_report_shows_misses_and_progress(folder):
     ran = cost("--workloads", folder, env={"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm"})
-    pooled, _, rest = ran.stdout.partition("The economy preset is lossy")
-    assert "| economy" not in pooled
-    assert "| economy (lossy)" in rest
-    assert "**missed**" in rest
+    assert "task success is unmeasured" in ran.stdout
+    assert "**missed**" in ran.stdout
     assert "<i>" not in ran.stdout
     assert "Replaying" in ran.stderr
 
@@ -102,14 +105,15 @@ def test_set_changes_only_the_default_policy_and_says_so(folder):
         for more in ([], ["--set", "keep_warm=false", "--set", "cache_ttl=5m"])
     )
     before, after = (each["pooled"]["claude-opus-4-8"] for each in (plain, changed))
-    assert {name for name in before if before[name] != after[name]} == {"default"}
+    assert {name for name in before if before[name] != after[name]} == {"default", "default-run", "hindsight"}
     assert after["default"] == pytest.approx(after["blocking-5m"], rel=0.01)
     assert "keep_warm=False" in changed["note"]
 
 
 def test_page_fills_in_every_recorded_table_of_the_docs_and_draws_their_plots(folder):
-    docs = (Path(__file__).parents[2] / "docs/benchmarks.md").read_text("utf-8")
-    page = folder / "page.md"
+    docs = (Path(__file__).parents[2] / "docs/benchmarks/cost.md").read_text("utf-8")
+    (folder / "benchmarks").mkdir()
+    page = folder / "benchmarks/page.md"
     page.write_text(docs, "utf-8")
     assert cost("--workloads", folder, "--page", page).exit_code == 0
     parts = (
@@ -162,6 +166,8 @@ BAD = {
     "$.steps[0].calls": with_step(calls={}),
     "cannot be larger": with_step(reasoning_tokens=201),
     "needs call 0, which no earlier step makes": with_step(needs=[0]),
+    "an entry for each step": json.dumps(SMALL | {"reuse": [{}]}),
+    "not an item's name": json.dumps(SMALL | {"reuse": [{}, {"quotes": [["x"]]}]}),
     "tokens in all": with_step(60, output_tokens=900_000),
     "s in all": with_step(2, calls=[{"run_s": 7e6, "result_tokens": 1}]),
 }

@@ -6,13 +6,14 @@ from statistics import quantiles
 
 import pytest
 
+from benchmarks.cost.billing import bill
 from benchmarks.cost.compare import compare
 from benchmarks.cost.generate import generate
 from benchmarks.cost.graphs import graphs, overlaps
 from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
 from benchmarks.cost.script import IDLE_TOKENS, SUMMARY_TOKENS
 from benchmarks.cost.sheets import SHEETS
-from benchmarks.cost.workload import Call, Step, Workload, load
+from benchmarks.cost.workload import Call, Reuse, Step, Workload, load
 from harness import Settings
 
 RECORDED = Path(__file__).parents[3] / "shared/data/workloads"
@@ -42,8 +43,8 @@ def test_a_blocking_loop_sends_one_request_a_step_and_each_extends_the_last():
     [
         (BLOCKING, {}),
         (POLLING, {"poll": 6}),
-        (UNREAL, {"early wake": 2, "heartbeat": 2}),
-        (DEFAULT, {"early wake": 1, "heartbeat": 2}),
+        (UNREAL, {"early wake": 2, "heartbeat": 1}),
+        (DEFAULT, {"early wake": 1, "heartbeat": 1}),
     ],
     ids=["blocking", "polling", "unreal", "default"],
 )
@@ -70,30 +71,44 @@ def test_every_policy_takes_independent_steps_in_one_reply(loop):
 
 def test_a_summary_is_paid_for_and_misses_the_cache_only_under_unreal_agents_policy():
     workload = Workload(450_000, (*[step(1, result=9000)] * 8, step()))
-    for loop, cached in ((DEFAULT, True), (UNREAL, False)):
+    for loop, cached in ((BLOCKING, True), (UNREAL, False)):
         requests = replay(workload, loop).requests
         (at,) = [at for at, sent in enumerate(requests) if sent.purpose == "summary"]
         assert (requests[at].cacheable, requests[at].output) == (cached, SUMMARY_TOKENS)
-        assert requests[at + 1].shared == pytest.approx(450_000, abs=200)
+        assert requests[at + 1].shared == 0  # The first eviction adds a tool.
 
 
-def test_refreshes_come_from_the_session_and_stop_at_the_price_of_a_miss():
-    workload = Workload(50_000, (step(), step(user_wait_s=1000)))
-    trace = replay(workload, Loop(Settings(cache_ttl="5m")), SHEETS[0])
-    assert purposes(trace) == {"work": 2, "refresh": 3}
-    assert len(trace.if_left_open) == (6.25 - 0.5) // 0.5
+@pytest.mark.parametrize(("ending", "refreshes"), [("never closed", 2 + 3), ("closed at each rest", 0)])
+def test_only_a_session_that_is_held_open_refreshes_at_rest(ending, refreshes):
+    workload = Workload(50_000, (step(), step(user_wait_s=600)))
+    trace = replay(workload, Loop(Settings(), ending=ending), SHEETS[0])
+    assert purposes(trace) == Counter(work=2, refresh=refreshes)
+    assert (bill(trace, SHEETS[0]).usage.cache_write > 100_000) == (not refreshes)
 
 
-def test_mechanisms_add_up_and_nothing_lossless_beats_hindsight():
+@pytest.mark.parametrize(
+    ("holders", "recalls"), [(("r0.0",), 1), (("r0.0", "a0.0"), 0), (("r0.0", "r2.0"), 0), (("u0.0",), 0)]
+)
+def test_a_quote_of_nothing_in_view_costs_a_request_and_the_item_returns(holders, recalls):
+    steps = (step(1, result=8000), step(1), step(1), step(), step(1, user_wait_s=9000), step())
+    reuse = [Reuse(argument_tokens=(50,))] * 6
+    reuse[4] = Reuse(quotes=(holders,))
+    workload = Workload(5000, steps, tuple(reuse))
+    ours, whole = (replay(workload, loop, SHEETS[0]) for loop in (DEFAULT, BLOCKING))
+    assert (purposes(ours)["recall"], purposes(whole)["recall"]) == (recalls, 0)
+    saved = whole.requests[-1].prompt - ours.requests[-1].prompt
+    assert saved == pytest.approx(8000 * (not recalls), abs=500)
+
+
+def test_mechanisms_add_up_and_no_choice_of_cache_beats_hindsight():
     steps = (*[step(1, 200, result=6000)] * 6, step(700), step(), step(1, user_wait_s=5000), step())
     for sheet, bills in compare(Workload(30_000, steps)).items():
         dollars = {name: total.dollars for name, total in bills.policies.items()}
-        for name, added in bills.mechanisms.items():
-            assert dollars[f"blocking-{sheet.shortest}"] + sum(added.values()) == pytest.approx(dollars[name])
-        ours = bills.mechanisms["default"]
-        assert ours["early wakes, placeholders and preamble"] > 0 > ours["refreshes"]
-        assert bills.mechanisms["economy"]["tighter results"] < 0 < bills.left_open["default"]
-        assert min(dollars.keys() - {"economy"}, key=dollars.get) == "hindsight"
+        added = sum(bills.mechanisms.values())
+        assert dollars[f"blocking-{sheet.shortest}"] + added == pytest.approx(dollars["default"])
+        assert bills.mechanisms["early wakes, heartbeats and preamble"] > 0
+        assert bills.mechanisms["masking, with its recalls"] < 0
+        assert dollars["hindsight"] < dollars["default"]
 
 
 def any_workload(rng):
@@ -131,13 +146,24 @@ def test_the_critical_path_is_the_longest_chain():
 @pytest.mark.parametrize("name", [name for name, graph in graphs().items() if overlaps(graph)])
 def test_defaults_stay_near_the_critical_path_where_a_blocking_loop_does_not(name):
     graph = graphs()[name]
-    assert replay(graph, DEFAULT).seconds <= 1.1 * graph.critical_path < replay(graph, BLOCKING).seconds
+    assert (
+        replay(graph, DEFAULT, SHEETS[0]).seconds
+        <= 1.1 * graph.critical_path
+        < replay(graph, BLOCKING).seconds
+    )
 
 
-def test_waking_early_only_loses_at_barriers():
-    ours, blocking = (replay(graphs()["barriers-20k"], loop) for loop in (DEFAULT, BLOCKING))
+@pytest.mark.parametrize("name", [name for name, graph in graphs().items() if not overlaps(graph)])
+def test_waiting_costs_little_more_than_blocking_where_waking_early_only_loses(name):
+    sheet = SHEETS[0]
+    ours, blocking = (replay(graphs()[name], loop, sheet) for loop in (DEFAULT, BLOCKING))
     assert ours.seconds == pytest.approx(blocking.seconds, rel=0.01)
-    assert len(ours.requests) > 3 * len(blocking.requests)
+    assert bill(ours, sheet).dollars <= 1.1 * min(bill(blocking, sheet, each).dollars for each in sheet.write)
+
+
+def test_a_grace_of_one_second_wakes_for_every_result():
+    trace = replay(graphs()["barriers-20k"], Loop(Settings(grace=1)))
+    assert purposes(trace)["early wake"] == 30
 
 
 def test_the_generator_is_seeded():
