@@ -87,7 +87,7 @@ def command(
 async def _export(location: str | None, session: str) -> workload.Workload:
     with ungrouped():
         async with AsyncExitStack() as stack:
-            return await export(await Shared(open_store(location)), session).enter(stack)
+            return await export(await Shared(open_store(location)).enter(stack), session)
 
 
 def _measure(

@@ -105,7 +105,7 @@ def test_set_changes_only_the_default_policy_and_says_so(folder):
         for more in ([], ["--set", "keep_warm=false", "--set", "cache_ttl=5m"])
     )
     before, after = (each["pooled"]["claude-opus-4-8"] for each in (plain, changed))
-    assert {name for name in before if before[name] != after[name]} == {"default", "default-run", "hindsight"}
+    assert {name for name in before if before[name] != after[name]} == {"default", "default-run"}
     assert after["default"] == pytest.approx(after["blocking-5m"], rel=0.01)
     assert "keep_warm=False" in changed["note"]
 
