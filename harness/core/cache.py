@@ -14,8 +14,9 @@ from harness.records.log import CacheMiss, Summarise, Turn
 from harness.records.requests import Rates, Refresh
 from harness.records.usage import Usage
 
-RESTING_MARGIN, WORKING_MARGIN = 60.0, 30.0
-"""Seconds before expiry. Anthropic advises 60. While calls run, a result often makes the refresh needless."""
+RESTING_MARGIN, WORKING_MARGIN, NARROW_MARGIN = 60.0, 30.0, 5.0
+"""Seconds before expiry. Anthropic advises 60. While calls run, a result may make the refresh needless,
+and once that has happened the margin narrows."""
 RESTING_SHARE, RESTING_SECONDS = 1 / 3, 45 * 60
 """Nobody may come back to a session at rest. It refreshes for this share of a miss's price, and this long."""
 MAX_FAILED_REFRESHES = 2
@@ -53,7 +54,14 @@ def next_turn(step: StepBuilder, plan: Summarise | None) -> Turn:
     else:
         unread = step.config.single_message and not (state.tools or state.turn.last_id)
     hour = state.setup.cache_ttl == "auto" and _wants_hour(step)
-    return Turn(state.turn.last_id + 1, plan, cache_ttl="1h" if hour else None, cache_items=not unread)
+    new_effort = state.effort not in (None, state.cache.effort)
+    return Turn(
+        state.turn.last_id + 1,
+        plan,
+        cache_ttl="1h" if hour else None,
+        cache_items=not unread,
+        appends_effort=new_effort and step.model.appends_effort and not (plan or is_cold(step)),
+    )
 
 
 def _wants_hour(step: StepBuilder) -> bool:
@@ -87,7 +95,8 @@ def refresh_at(step: StepBuilder) -> float | None:
     if cache.failed_refreshes >= MAX_FAILED_REFRESHES or state.context.tokens < offer.min_tokens:
         return None
     expires = cache.used_at + offer.lifetime
-    due = expires - min(WORKING_MARGIN if state.working else RESTING_MARGIN, offer.lifetime / 5)
+    margin = NARROW_MARGIN if cache.refreshed_needlessly else WORKING_MARGIN
+    due = expires - min(margin if state.working else RESTING_MARGIN, offer.lifetime / 5)
     if state.working:
         worth_it = cache.refreshes + 1 <= offer.per_miss
     else:

@@ -18,8 +18,18 @@ def turn_sent(state: State, turn: Turn) -> None:
     cache = state.cache
     if cache.ttl != (ttl := ttl_of(state, turn)):
         cache.ttl, cache.used_at = ttl, None
-    if not turn.summarise:
-        cache.holds_items = turn.cache_items and cache.ttl != "off"
+    if turn.summarise:
+        return
+    cache.holds_items = turn.cache_items and cache.ttl != "off"
+    cache.refreshed_needlessly |= cache.refreshes > 0 and state.at < cache.turn_at + SHORT_LIFETIME
+    context = state.context
+    if turn.appends_effort:
+        cache.earlier_efforts += (
+            (len(context.items) + len(context.slots) + len(context.staged), cache.effort),
+        )
+    elif not context.sent or cache.effort != state.effort:
+        cache.earlier_efforts = ()
+    cache.turn_at, cache.effort = state.at, state.effort
 
 
 def turn_answered(state: State, response: ModelResponse, *, outdated: bool) -> None:

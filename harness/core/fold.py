@@ -39,6 +39,8 @@ from harness.records.operations import Operation, Transition, check_transition
 from harness.records.text import count_tokens, dumps
 from harness.records.usage import Bill
 
+MAX_WAKE_CREDIT = 8
+"""After early wakes that were used, up to this many may go unused before they are delayed."""
 LONGEST_REMARK = 1000
 """Characters. Longer text beside a call may be an answer, rather than a note on the way."""
 
@@ -123,7 +125,7 @@ def _input(state: State, item: Input) -> None:
             state.news.append(News(state.at, "message"))
             document = next((part for part in payload.content if isinstance(part, Document)), None)
             state.answer, state.budget.wasted = AnswerState(item.id, first_document=document), 0
-            state.turn.unused_wakes = min(state.turn.unused_wakes, 1)  # The new work may be of another kind.
+            state.turn.unused_wakes = min(state.turn.unused_wakes, 0)  # The new work may be of another kind.
             state.lifecycle.advance("message")
         case inputs.Heartbeat():
             state.context.stage((Text(payload.text),))
@@ -271,6 +273,7 @@ def _response(state: State, response: ModelResponse) -> None:
         state.compaction.tried.summaries += 1
         state.compaction.summary, state.compaction.requested = text_of(response.content).strip(), False
         state.compaction.tokens_at_summary = state.context.tokens
+        state.cache.seen_at = state.turn.sent_at if response.answered else state.cache.seen_at
         state.compaction.turn_of_summary = state.turn.answered
         state.compaction.summary_was_cut = response.stop == "length"
     elif overflowed:
@@ -302,7 +305,8 @@ def _answer(state: State, response: ModelResponse) -> None:
     cache_state.turn_answered(state, response, outdated=outdated)
     if state.turn.early:
         used = any(isinstance(part, ToolCall) for part in response.content)
-        state.turn.unused_wakes = 0 if used else state.turn.unused_wakes + 1
+        unused = state.turn.unused_wakes
+        state.turn.unused_wakes = max(min(unused, 0) - 1, -MAX_WAKE_CREDIT) if used else unused + 1
     state.budget.unmetered = (
         state.budget.unmetered + 1 if response.bill.unreported and not response.context_tokens else 0
     )

@@ -37,7 +37,10 @@ def replay_requests(commits: Iterable[Commit], builder: ContextBuilder | None = 
 
 
 def _request(state: State, items: Sequence[Item], purpose: Purpose, cache_items: bool) -> Request:
-    setup = state.setup
+    setup, efforts = state.setup, state.cache.earlier_efforts
+    # The positions hold only for the context's own items, which a builder or a shrunken summary may not send.
+    end = efforts[-1][0] if efforts and state.context.sent else 0
+    in_place = end and tuple(items[:end]) == tuple(state.context.items[:end])
     return Request(
         model=state.model,
         instructions=setup.instructions,
@@ -49,4 +52,5 @@ def _request(state: State, items: Sequence[Item], purpose: Purpose, cache_items:
         max_output_tokens=setup.max_output_tokens,
         cache_ttl=state.cache.ttl,
         cache_items=cache_items,
+        earlier_efforts=efforts if in_place else (),
     )

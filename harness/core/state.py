@@ -93,7 +93,7 @@ class TurnState:
     early: bool = False
     """It delivers only results, while others of their batch still run."""
     unused_wakes: int = 0
-    """How many such turns in a row the model has answered without a call."""
+    """See `Pending.unused_wakes`."""
 
 
 @define
@@ -174,6 +174,13 @@ class CacheState:
     paused_tokens: int = 0
     """The context's size, summed over the waits for a person that only an hour's cache would outlast."""
     pause_counted: bool = False
+    turn_at: float = 0.0
+    """When the last regular turn was sent."""
+    refreshed_needlessly: bool = False
+    """A turn has come after a refresh, but in time to find the entry alive without it."""
+    effort: str | None = None
+    earlier_efforts: tuple[tuple[int, str | None], ...] = ()
+    """With `effort`, of the last regular turn: see `Request.earlier_efforts`."""
     has_hit: bool = False
     missed: bool = False
     """Whether a miss has been reported."""

@@ -99,6 +99,8 @@ class Turn:
     """The lifetime chosen for this request, if it is not the setup's. `auto` there means `5m`."""
     cache_items: bool = field(default=True, kw_only=True)
     """See `Request.cache_items`."""
+    appends_effort: bool = field(default=False, kw_only=True)
+    """Whether a new effort is sent at the end of the conversation, which keeps the cache."""
     purpose: Literal["regular", "summary"] = field(init=False)
     """`summary` if `summarise` is set, and otherwise `regular`."""
 
