@@ -80,7 +80,7 @@ class InboxActor:
                 await self._check_decision(payload)
             if isinstance(payload, Message):
                 payload = await store_message(self.log.store, self.log.id, payload)
-                payload = without_repeated_history(payload, begun_with)
+                payload = evolve(without_repeated_history(payload, begun_with), metadata={})
         # A policy that could refuse a stop could keep a cancelled caller waiting forever.
         ours = isinstance(payload, HardStop) or payload == Resume(automatic=True)
         if not (is_new if ours else self.policy.admit(item)):

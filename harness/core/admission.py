@@ -12,6 +12,7 @@ from harness.core.state import State
 from harness.errors import InputError
 from harness.records import inputs
 from harness.records.inputs import Payload
+from harness.records.metadata import check_same_metadata
 
 
 def check_input(state: State, payload: Payload, room: tuple[int, int] | None = None) -> None:
@@ -23,6 +24,7 @@ def check_input(state: State, payload: Payload, room: tuple[int, int] | None = N
     match payload:
         case inputs.Message(content=content):
             assert room is not None
+            check_same_metadata(state.metadata, payload.metadata)
             _check_fits(state, content_tokens(content), *room)
         case inputs.Approval(call=call):
             if call not in waiting_calls(state):

@@ -107,6 +107,7 @@ def apply(state: State, record: Record, at: float) -> None:
             state.compaction.tried, state.compaction.tokens_at_overflow = Attempts(), None
         case Created():
             state.cache_key, state.nonce, state.parent = record.cache_key, record.nonce, record.parent
+            state.metadata = record.metadata
         case Fork():
             state.nonce, state.parent, state.budget = record.nonce, "", BudgetState()
             state.answer.bill = Bill()

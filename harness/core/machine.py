@@ -8,7 +8,6 @@ A new or closed session is dormant until it accepts an input or is resumed. A do
 and starts nothing, so a refused or repeated input leaves no trace.
 """
 
-import hashlib
 import math
 from collections.abc import Mapping
 from typing import assert_never
@@ -47,6 +46,7 @@ from harness.records.log import (
     Setup,
     Spend,
     ToolCallStatus,
+    cache_key_for,
 )
 from harness.records.operations import Outcome, Site
 from harness.records.usage import Bill
@@ -86,6 +86,7 @@ class Machine:
         *,
         torn_bytes: int = 0,
         parent: str = "",
+        metadata: Mapping[str, str] | None = None,
         resume: bool = True,
         reset_model: bool = False,
     ) -> None:
@@ -95,7 +96,7 @@ class Machine:
         if not (resume or torn_bytes) and (not state.seq or was_closed not in (None, "detached")):
             self._dormant = result_of(session_id, state, was_closed or "done")
         if not state.seq:
-            step.log(Created(hashlib.sha256(session_id.encode()).hexdigest()[:32], nonce, parent))
+            step.log(Created(cache_key_for(session_id), nonce, parent, dict(metadata or {})))
         elif crash := crash_record(state, torn_bytes):
             step.log(crash)
         if setup and setup != state.setup:

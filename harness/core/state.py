@@ -224,6 +224,7 @@ class State:
     nonce: str = ""
     parent: str = ""
     """The session that runs this one as a subagent. A fork has none."""
+    metadata: dict[str, str] = field(factory=dict)
     input_ids: set[str] = field(factory=set)
     history_digest: str | None = None
     """Identifies the history that came with the first message. `None` until there is a message."""

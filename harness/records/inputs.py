@@ -22,6 +22,8 @@ class Message:
     """Whether to drop the request in flight instead of waiting for its reply."""
     history: tuple[ChatMessage, ...] = ()
     """The conversation before this message. Only a session's first message has one."""
+    metadata: dict[str, str] = field(factory=dict, hash=False)
+    """The metadata that the session has, or is to be created with. It is logged in `Created`, not here."""
 
 
 @frozen

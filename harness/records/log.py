@@ -1,5 +1,6 @@
 """The records of a session's log, and the commits that hold them."""
 
+import hashlib
 import re
 from typing import ClassVar, Literal, TypeAlias
 
@@ -37,6 +38,12 @@ class Created:
     """Keeps apart the operations of sessions that share an id, in two stores or one after another."""
     parent: str = ""
     """The session that runs this one as a subagent."""
+    metadata: dict[str, str] = field(factory=dict, hash=False)
+    """The program's names and values for this session, such as its user. The model never sees them."""
+
+    def parent_of(self, session_id: str) -> str:
+        """The parent of the session whose log begins with this record. A subagent's fork has none."""
+        return self.parent if self.parent and self.cache_key == cache_key_for(session_id) else ""
 
 
 @frozen
@@ -314,6 +321,8 @@ class Closed:
 
     tag: ClassVar[str] = "closed"
     reason: CloseReason
+    wake_at: float | None = None
+    """When the session is due to be opened again, in seconds since the epoch."""
 
 
 Record: TypeAlias = (
@@ -367,6 +376,11 @@ def images_in(record: Record) -> list[Attachment]:
         case ToolCallStatus(content=content):
             return [part for part in content if isinstance(part, Attachment)]
     return []
+
+
+def cache_key_for(session_id: str) -> str:
+    """The `Created.cache_key` of a session that is not a fork. A fork keeps that of its original."""
+    return hashlib.sha256(session_id.encode()).hexdigest()[:32]
 
 
 def check_session_id(session_id: str) -> str:
