@@ -126,6 +126,8 @@ class Connection:
         match outcome:
             case Failure(kind="overflow"):
                 outcome = failures.diagnose_output_limit(outcome, encoder.output_limit(request))
+            case Failure(kind="final"):
+                outcome = failures.diagnose_document(outcome, status, request)
             # A refresh that missed the cache cost full price. Reporting a failure stops further refreshes.
             case Reply(usage=Usage() as usage) if request.purpose == "refresh":
                 if usage.cached < usage.prompt // 2:

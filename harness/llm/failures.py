@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
-from harness.records.requests import Failure, FailureKind
+from harness.records.content import Document
+from harness.records.requests import Failure, FailureKind, Request
 
 MAX_MESSAGE = 500
 _MAX_READ = 4000
@@ -35,7 +36,9 @@ _REASONING = re.compile(
 _IMAGES = re.compile(
     r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the )?image|not a multimodal"
     r"|support (for )?(image|vision|multi-?modal)|image (content|exceeds|dimensions)|image\.source"
-    r"|\bpdfs?\b|file_data|input_file|document\.source|(part type|invalid value|variant):? .?file\b"
+)
+_DOCUMENTS = re.compile(
+    r"\bpdfs?\b|file_data|input_file|document\.source|(part type|invalid value|variant):? .?file\b"
 )
 _GARBLED = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call")
 """The model's own slip, which another sample may not repeat."""
@@ -108,6 +111,14 @@ def diagnose_output_limit(overflow: Failure, limit: int) -> Failure:
         return overflow
     problem = f"an output limit of {limit:,} tokens leaves too little of the window of {window:,}"
     return evolve(overflow, kind="final", message=f"{problem}: set a lower max_output_tokens")
+
+
+def diagnose_document(final: Failure, status: int | None, request: Request) -> Failure:
+    """Class a refusal of a file with refused images, but only if the request holds a document to drop."""
+    if status not in (200, 400, 404, 415, 422) or not _DOCUMENTS.search(final.message[:_MAX_READ].lower()):
+        return final
+    has_document = any(isinstance(part, Document) for item in request.items for part in item.content)
+    return evolve(final, kind="images") if has_document else final
 
 
 def sanitize(failure: Failure, name: str, secrets: Iterable[str]) -> Failure:

@@ -9,8 +9,8 @@ import trio
 
 from harness.llm import failures
 from harness.llm.catalogue import model
-from harness.records.content import Text
-from harness.records.requests import Reply
+from harness.records.content import PDF, Document, Text
+from harness.records.requests import Reply, UserItem
 from harness.records.settings import Settings
 from harness.testing.server import Broken, HttpError, ProviderServer, Raw, Slow
 from tests.llm.kit import MODELS, Exchange, ask, client, request, user
@@ -237,3 +237,11 @@ def test_a_wait_may_be_named_in_the_body(error, seconds):
 def test_a_code_means_the_same_in_a_status_and_in_a_stream(status, error, kind):
     assert failures.from_status(status, {}, json.dumps({"error": error}).encode()).kind == kind
     assert failures.from_event({"error": error}).kind == kind
+
+
+async def test_a_refused_file_is_repairable_only_if_the_request_holds_a_document():
+    document = Document(sha256="0" * 64, media_type=PDF, name="a.pdf", size=4, tokens=9)
+    asked, exchange = request(UserItem((Text("Read"), document))), Exchange(blobs={"0" * 64: b"%PDF"})
+    async with ProviderServer([HttpError(400, "Invalid 'file_data'")] * 2) as server:
+        assert (await ask(server, "responses", asked, exchange)).kind == "images"
+        assert (await ask(server, "responses")).kind == "final"
