@@ -18,7 +18,8 @@ from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Acknowledged, Finished, Rested, Stuck
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
-_CHANGED = b"The arguments were changed"
+_CHANGED = re.compile(r"\AThe arguments were changed.*\s*")
+"""A result that had to be clipped has this note and its text in one part."""
 _OURS = (b"<tool_output", b"[harness]", b"[image removed")
 
 
@@ -104,7 +105,8 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
     for _, operation in evidence.logged(Operation):
         result, work = results.get(operation.id), finished.get(operation.id)
         if result and work and (work.kept or result.status == "completed"):
-            own = [head for head in heads(result.content) if not head.startswith(_CHANGED)]
+            texts = (_CHANGED.sub("", part.text) for part in result.content if isinstance(part, Text))
+            own = heads(Text(text) for text in texts if text)
             if (result.status, own) != (work.outcome.status, heads(work.outcome.content)):
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
         elif (
