@@ -43,6 +43,8 @@ def values_of(hint):
         return st.lists(values_of(arguments[0]), max_size=2).map(tuple)
     if origin is Mapping:
         return st.dictionaries(st.just("type") | SCALARS[str], json_values, max_size=2)
+    if origin is dict:
+        return st.dictionaries(*map(values_of, arguments), max_size=2)
     if attrs.has(hint):
         hints = get_type_hints(hint)
         return st.builds(hint, **{f.alias: values_of(hints[f.name]) for f in attrs.fields(hint) if f.init})
