@@ -16,7 +16,7 @@ from harness.core.fold import apply
 from harness.core.state import State
 from harness.errors import ToolError
 from harness.records.content import Opaque, Part, ReplyPart, Text, ToolCall, text_of
-from harness.records.inputs import Crash, Heartbeat, Input, Message
+from harness.records.inputs import Crash, Heartbeat, Input, Message, Note
 from harness.records.log import (
     Commit,
     Compaction,
@@ -76,6 +76,8 @@ class _Steps:
                 self._step("user", _words(content))
             case Input(payload=Heartbeat(text=text)):
                 self._step("system", text, event="heartbeat")
+            case Input(payload=Note(text=text)):
+                self._step("system", text, event="note")
             case Input(payload=Crash()):
                 self._step("system", "", event="crash")
             case Notice(text=text) | Halt(message=text):

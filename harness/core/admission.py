@@ -37,6 +37,7 @@ def check_input(state: State, payload: Payload, room: tuple[int, int] | None = N
         case (
             inputs.Configure()
             | inputs.Compact()
+            | inputs.Note()
             | inputs.Resume()
             | inputs.HardStop()
             | inputs.StopWhenIdle()

@@ -131,6 +131,8 @@ def _input(state: State, item: Input) -> None:
         case inputs.Heartbeat():
             state.context.stage((Text(payload.text),))
             state.news.append(News(state.at, "heartbeat"))
+        case inputs.Note():
+            state.context.stage((Text(payload.text),))
         case inputs.HardStop():
             state.lifecycle.advance("stop")
         case inputs.Resume():

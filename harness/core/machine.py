@@ -145,7 +145,12 @@ class Machine:
                 ):
                     calls.cancel(step, target, prompts.denied(payload.reason))
             case (
-                inputs.Configure() | inputs.Compact() | inputs.Resume() | inputs.Heartbeat() | inputs.Crash()
+                inputs.Configure()
+                | inputs.Compact()
+                | inputs.Resume()
+                | inputs.Heartbeat()
+                | inputs.Note()
+                | inputs.Crash()
             ):
                 pass  # The fold has done all there is to do.
             case _:

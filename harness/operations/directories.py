@@ -15,6 +15,7 @@ import trio
 
 from harness.primitives.descriptors import with_descriptors
 from harness.primitives.process.directory import cleanup, notify_supervisor, read_link, take_claim
+from harness.primitives.replaced import copies_of
 from harness.protocols import Site
 from harness.records.settings import Settings
 from harness.util.home import home
@@ -87,10 +88,11 @@ class DiskOperationDirs:
         await with_descriptors(_cleanup_session, session_dir)
 
     async def remove(self, scope: str) -> None:
-        """Terminate a session's processes and delete its directory, including kept output and tombstones."""
+        """Terminate a session's processes and delete its files, including kept output and replaced files."""
         session_dir = self._session(scope)
         await _end_processes(session_dir, Settings().kill_grace)
-        await trio.to_thread.run_sync(partial(shutil.rmtree, session_dir, ignore_errors=True))
+        for directory in (session_dir, copies_of(session_dir)):
+            await trio.to_thread.run_sync(partial(shutil.rmtree, directory, ignore_errors=True))
         with suppress(OSError):
             await trio.Path(_released_list(session_dir)).unlink()
 

@@ -24,6 +24,7 @@ from pathlib import Path
 import trio
 
 from harness.errors import ConfigError, ToolError
+from harness.primitives import replaced
 from harness.primitives.descriptors import with_descriptors
 from harness.primitives.outcomes import OutcomeUnknown
 from harness.primitives.process.directory import CLAIM, KEPT_OUTPUT, read_link
@@ -80,7 +81,9 @@ async def read_file(job: Job, path: str | os.PathLike[str], *, limit: int = MAX_
         raise ToolError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Callable[[], bytes]) -> Outcome:
+async def write_file(
+    job: Job, path: str | os.PathLike[str], data: bytes | Callable[[], bytes], *, keep: bool = False
+) -> Outcome:
     """Create or replace a file atomically, and only once however often the operation is run.
 
     Symlinks are followed, missing directories are created, and the file's mode is kept. Cancellation waits
@@ -92,6 +95,7 @@ async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Calla
         data: The content, or a function without side effects that returns it. The function runs in a thread
             while other writers wait. It is called again if another program changes the file meanwhile, and
             not once the write has happened.
+        keep: Keep a copy of the old content until the session is deleted, as `Write` and `Edit` do.
 
     Returns:
         A `completed` outcome, or a `canceled` one if the job was canceled before the write.
@@ -104,10 +108,11 @@ async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Calla
     if job.operation.recovery != "reattach":
         raise ConfigError('write_file needs an executor with "reattach" recovery')
     digest = hashlib.sha256(os.fsencode(f"{job.operation.key}\0{path}")).hexdigest()[:16]
-    attempts = 0
+    copy, attempts = replaced.copy_of(job.directory) if keep else None, 0
     while True:
         try:
-            written = await with_descriptors(_write, job, resolve_path(job, path), f".harness-{digest}", data)
+            target = resolve_path(job, path)
+            written = await with_descriptors(_write, job, target, f".harness-{digest}", data, copy)
         except FileChanged:
             if (attempts := attempts + 1) == _ATTEMPTS:
                 raise ToolError(f"Not changed: another program keeps changing {path}.") from None
@@ -119,10 +124,45 @@ async def write_file(job: Job, path: str | os.PathLike[str], data: bytes | Calla
         except OSError as error:
             raise ToolError(f"Cannot write {path}: {error.strerror}.") from error
         else:
-            return Outcome.of("completed", f"Saved {path}.") if written else Outcome("canceled")
+            if not written:
+                return Outcome("canceled")
+            record = await with_descriptors(replaced.record_in, copy) if copy else None
+            return Outcome.of("completed", f"Saved {path}.{_remarks(record) if record else ''}")
 
 
-def _write(job: Job, path: Path, staged_name: str, data: bytes | Callable[[], bytes]) -> bool:
+def restore_file(target: Path, expected: bytes | None, content: bytes | None) -> None:
+    """Replace or delete a file, blocking. `None` stands for a file that does not exist.
+
+    Raises:
+        FileChanged: If the file does not hold `expected`.
+        OSError: If the write fails.
+    """
+    staged = target.with_name(f".harness-{os.urandom(8).hex()}")
+    with _open_directory(target.parent) as parent, version_of(target, MAX_FILE_BYTES) as version:
+        fcntl.flock(parent, fcntl.LOCK_EX)
+        if version.content != expected:
+            raise FileChanged
+        try:
+            if content is not None:
+                _stage(staged, _check_replaceable(target), content)
+            version.check()
+            target.unlink() if content is None else os.replace(staged, target)
+        finally:
+            staged.unlink(missing_ok=True)
+        os.fsync(parent)
+
+
+def _remarks(record: replaced.Replaced) -> str:
+    split = (
+        f" It had {record.links} hard links, and is now split from the others, which keep the old content."
+    )
+    lost = " Its old content was unreadable or too large to keep."
+    return split * (record.links > 1) + lost * (not record.kept)
+
+
+def _write(
+    job: Job, path: Path, staged_name: str, data: bytes | Callable[[], bytes], copy: Path | None
+) -> bool:
     target = Path(os.path.realpath(path))
     staged, claim = target.with_name(staged_name), job.directory / CLAIM
     if _renamed(claim, staged):
@@ -146,8 +186,13 @@ def _write(job: Job, path: Path, staged_name: str, data: bytes | Callable[[], by
             return False
         try:
             _check_replaceable(target)
-            version = stack.enter_context(version_of(target, MAX_FILE_BYTES)) if callable(data) else None
-            _stage(staged, _check_replaceable(target), data() if callable(data) else data)
+            watched = callable(data) or copy
+            version = stack.enter_context(version_of(target, MAX_FILE_BYTES)) if watched else None
+            old, new = _check_replaceable(target), data() if callable(data) else data
+            _stage(staged, old, new)
+            if copy and version:
+                content = b"" if not old else version.content if old.st_size <= MAX_FILE_BYTES else None
+                replaced.keep(copy, target, old.st_nlink if old else 0, content, new)
             os.fsync(parent)
             job.directory.mkdir(0o700, parents=True, exist_ok=True)
             claim.symlink_to(staged)
@@ -156,6 +201,8 @@ def _write(job: Job, path: Path, staged_name: str, data: bytes | Callable[[], by
             os.replace(staged, target)
         except Exception:
             _roll_back(claim, staged)
+            if copy:
+                copy.unlink(missing_ok=True)
             raise
         os.fsync(parent)
         if version and (late := version.late_content()) is not None:

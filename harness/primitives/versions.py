@@ -27,19 +27,19 @@ class Version:
         self._path, self._handle, self._limit = path, handle, limit
         self._quiet = self._wait_for_writers()
         self._stamp = _stamp(path)
-        self._content = self._read()
+        self.content = self._read()
 
     def check(self) -> None:
         """Raise `FileChanged` unless the file is as it was. Times alone are too coarse to tell."""
         writing = self._quiet and self._has_writer()
-        if writing or self._read() != self._content or _stamp(self._path) != self._stamp:
+        if writing or self._read() != self.content or _stamp(self._path) != self._stamp:
             raise FileChanged
 
     def late_content(self) -> bytes | None:
         """After the rename: the replaced file's content, if a program wrote to it since `check`."""
         if self._quiet:
             self._wait_for_writers()
-        return None if (content := self._read()) == self._content else content
+        return None if (content := self._read()) == self.content else content
 
     def _read(self) -> bytes | None:
         if self._handle is None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 from harness.records import log
 from harness.records.base_event import Event as EventOf
 from harness.records.content import text_of
-from harness.records.inputs import Heartbeat, Input, Message
+from harness.records.inputs import Heartbeat, Input, Message, Note
 from harness.records.log import Commit, Halt, ModelResponse, Notice, Record, ToolCallStatus
 from harness.records.operations import Operation, Transition
 
@@ -58,6 +58,6 @@ def _text(record: Record) -> str:
             return text_of(content)
         case ModelResponse():
             return text_of(record.content)
-        case Input(payload=Heartbeat(text=text)) | Notice(text=text) | Halt(message=text):
+        case Input(payload=Heartbeat(text=text) | Note(text=text)) | Notice(text=text) | Halt(message=text):
             return text
     return ""

@@ -61,6 +61,14 @@ class Heartbeat:
 
 
 @frozen
+class Note:
+    """Tells the model of something that happened outside the session. It is read with the next turn."""
+
+    tag: ClassVar[str] = "note"
+    text: str
+
+
+@frozen
 class Configure:
     """Change the model or its reasoning effort from the next turn on. `None` leaves one as it is."""
 
@@ -111,7 +119,17 @@ class Crash:
 
 
 Payload: TypeAlias = (
-    Message | HardStop | StopWhenIdle | Resume | Heartbeat | Configure | Cancel | Approval | Compact | Crash
+    Message
+    | HardStop
+    | StopWhenIdle
+    | Resume
+    | Heartbeat
+    | Note
+    | Configure
+    | Cancel
+    | Approval
+    | Compact
+    | Crash
 )
 """The content of any input."""
 

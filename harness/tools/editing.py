@@ -7,6 +7,11 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from harness.errors import ToolError
 from harness.primitives import MAX_FILE_BYTES
 
+_WIDE = re.compile(rb"\0\0\xfe\xff|(?:[^\0]\0){2}|(?:\0[^\0]){2}|[^\0]\0{3}[^\0]\0{3}|\0{3}[^\0]\0{3}")
+"""The start of UTF-16 or UTF-32 that has no little-endian or UTF-16 byte-order mark."""
+_SHIFT = re.compile(rb"\x1b\$[()]?[@-D]")
+"""After this escape, ISO-2022 writes other scripts with ASCII's bytes."""
+
 
 def match_style(content: bytes, old: bytes) -> bytes:
     """Give `content` the byte-order mark and line endings of `old`, the file that it replaces."""
@@ -25,7 +30,7 @@ def replace_text(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes
         ToolError: If `old` is missing, or is ambiguous and `everywhere` is false, or if the result would be
             too large or would mix encodings.
     """
-    _check_encoding(data, new)
+    _check_encoding(data, old, new)
     mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
     data, old, new = (text.removeprefix(mark) for text in (data, old, new))
     plain, old, new = _with_lf(data), _with_lf(old), _with_lf(new)
@@ -42,12 +47,24 @@ def replace_text(data: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes
     return bytes(result + data[done:])
 
 
-def _check_encoding(data: bytes, new: bytes) -> None:
-    """Refuse to put UTF-8 in a file with another encoding. A stray invalid byte is tolerated."""
-    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise ToolError("Not changed: the file is UTF-16, not UTF-8.")
-    if not (new.isascii() or data.isascii()) and data.decode(errors="ignore").isascii():
-        raise ToolError("Not changed: the file is not UTF-8, so `new` must be ASCII.")
+def _check_encoding(data: bytes, old: bytes, new: bytes) -> None:
+    """In a file that is not UTF-8, allow only ASCII edits that cannot touch part of another character."""
+    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or _WIDE.match(data):
+        raise ToolError("Not changed: the file is UTF-16 or UTF-32, not UTF-8.")
+    if _SHIFT.search(data):
+        raise ToolError("Not changed: the file is ISO-2022, not UTF-8.")
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        problem = f"Not changed: the file is not UTF-8 (see line {line})"
+        if not (old + new).isascii():
+            raise ToolError(f"{problem}, so `old` and `new` must be ASCII.") from None
+        # In Shift-JIS, GBK, GB18030 and Big5, a character's later bytes can be ASCII from "0" up.
+        if old[:1] >= b"0" and re.search(rb"[\x80-\xff]" + re.escape(_with_lf(old)), _with_lf(data)):
+            raise ToolError(
+                f"{problem}, and `old` may start inside a character. Start it elsewhere."
+            ) from None
 
 
 def _check_matches(text: bytes, old: bytes, everywhere: bool) -> None:

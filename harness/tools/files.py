@@ -88,7 +88,7 @@ async def _run_write(job: Job) -> Outcome:
     """Write a file, keeping the byte-order mark and line endings of the file that it replaces."""
     path, content = str(job.state["path"]), str(job.state["content"]).encode()
     old = await with_descriptors(_sample, resolve_path(job, path))
-    return await write_file(job, path, match_style(content, old))
+    return await write_file(job, path, match_style(content, old), keep=True)
 
 
 async def _run_edit(job: Job) -> Outcome:
@@ -99,7 +99,7 @@ async def _run_edit(job: Job) -> Outcome:
     def edited() -> bytes:
         return replace_text(read_file_sync(resolve_path(job, path)), old.encode(), new.encode(), everywhere)
 
-    return await write_file(job, path, edited)
+    return await write_file(job, path, edited, keep=True)
 
 
 def _sample(path: Path) -> bytes:

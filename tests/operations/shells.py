@@ -30,6 +30,6 @@ def lives(pid):
 
 
 def files_under(folder):
-    """All but the root's id and its lists of released calls."""
-    files = (path for path in folder.rglob("*") if not path.is_dir())
+    """All but the root's id, its lists of released calls and its copies of replaced files."""
+    files = (path for path in folder.rglob("*") if not path.is_dir() and ".replaced" not in path.parts)
     return sorted(path.name for path in files if path.name != ".id" and path.parent.name != ".released")

@@ -43,7 +43,7 @@ async def test_write_keeps_the_style_and_mode_of_what_it_replaces(rig, tmp_path,
         (b"a\r\nb\nc\nd\r\ne\r\n", "b\nc", "x\ny", b"a\r\nx\ny\nd\r\ne\r\n"),
         (BOM_UTF8 + b"a\r\n", "a", "x", BOM_UTF8 + b"x\r\n"),
         (b"caf\xe9 a\x00", " a", " x", b"caf\xe9 x\x00"),
-        ("é a".encode() + b"\xff", "a", "ü", "é ü".encode() + b"\xff"),
+        ("é a".encode() + b"\xff", "a", "u", "é u".encode() + b"\xff"),
         (b"a.c abc", "a.c", r"\1\g<0>$&", rb"\1\g<0>$& abc"),
     ],
 )
@@ -111,6 +111,35 @@ async def test_an_edit_does_not_mix_encodings(rig, tmp_path, encoding, new):
     status, why = await rig.one("Edit", path="f", old="1", new=new)
     assert status == "failed" and "not UTF-8" in why
     assert (tmp_path / "f").read_text(encoding) == "café 1"
+
+
+@pytest.mark.parametrize(
+    ("content", "old", "new"),
+    [
+        ("ﾃｽﾄ ﾂｱ x".encode("shift_jis"), "x", "日本"),
+        ("一些文字 x".encode("gbk"), "x", "日本"),
+        ("表 x".encode("shift_jis"), "\\", "/"),
+        ("功 x".encode("big5"), "\\", "/"),
+        ("ß x".encode("gb18030"), "8", "9"),
+        ("日本 x".encode("iso2022_jp"), "F", "G"),
+        ("ab x".encode("utf-16-le"), "x", "yz"),
+        ("ab x".encode("utf-32-be"), "x", "yz"),
+    ],
+)
+async def test_an_edit_never_mistakes_a_byte_of_another_encoding(rig, tmp_path, content, old, new):
+    (tmp_path / "f").write_bytes(content)
+    status, why = await rig.one("Edit", path="f", old=old, new=new)
+    assert status == "failed" and "not UTF-8" in why
+    assert (tmp_path / "f").read_bytes() == content
+
+
+@pytest.mark.parametrize("step", [("Edit", {"old": "a", "new": "b"}), ("Write", {"content": "b"})])
+async def test_splitting_a_hard_link_is_said(rig, tmp_path, step):
+    (tmp_path / "f").write_text("a")
+    os.link(tmp_path / "f", tmp_path / "g")
+    status, said = await rig.one(step[0], path="f", **step[1])
+    assert status == "completed" and "2 hard links" in said
+    assert [(tmp_path / name).read_text() for name in "fg"] == ["b", "a"]
 
 
 def test_a_predicate_sees_the_default_of_all():

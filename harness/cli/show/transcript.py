@@ -200,6 +200,8 @@ def note_on(record: log.Record, at: float) -> Note | None:
             return Note(at, "crash", f"resumed from the log{tail}")
         case inputs.Heartbeat(text=text):
             return Note(at, "heartbeat", "", (Text(text),))
+        case inputs.Note(text=text):
+            return Note(at, "note", "", (Text(text),))
         case inputs.HardStop(reason=reason):
             return Note(at, "stop", reason)
         case inputs.Resume():

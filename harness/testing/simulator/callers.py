@@ -16,9 +16,10 @@ from harness.limited import LimitedModel
 from harness.logs import fork
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
+from harness.methods import Submission
 from harness.operations.local import LocalOperations
 from harness.protocols import Document, Image, Store
-from harness.records.inputs import Approval, HardStop
+from harness.records.inputs import Approval, HardStop, Note
 from harness.records.settings import Settings
 from harness.session import Session
 from harness.testing.checkers.observations import Acknowledged, Effect, FaultInjected, Followed, Left, Rested
@@ -181,6 +182,10 @@ class Callers:
                 await self._submit(session, lambda id_: session.approve(call, arguments=edit, input_id=id_))
             case "compact":
                 await self._submit(session, lambda id_: session.compact(input_id=id_))
+            case "note":
+                await self._submit(
+                    session, lambda id_: session.submit(Submission(Note("[harness] A note."), id_))
+                )
             case "resume":
                 await self._submit(session, lambda id_: session.resume(input_id=id_))
             case "configure":

@@ -37,7 +37,8 @@ _TROUBLES = (
 _ACTS: dict[str, tuple[Act, ...]] = {
     "approvals": ("approve", "edit", "deny"),
     "stops": ("stop", "stop_when_idle", "detach", "abandon", "resume"),
-    **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival", "read")},
+    **{name: (name,) for name in ("cancel", "compact", "configure", "fork", "rival")},
+    "read": ("read", "note"),
 }
 _SETTINGS: dict[str, tuple[object, ...]] = {
     "grace": (0, 1, 30),

@@ -30,6 +30,7 @@ Act: TypeAlias = Literal[
     "edit",
     "deny",
     "compact",
+    "note",
     "configure",
     "resume",
     "stop",
