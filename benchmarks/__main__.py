@@ -13,6 +13,7 @@ BENCHMARKS = {
     "outages": "benchmarks.outages.cli",
     "overhead": "benchmarks.overhead.cli",
     "scale": "benchmarks.scale.cli",
+    "service": "benchmarks.service",
     "simulator": "benchmarks.simulator",
 }
 

@@ -1,7 +1,8 @@
 """A release service: a session builds a version, waits for approval, and deploys it.
 
-Run it with `uvicorn service:app --timeout-graceful-shutdown 1`. It keeps its data in the current folder.
-It has no authentication, and a scripted model stands in for a real one.
+Run it with `uvicorn service:app --workers 4 --timeout-graceful-shutdown 1`. Any worker can serve any
+request. It keeps its data in the current folder. It has no authentication, and a scripted model stands in for
+a real one.
 """
 
 import asyncio
@@ -71,18 +72,22 @@ async def field(request: Request, name: str, kind: type[T]) -> T:
     return value
 
 
+def acknowledge(new: bool) -> Response:
+    return JSONResponse({"new": new}, headers={"X-Worker": str(os.getpid())})
+
+
 async def put_message(request: Request) -> Response:
     session, message = request.path_params["session"], request.path_params["message"]
     text = await field(request, "text", str)
     new = await request.state.host.send(session, text, input_id=f"message/{message}")
-    return JSONResponse({"new": new})
+    return acknowledge(new)
 
 
 async def put_approval(request: Request) -> Response:
     session, call_id = request.path_params["session"], request.path_params["call"]
     approved = await field(request, "approved", bool)
     decide = request.state.host.approve if approved else request.state.host.deny
-    return JSONResponse({"new": await decide(session, call_id, input_id=f"decision/{call_id}/{approved}")})
+    return acknowledge(await decide(session, call_id, input_id=f"decision/{call_id}/{approved}"))
 
 
 async def get_result(request: Request) -> Response:
@@ -119,7 +124,7 @@ STATUS: dict[type[Exception], int] = {
 
 
 async def refuse(request: Request, error: Exception) -> Response:
-    """The rest, such as a busy session or a host that is leaving, are for the client to retry."""
+    """The rest, such as a store that fails or a host that is leaving, are for the client to retry."""
     return JSONResponse({"error": str(error)}, STATUS.get(type(error), 503))
 
 

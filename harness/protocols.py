@@ -1,7 +1,7 @@
 """The replaceable parts, and every type in their signatures. The built-in parts use nothing else."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar, runtime_checkable
 
@@ -63,6 +63,7 @@ __all__ = [
     "Record",
     "Recovery",
     "Refresh",
+    "Relay",
     "Reply",
     "Request",
     "ResultItem",
@@ -287,6 +288,31 @@ class Leasing(Protocol):
 
     async def guard(self, owner: Owner) -> NoReturn:
         """Wait until `owner` has lost its session, then raise `StorageError`."""
+
+
+class Relay(Protocol):
+    """Carries short-lived messages between the processes that share a store.
+
+    A store with a `relay` attribute lets any process reach a session that another has open. Without one, that
+    process gets `SessionBusy`. Nothing needs to be durable: a message may be lost or repeated now and then,
+    and is dropped if nobody listens. Only those who may write the store's logs may be able to post.
+    """
+
+    def listen(self, address: str) -> AbstractContextManager[trio.abc.ReceiveChannel[bytes]]:
+        """Receive the messages that are posted to an address while a `with` block lasts, oldest first.
+
+        Each opening of a session listens, so entering and leaving must be cheap, and must not fail.
+
+        Args:
+            address: 32 hexadecimal digits. Normally it has one listener at a time.
+        """
+
+    async def post(self, address: str, message: bytes) -> None:
+        """Send a message of any size, without waiting for a listener.
+
+        Raises:
+            StorageError: The message could not be sent.
+        """
 
 
 class Disk(Protocol):

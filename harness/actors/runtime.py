@@ -28,6 +28,7 @@ from harness.actors.messages import (
 )
 from harness.actors.model import ModelActor
 from harness.actors.operation import OperationActor
+from harness.actors.reception import Reception
 from harness.actors.registry import ModelRegistry
 from harness.actors.translation import translator
 from harness.config import AgentConfig
@@ -38,6 +39,7 @@ from harness.core.step import MachineConfig
 from harness.errors import HarnessError, InputError, SessionClosed
 from harness.logs.edits import check_edit
 from harness.logs.events import EventBroadcaster, EventStream
+from harness.logs.letters import relay_of
 from harness.logs.locking import LockedLog
 from harness.logs.queries import failure_error
 from harness.logs.recall import RecallExecutor
@@ -130,15 +132,47 @@ class SessionRuntime:
         self._leaving = trio.Event()
         self._detach_by = math.inf
         """When subagents must have closed. Those of a session that parks may finish their functions."""
+        self._stops = self._received = 0
+        """The stops that are logged or on their way, and the inputs of other processes on their way."""
+        self._closing_at_rest = False
+
+    @property
+    def working(self) -> bool:
+        return self.result.status == "working" or self._received > 0
+
+    @property
+    def stopping(self) -> bool:
+        return self._stops > 0
+
+    @property
+    def takes_inputs(self) -> bool:
+        """If not, the session is about to close, and another process had better wait for its lock."""
+        return not (self.stopping or self._closing_at_rest or self._leaving.is_set())
 
     async def submit(self, submission: Submission) -> bool:
         """Return once the input is durable, and say whether it was new."""
         item = Input(submission.input_id or self.sources.new_id(), submission.payload)
         with self._observer.submitting(item.id, submission.trace):
-            return await self._deliver(InputSubmitted(item, Future(), submission.model))
+            message = InputSubmitted(item, Future(), submission.model)
+        if not isinstance(item.payload, HardStop):
+            return await self._deliver(message)
+        self._stops += 1
+        if not (new := await self._deliver(message)):
+            self._stops -= 1
+        return new
+
+    async def receive(self, submission: Submission) -> bool:
+        """`submit`, for another process."""
+        self._received += 1
+        try:
+            return await self.submit(submission)
+        finally:
+            self._received -= 1
+            self._watchers.unpark_all()
 
     async def close(self, detach_timeout: float | None = None) -> None:
         """Close once the session rests or, with a timeout, detach. Raises the error that broke it, if any."""
+        self._closing_at_rest |= not self.working
         if detach_timeout is not None:
             self._leave_within(detach_timeout)
         with suppress(trio.BrokenResourceError):  # Through the Inbox, so that it overtakes no input.
@@ -303,6 +337,9 @@ class SessionRuntime:
         tasks.start_soon(model.run)
         if isinstance(log.store, Leasing):
             tasks.start_soon(log.store.guard, log.owner)
+        options = self._options
+        if not (options.parent or options.offline or options.stop) and (relay := relay_of(log.store)):
+            tasks.start_soon(Reception(runtime=self, relay=relay, events=events, tasks=tasks).run)
         hooks = HookActor(config=config, deps=deps, log=log, coordinator=send, events=events, tasks=tasks)
         self._operation_actor = OperationActor(
             log=log,

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run:run",
     "resume": "run:resume",
     "chat": "chat:chat",
+    "send": "send:send",
     "approve": "approve:approve",
     "fork": "sessions:fork",
     "stop": "cleanup:stop",

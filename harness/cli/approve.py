@@ -3,6 +3,7 @@
 import getpass
 from contextlib import suppress
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ import trio
 from harness.cli.launch import launch
 from harness.cli.options import agent_options, json_option
 from harness.cli.runner import run_to_rest
+from harness.cli.send import to_owner
 from harness.core.approvals import waiting_calls
 from harness.core.arguments import parse_arguments
 from harness.core.state import State
@@ -19,6 +21,7 @@ from harness.logs.locking import append_offline
 from harness.logs.queries import replay
 from harness.methods import Submission, decision
 from harness.protocols import JsonObject
+from harness.records.inputs import Approval
 from harness.session import Session
 
 
@@ -45,8 +48,8 @@ def approve(
 ) -> int:
     """Approve or deny calls that wait for approval, and continue the session.
 
-    CALL may be left out if only one waits. For a session that a program made, the decision is only logged,
-    and takes effect when that program next opens it.
+    CALL may be left out if only one waits. A session that is running gets the decision at once. For one that
+    a program made, and that is not running, it is only logged, and takes effect when the program opens it.
     """
     if reason is not None and not deny:
         raise click.UsageError("--reason needs --deny")
@@ -62,6 +65,13 @@ def approve(
     if edit is not None and len(chosen) > 1:
         raise click.UsageError("--arguments is for one call")
 
+    def forward(each: Approval) -> bool:
+        return trio.run(to_owner, options["store"], session, Submission(each))
+
+    chosen = list(dropwhile(forward, chosen))
+    if not chosen:
+        click.echo(f"logged: session {session} is running in another process, which goes on", err=True)
+        return 0
     if state.setup.launch is None:
         for each in chosen:
             trio.run(append_offline, options["store"], session, each)

@@ -13,13 +13,22 @@ from attrs import evolve
 import harness
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.cli.options import store_option
+from harness.cli.send import to_owner
 from harness.cli.terminal import complain, exit_code
 from harness.config import AgentConfig
 from harness.core.calls import operations
 from harness.core.state import State
-from harness.errors import HarnessError, LogError, ServiceUnavailable, SessionNotFound, StorageError
+from harness.errors import (
+    HarnessError,
+    LogError,
+    ServiceUnavailable,
+    SessionBusy,
+    SessionNotFound,
+    StorageError,
+)
 from harness.logs.locking import lock_log
 from harness.logs.queries import replay
+from harness.methods import Submission
 from harness.operations.directories import remove_session
 from harness.operations.local import LocalOperations
 from harness.protocols import Commit, OperationManager, Store
@@ -40,7 +49,7 @@ _worker = click.option(
 @_worker
 @store_option
 def stop(session: str, worker: str | None, store: Store) -> None:
-    """Cancel the calls that a crashed or detached session left running. It can still be resumed."""
+    """Stop a running session, or the calls that a crashed or detached one left. It can still be resumed."""
     try:
         count = trio.run(_stop, store, session, worker)
     except ServiceUnavailable as error:
@@ -69,7 +78,13 @@ async def _stop(store: Store, session_id: str, worker: str | None) -> int:
     state = await replay(store, session_id)
     count = len(state.calls)
     if count or _may_have_processes(state):
-        await _stop_hard(store, session_id, worker)
+        try:
+            await _stop_hard(store, session_id, worker)
+        except SessionBusy:
+            logged = await to_owner(store, session_id, Submission(HardStop("harness stop")))
+            # The owner may have died before it had finished the stop.
+            if not logged or (await replay(store, session_id, state)).lifecycle.phase == "stopping":
+                await _stop(store, session_id, worker)
     return count
 
 

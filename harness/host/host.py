@@ -118,11 +118,11 @@ class Host(HostMethods, Generic[Out]):
             ModelError: The model failed before it answered.
             InputError: The session has no input with that id.
             SessionNotFound: There is no such session.
-            SessionBusy: The session is unfinished, and another process has it open.
+            SessionBusy: The session is unfinished, another process has it open, and the store has no relay.
             SessionClosed: The session was detached, or the host has left.
         """
         check_input_id(input_id)
-        return await self._answer(self._supervisor(session_id).rest, input_id)
+        return await self._answer(self._supervisor(session_id).follow(), input_id)
 
     def stream(
         self,
@@ -141,7 +141,7 @@ class Host(HostMethods, Generic[Out]):
         async def send() -> Sent:
             await self.send(session_id, content, input_id=message_id, history=history)
             # Taken once: a second look could reopen a session that has been detached meanwhile.
-            rest = self._supervisor(session_id).rest
+            rest = self._supervisor(session_id).follow()
             return self.events(session_id), partial(self._answer, rest, message_id)
 
         return TextStream(message_id, send)
@@ -170,7 +170,9 @@ class Host(HostMethods, Generic[Out]):
         """
         self._check(session_id)
         source = self._broadcaster(session_id)
-        return EventStream(self.store, session_id, after, source, follow=True, wait_for_creation=True)
+        return EventStream(
+            self.store, session_id, after, source, follow=True, wait_for_creation=True, live=True
+        )
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
@@ -234,6 +236,8 @@ class Host(HostMethods, Generic[Out]):
         except SessionClosed:
             self._context.backlog.release()
             raise
+        if command != "detach":  # The supervisor may be the one that is just detaching the session.
+            self._recovery.ignored.discard(session_id)
         return await supervisor.enqueue(command).get()
 
     def _supervisor(self, session_id: str, *, unfinished: bool = False) -> SessionSupervisor:

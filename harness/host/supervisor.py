@@ -4,12 +4,15 @@
   closing: it waits in the queue for the next opening.
 - The lock comes first. The program's functions are called, and its tools connected, only for a session that
   this host owns.
+- While another process has the lock, commands go to that process, one at a time and so in order.
 - Callers only wait for a `Future`, so cancelling one changes nothing.
 """
 
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Literal, TypeAlias
 
 import trio
@@ -18,25 +21,30 @@ from attrs import define, evolve, field, frozen
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
 from harness.core.admission import is_redundant
-from harness.core.results import Result
+from harness.core.results import Result, result_of
 from harness.core.state import State
 from harness.errors import (
     ConfigError,
     HarnessError,
     ServiceUnavailable,
+    SessionBusy,
     SessionClosed,
     SessionNotFound,
 )
 from harness.logs.events import EventBroadcaster
+from harness.logs.forwarding import Forwarding
+from harness.logs.letters import AtRest, relay_of
 from harness.logs.locking import LockedLog, lock_log
 from harness.logs.queries import parent_of, replay, resting_result
 from harness.methods import Submission
 from harness.output import Output
-from harness.protocols import Store
-from harness.records.inputs import HardStop, Message, Payload
+from harness.protocols import Relay, Store
+from harness.records.inputs import HardStop, Input, Message, Payload
 from harness.util.future import Future
+from harness.util.sources import SystemSources
 
 Command: TypeAlias = Submission | Literal["detach"]
+Lock: TypeAlias = Callable[[], Awaitable[LockedLog]]
 
 READERS = 16
 """How many logs are read at once outside an open session."""
@@ -76,6 +84,15 @@ class SessionSupervisor:
         """The session is known to have work left, so there is no point in reading it without the lock."""
         self._commands: deque[tuple[Command, Future[bool]]] = deque()
         self._idle = trio.CancelScope()
+        self._wanted = False
+        """Someone wants `rest` even if the session is another process's."""
+        self._forwarded: Forwarding | None = None
+        """The attempt to give the first command to another process, if there was one."""
+
+    def follow(self) -> Future[Rested]:
+        """`rest`, whichever process runs the session."""
+        self._wanted = True
+        return self.rest
 
     def enqueue(self, command: Command) -> Future[bool]:
         self._commands.append((command, answer := Future[bool]()))
@@ -98,21 +115,73 @@ class SessionSupervisor:
         self._resolve_rest(error)
 
     async def _run_once(self) -> Rested | Exception:
-        host = self._host
         if self._commands and self._commands[0][0] == "detach":
             self._answer(False)
             return self._detached()
         if not self._unfinished and (rested := await self._read_unlocked()) and not self._commands:
             return rested
         self._unfinished = False
-        async with host.slots:
-            create = any(isinstance(_payload(command), Message) for command, _ in self._commands)
-            async with lock_log(host.store, self.id, create=create) as log:
-                self._refuse_subagent(log.state.parent)
-                self._answer_from_log(log.state)
-                if self._commands or (log.state.seq and not resting_result(self.id, log.state)):
-                    return await self._open(log)
+        async with AsyncExitStack() as stack:
+            if not isinstance(log := await self._lock_or_forward(partial(self._lock, stack)), LockedLog):
+                return log
+            self._refuse_subagent(log.state.parent)
+            self._answer_from_log(log.state)
+            if self._commands or (log.state.seq and not resting_result(self.id, log.state)):
+                return await self._open(log)
         return await self._rested(log.state) or SessionNotFound(f"there is no session {self.id}")
+
+    async def _lock(self, stack: AsyncExitStack) -> LockedLog:
+        """Take a slot and the lock until `stack` closes, or take neither."""
+        async with AsyncExitStack() as both:
+            await both.enter_async_context(self._host.slots)
+            create = any(isinstance(_payload(command), Message) for command, _ in self._commands)
+            log = await both.enter_async_context(lock_log(self._host.store, self.id, create=create))
+            stack.push_async_exit(both.pop_all())
+        return log
+
+    async def _lock_or_forward(self, lock: Lock) -> LockedLog | Rested | Exception:
+        """Serve the commands and the waiters through the session's owner, until this host can be that."""
+        try:
+            return await lock()
+        except SessionBusy as error:
+            if not (relay := relay_of(self._host.store)):
+                raise
+            busy = error
+        while self._commands or self._wanted:
+            if not self._commands:
+                outcome = await self._wait_elsewhere(relay, lock)
+            elif (command := self._commands[0][0]) == "detach":
+                self._answer(False)
+                return self._detached()
+            else:
+                outcome = await self._forward(command, relay, lock)
+            if outcome:
+                return outcome
+        return busy
+
+    async def _forward(self, command: Submission, relay: Relay, lock: Lock) -> LockedLog | None:
+        item = Input(command.input_id or SystemSources().new_id(), command.payload)
+        self._commands[0] = evolve(command, input_id=item.id), self._commands[0][1]
+        forwarding = Forwarding(self._host.store, relay, self.id, item, unique=not command.input_id)
+        self._forwarded = forwarding
+        await forwarding.run(lock)
+        if (outcome := forwarding.outcome()) is not None:
+            self._answer(outcome)
+        return forwarding.log
+
+    async def _wait_elsewhere(self, relay: Relay, lock: Lock) -> LockedLog | Rested | None:
+        """`None` if a command has come, or the session is at work again."""
+        forwarding = Forwarding(self._host.store, relay, self.id, None)
+        with trio.CancelScope() as self._idle:
+            await forwarding.run(lock)
+        if forwarding.log or not isinstance(rest := forwarding.answer, AtRest):
+            return forwarding.log
+        async with self._host.readers:
+            state = await replay(self._host.store, self.id)
+        output = (await self._host.config_for(self.id)).output
+        if self._commands or (state.seq != rest.seq and not resting_result(self.id, state)):
+            return None
+        return Rested(resting_result(self.id, state) or result_of(self.id, state, rest.status), state, output)
 
     async def _read_unlocked(self) -> Rested | None:
         """Waiting for a session that rests takes neither a slot nor the lock."""
@@ -186,13 +255,15 @@ class SessionSupervisor:
     async def _serve(self, runtime: SessionRuntime, *, offline: bool) -> None:
         while not runtime.ended.is_set():
             await trio.lowlevel.checkpoint_if_cancelled()
-            if self._commands:
+            if runtime.stopping:  # For another process. A message would be logged but never answered.
+                await runtime.changed()
+            elif self._commands:
                 # A host that is leaving lets this finish, so that `SessionClosed` means "not logged".
                 with trio.CancelScope(shield=True):
                     await self._obey(runtime, self._commands[0][0])
-                if runtime.result.seq == runtime.found_seq and runtime.result.status != "working":
+                if runtime.result.seq == runtime.found_seq and not runtime.working:
                     return  # The input was refused, so the next one may need no opening.
-            elif runtime.result.status == "working" and not offline:
+            elif runtime.working and not offline:
                 with trio.CancelScope() as self._idle:
                     await runtime.changed()
             else:
@@ -222,11 +293,13 @@ class SessionSupervisor:
         return SessionClosed(f"session {self.id} was detached from this host")
 
     def _resolve_rest(self, outcome: Rested | Exception) -> None:
-        rest, self.rest = self.rest, Future()
+        rest, self.rest, self._wanted = self.rest, Future(), False
         rest.resolve(outcome)
 
     def _answer(self, outcome: bool | Exception) -> None:
         _, answer = self._commands.popleft()
+        if self._forwarded:
+            outcome, self._forwarded = self._forwarded.conclude(outcome), None
         if isinstance(outcome, Exception) and not answer.awaited:
             logger.warning("an input to session %s failed after its sender had left: %s", self.id, outcome)
         answer.resolve(outcome)

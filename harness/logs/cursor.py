@@ -4,24 +4,22 @@ import weakref
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from contextvars import copy_context
-from typing import TypeAlias
+from typing import Generic, TypeVar
 
 import trio
 
-from harness.protocols import Commit
-
-_Read: TypeAlias = Commit | BaseException | None
+T = TypeVar("T")
 
 
-class LogCursor:
+class LogCursor(Generic[T]):
     """A cancellation would finish the store's generator, so a background task iterates over it instead.
 
     Readers have no block to hold that task, so it is a system task. It ends with the log, with `aclose`, or
     when the cursor is garbage collected.
     """
 
-    def __init__(self, commits: AsyncGenerator[Commit, None]) -> None:
-        send, self._receive = trio.open_memory_channel[_Read](0)
+    def __init__(self, commits: AsyncGenerator[T, None]) -> None:
+        send, self._receive = trio.open_memory_channel[T | BaseException | None](0)
         self._scope, self._ended = trio.CancelScope(), trio.Event()
         trio.lowlevel.spawn_system_task(
             _pump, commits, send, self._scope, self._ended, context=copy_context()
@@ -30,7 +28,7 @@ class LogCursor:
             self, _cancel_soon, trio.lowlevel.current_trio_token(), self._scope
         )
 
-    async def next(self) -> Commit | None:
+    async def next(self) -> T | None:
         """The next commit, or `None` at the end of the log."""
         if isinstance(read := await self._receive.receive(), BaseException):
             raise read
@@ -43,13 +41,13 @@ class LogCursor:
 
 
 async def _pump(
-    commits: AsyncGenerator[Commit, None],
-    send: trio.MemorySendChannel[_Read],
+    commits: AsyncGenerator[T, None],
+    send: trio.MemorySendChannel[T | BaseException | None],
     scope: trio.CancelScope,
     ended: trio.Event,
 ) -> None:
     with scope, send:
-        last: _Read = None
+        last: BaseException | None = None
         try:
             async with aclosing(commits):
                 async for commit in commits:

@@ -1,7 +1,7 @@
 """Delivers events to readers. A session never waits for a reader: one that falls behind reads the log."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -9,6 +9,8 @@ import trio
 
 from harness.errors import SessionNotFound, StorageError
 from harness.logs.cursor import LogCursor
+from harness.logs.letters import relay_of
+from harness.logs.watching import watch
 from harness.protocols import Commit, Sources, Store
 from harness.records.events import Event, events_in, new_event
 from harness.records.log import Created, ModelResponse
@@ -37,6 +39,8 @@ class EventBroadcaster:
         self.error: Exception | None = None
         self.deletions = 0
         """How often the id has passed to a new session, the old one having been deleted."""
+        self.taps: list[Callable[[Commit | Event], None]] = []
+        """Each is called with every entry, for a reader in another process."""
         self._nonce = ""
         self._sources: Sources = SystemSources()
         self._waiting: set[trio.CancelScope] = set()
@@ -77,7 +81,7 @@ class EventBroadcaster:
         self.tell("text_reset", reason)
 
     def tell(self, kind: str, text: str, call: str | None = None) -> None:
-        if self.recent.maxlen:
+        if self.recent.maxlen or self.taps:
             self._add(self.unlogged(kind, text, call))
 
     def unlogged(self, kind: str, text: str, call: str | None = None) -> Event:
@@ -99,6 +103,8 @@ class EventBroadcaster:
     def _add(self, entry: Commit | Event) -> None:
         self.recent.append(entry)
         self.count += 1
+        for tap in self.taps:
+            tap(entry)
         self._wake()
 
     def _wake(self) -> None:
@@ -122,14 +128,18 @@ class EventStream:
         *,
         follow: bool = False,
         wait_for_creation: bool = False,
+        live: bool = False,
     ) -> None:
         self._store, self._id, self._after = store, session_id, check_position(after)
         self._follow, self._wait_for_creation = follow, wait_for_creation
+        self._relay = relay_of(store) if live else None
         self._source = source or EventBroadcaster()
         self._source.keep_recent()
         self._deletions = self._source.deletions
         self._ready: deque[Event] = deque()
-        self._cursor: LogCursor | None = None
+        self._cursor: LogCursor[Commit | Event] | None = None
+        self._watching = False
+        """Whether the cursor also brings the text from an owner in another process."""
         self._mid_text = self._closed = False
         self._rejoin()
 
@@ -167,7 +177,11 @@ class EventStream:
         behind = source.count - self._position
         if self._deletions != source.deletions:
             raise SessionNotFound(f"session {self._id} was deleted, and another has taken its id")
-        if self._after < self._log_until:
+        if self._watching and (source.live or source.ended or behind or self._after < self._log_until):
+            if self._mid_text:
+                self._ready.append(source.unlogged("text_reset", "the session broke off"))
+            await self._close_cursor()
+        elif self._after < self._log_until:
             if not await self._read_log():
                 raise StorageError(f"the log of session {self._id} ends at record {self._after}")
         elif self._cursor and (source.live or source.ended or behind):
@@ -202,8 +216,12 @@ class EventStream:
         self._after = max(self._after, commit.last_seq)
 
     async def _read_elsewhere(self) -> None:
-        """The session is not open in this process, so only the log has news of it."""
+        """The session is not open in this process, so its news comes through the store."""
         try:
+            if self._relay and not self._watching:
+                await self._close_cursor()
+                self._cursor = LogCursor(watch(self._store, self._relay, self._id, self._after))
+                self._watching = True
             self._closed = not await self._read_log()
         except SessionNotFound:
             if self._after or not self._wait_for_creation:
@@ -212,20 +230,24 @@ class EventStream:
 
     async def _read_log(self) -> bool:
         if self._cursor is None:
-            self._cursor = LogCursor(self._store.read(self._id, after=self._after, follow=self._follow))
+            commits: AsyncGenerator[Commit | Event, None]
+            commits = self._store.read(self._id, after=self._after, follow=self._follow)
+            self._cursor = LogCursor(commits)
         try:
-            commit = await self._cursor.next()
+            entry = await self._cursor.next()
         except Exception:
-            self._cursor = None
+            self._cursor, self._watching = None, False
             raise
-        if commit:
-            self._take(commit)
+        if isinstance(entry, Commit):
+            self._take(entry)
+        elif entry:
+            self._ready.append(entry)
         else:
             self._cursor = None
-        return commit is not None
+        return entry is not None
 
     async def _close_cursor(self) -> None:
-        cursor, self._cursor = self._cursor, None
+        cursor, self._cursor, self._watching = self._cursor, None, False
         if cursor:
             await cursor.aclose()
 

@@ -11,11 +11,12 @@ from typing import TypeVar
 import trio
 
 from harness.errors import HarnessError, StorageError
-from harness.protocols import Disk, Owner, SessionInfo
+from harness.protocols import Disk, Owner, Relay, SessionInfo
 from harness.records.log import Commit, check_session_id
 from harness.stores import common, framing
 from harness.stores.blobs import read_blob, write_blob
 from harness.stores.disk import LocalDisk
+from harness.stores.relays import FileRelay
 from harness.stores.scanner import BATCH, Line, Scanner
 from harness.stores.writer import Writer
 from harness.util.home import home
@@ -39,12 +40,14 @@ class FileStore:
 
     Attributes:
         path: The directory, as an absolute path.
+        relay: Reaches the sessions that other processes have open. `None` with another `disk`.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, disk: Disk | None = None) -> None:
         self.path = home() / "sessions" if path is None else Path(os.path.expanduser(path)).absolute()
         self._disk = LocalDisk() if disk is None else disk
         self._writers: dict[Owner, tuple[Writer, trio.Lock]] = {}
+        self.relay: Relay | None = FileRelay(self.path / ".relay") if disk is None else None
 
     def __repr__(self) -> str:
         return f"FileStore({str(self.path)!r})"

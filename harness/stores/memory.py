@@ -7,9 +7,10 @@ from itertools import count
 import trio
 from attrs import define, field
 
-from harness.protocols import Owner, SessionInfo
+from harness.protocols import Owner, Relay, SessionInfo
 from harness.records.log import Commit, check_session_id
 from harness.stores import common
+from harness.stores.relays import MemoryRelay
 
 _WHERE = "this memory store"
 
@@ -49,6 +50,7 @@ class MemoryStore:
         self._blobs: dict[str, dict[str, bytes]] = {}
         self._owners: dict[str, int] = {}
         self._tokens = count(1)
+        self.relay: Relay = MemoryRelay()
 
     def __repr__(self) -> str:
         return "MemoryStore()"

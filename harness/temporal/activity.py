@@ -184,9 +184,12 @@ class SessionActivity:
             return InputResult(ref.number, type(error).__name__, _describe(error))
 
     async def _resume_if_parked(self) -> None:
-        with suppress(SessionNotFound, ServiceUnavailable):
+        try:
             if (await replay(self._host.store, self._id)).closed == "parked":
                 await self._host.submit(self._id, Submission(Resume(automatic=True)))
+        except Exception as error:  # `_rest` meets the same cause, and reports it.
+            if _is_retryable(error) and not isinstance(error, ServiceUnavailable):
+                raise
 
     async def _rest(self) -> str:
         """On Trio. Wait for a rest, and return the transient failure that caused it, if any."""
@@ -198,6 +201,11 @@ class SessionActivity:
             return "the model's provider is failing" if error.transient else ""
         except SessionNotFound:  # Its first message was refused.
             pass
+        except Exception as error:  # Even a fault in the program's `agent_for` may have a cause that passes.
+            if _is_retryable(error) or (state := await replay(self._host.store, self._id)).parent:
+                raise
+            if state.closed in (None, "detached", "parked"):
+                return _describe(error)
         return ""
 
     async def _beat(self) -> None:

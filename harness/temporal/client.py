@@ -27,6 +27,7 @@ from harness.errors import ConfigError, HarnessError, ServiceUnavailable, Storag
 from harness.logs.events import EventStream
 from harness.logs.queries import answer_to, replay, resting_result
 from harness.methods import HostMethods, Submission, check_input_id
+from harness.output import Output
 from harness.protocols import Connectable, Store
 from harness.records.events import Event
 from harness.records.log import check_session_id
@@ -46,6 +47,7 @@ class Client(HostMethods):
         temporal: A connected Temporal client.
         store: The store that all workers and clients share.
         task_queue: The workers' queue.
+        output: The agents' `output`, a type or a JSON Schema. With it, `wait` gives `Result.output`.
         heartbeat_timeout: A worker that is silent for this many seconds loses its sessions.
 
     Raises:
@@ -58,6 +60,7 @@ class Client(HostMethods):
         store: StoreSource,
         *,
         task_queue: str = "harness",
+        output: object = None,
         heartbeat_timeout: float = 30,
     ) -> None:
         check_connection(temporal, task_queue)
@@ -65,6 +68,7 @@ class Client(HostMethods):
             raise ConfigError(f"heartbeat_timeout must be from 1 to 86400 seconds, not {heartbeat_timeout!r}")
         self._temporal, self._source = temporal, store_from(store)
         self._queue, self._heartbeat_timeout = task_queue, float(heartbeat_timeout)
+        self._output = None if output is None else Output.of(output)
         self._stack = AsyncExitStack()
         self._connected: Store | None = None
 
@@ -91,7 +95,7 @@ class Client(HostMethods):
         return receipt.new
 
     async def wait(self, session_id: str, *, input_id: str | None = None) -> Result:
-        """As `Host.wait`. The result is read from the log, so its `output` is `None`."""
+        """As `Host.wait`. The result is read from the log, and parsed as the client's `output`."""
         check_input_id(input_id)
         state = await aio.call(replay, self._store, check_session_id(session_id))
         while not (result := resting_result(session_id, state)):
@@ -102,18 +106,20 @@ class Client(HostMethods):
                     raise HarnessError(f"session {session_id} cannot go on: {_cause(error)}") from error
             seq = state.seq
             state = await aio.call(replay, self._store, session_id, state)
-            if outage and state.closed == "detached":
+            if outage and (state.closed == "detached" or state.seq == seq):
                 raise ServiceUnavailable(f"session {session_id} will be tried again: {outage}")
             if ended and state.seq == seq:
                 raise StorageError(
                     f"a worker left session {session_id} unfinished, and must share this client's store"
                 )
-        return await aio.call(answer_to, input_id, result, store=self._store, state=state, output=None)
+        return await aio.call(
+            answer_to, input_id, result, store=self._store, state=state, output=self._output
+        )
 
     def events(self, session_id: str, after: int = 0) -> Stream[Event]:
-        """Stream the records after number `after` as they are logged, forever. Deltas stay on the worker."""
+        """Stream the records after number `after`, then everything that happens, forever."""
         where = self._store, check_session_id(session_id), check_position(after)
-        return Stream(lambda: EventStream(*where, follow=True, wait_for_creation=True))
+        return Stream(lambda: EventStream(*where, follow=True, wait_for_creation=True, live=True))
 
     @property
     def _store(self) -> Store:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from harness.testing.checkers.evidence import Evidence
     from harness.testing.disk import SimulatedDisk
     from harness.testing.operations_conformance import OperationsConformance
+    from harness.testing.relay_conformance import RelayConformance
     from harness.testing.server import ProviderServer
     from harness.testing.simulator import Simulator
     from harness.testing.simulator.plan import Plan
@@ -22,6 +23,7 @@ else:
             "OperationsConformance": "harness.testing.operations_conformance",
             "Plan": "harness.testing.simulator.plan",
             "ProviderServer": "harness.testing.server",
+            "RelayConformance": "harness.testing.relay_conformance",
             "SimulatedDisk": "harness.testing.disk",
             "Simulator": "harness.testing.simulator",
             "StoreConformance": "harness.testing.store_conformance",
@@ -34,6 +36,7 @@ __all__ = [
     "OperationsConformance",
     "Plan",
     "ProviderServer",
+    "RelayConformance",
     "ScriptedModel",
     "SimulatedDisk",
     "Simulator",

@@ -58,7 +58,7 @@ def test_a_session_is_busy_until_its_owner_dies_and_then_its_command_can_be_ende
     tmp_path, private_home, verb
 ):
     with in_mid_command(tmp_path) as (process, pid):
-        for attempt in ("resume", verb):
+        for attempt in ("resume", "rm"):
             code, _, err = command(attempt, "s")
             assert (code, err.count("\n"), "busy" in err) == (1, 1, True)
         process.kill()

@@ -76,8 +76,7 @@ async def test_a_second_host_touches_nothing_of_a_session_that_another_owns(stor
         await until(lambda: desk.started)
         async with harness.Host(store, agent_for, deps_for=touched.append) as other:
             await trio.sleep(60)
-            with pytest.raises(harness.SessionBusy):
-                await other.send("s", "hello")
+            assert await other.send("s", "hello")
     assert touched == []
 
 

@@ -62,17 +62,17 @@ async def test_the_next_host_finishes_work_takes_approvals_and_serves_the_same_r
     assert (old.ended, new.ended, new.paid) == ([], ["working"], ["asking"])
 
 
-async def test_a_session_that_another_host_holds_is_busy_until_that_one_leaves(any_store, quick_rounds):
+async def test_a_session_that_another_host_holds_is_taken_up_when_that_one_leaves(any_store, quick_rounds):
     old, new = Desk(idempotent=True), Desk(idempotent=True)
     new.gate.set()
     async with harness.Host(any_store, new) as newcomer:
         async with harness.Host(any_store, old, resume=False, detach_timeout=0) as host:
             await host.send("s", "use work")
             await until(lambda: old.started)
-            with pytest.raises(harness.SessionBusy):
-                await newcomer.send("s", "refused")
+            await newcomer.send("s", "hurry")
+            assert not new.started
         await until_closed(any_store, "done", "s")
-        assert await messages(any_store, "s") == ["use work"]
+        assert await messages(any_store, "s") == ["use work", "hurry"]
     assert new.ended == ["s"]
 
 

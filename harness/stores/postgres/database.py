@@ -77,7 +77,8 @@ class Database:
         `since_outage`, the seconds since a connection last failed.
         """
         if (limiters := self._limiters.get()) is None:
-            limiters = {True: trio.CapacityLimiter(1), False: trio.CapacityLimiter(self._connections - 1)}
+            shared = max(1, self._connections - 2)  # The relay has one too.
+            limiters = {True: trio.CapacityLimiter(1), False: trio.CapacityLimiter(shared)}
             self._limiters.set(limiters)
         delay, cause = FIRST_RETRY_DELAY, "no answer"
         with self.in_use(), trio.move_on_after(self._timeout):
@@ -100,7 +101,7 @@ class Database:
     def _execute(self, statement: str, values: Mapping[str, object]) -> Rows:
         with self._lock:
             connection = self._idle.pop() if self._idle else None
-        connection = connection or self._connect()
+        connection = connection or self.connect()
         try:
             values = {**values, "since_outage": time.monotonic() - self._last_outage}
             cursor = connection.execute(statement, values, binary=True)
@@ -112,7 +113,8 @@ class Database:
                 if connection.broken or not self._users:
                     self._close_idle()
 
-    def _connect(self) -> Connection:
+    def connect(self) -> Connection:
+        """Open a connection outside the pool. This blocks."""
         with ExitStack() as stack:
             # Behind a pooler, a prepared statement would stay on a server connection that others use next.
             connection = psycopg.connect(

@@ -18,7 +18,15 @@ Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 
 VERSION = 1
 
-MIGRATIONS: dict[str, str] = {}
+MIGRATIONS = {
+    "relay": """
+CREATE UNLOGGED TABLE harness.relay (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    address text COLLATE "C" NOT NULL,
+    posted timestamptz NOT NULL DEFAULT clock_timestamp(),
+    message bytea NOT NULL
+)""",
+}
 """Statements by name, applied in this order. Add at the end, and never change one that has been released."""
 
 _FIRST_TABLES = f"""

@@ -107,3 +107,22 @@ ORDER BY page.last_seq
 """
 LIST = "SELECT id, updated, last_seq, closed FROM harness.sessions WHERE last_seq > 0"
 GET_BLOB = "SELECT data FROM harness.blobs WHERE session = %(id)s AND sha256 = %(sha256)s"
+
+# The relay
+
+POST = """
+WITH posted AS (INSERT INTO harness.relay (address, message) VALUES (%(address)s, %(message)s))
+SELECT FROM pg_notify('harness', %(address)s)
+"""
+LISTEN = "LISTEN harness"
+"""The one statement that relies on its connection. It is never sent through a pooler."""
+COLLECT = """
+WITH taken AS (
+    DELETE FROM harness.relay WHERE number IN (
+        SELECT number FROM harness.relay
+        WHERE address = ANY (%(addresses)s) OR posted < clock_timestamp() - make_interval(secs => %(expiry)s)
+        FOR UPDATE SKIP LOCKED
+    ) RETURNING *
+)
+SELECT address, message FROM taken WHERE address = ANY (%(addresses)s) ORDER BY number
+"""

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import trio
 
 from harness.errors import ConfigError, LogError, SessionBusy, StorageError
-from harness.protocols import Owner, SessionInfo
+from harness.protocols import Owner, Relay, SessionInfo
 from harness.records.log import FORMAT_VERSION, Commit, check_session_id
 from harness.stores import common
 from harness.stores.postgres import sql
@@ -34,7 +34,7 @@ class PostgresStore:
         url: A `postgresql://` URL, with any libpq options.
         lease: Seconds without a renewal after which another writer may take over a session.
         timeout: Seconds for which a call retries while the server is unreachable or restarting.
-        connections: The most connections to open, shared by all sessions. At least 2.
+        connections: The most connections to open, shared by all sessions. At least 2, which counts as 3.
 
     Raises:
         ConfigError: An argument is invalid, or the `postgres` extra is not installed.
@@ -49,8 +49,10 @@ class PostgresStore:
         if not find_spec("psycopg"):
             raise ConfigError("a PostgreSQL store needs psycopg: install trio-harness[postgres]")
         from harness.stores.postgres.database import Database
+        from harness.stores.postgres.relay import PostgresRelay
 
         self._database = Database(url, connections=connections, timeout=timeout)
+        self.relay: Relay = PostgresRelay(self._database)
         self._lease = float(lease)
         self._leases_var = trio.lowlevel.RunVar[Leases | None]("leases", None)
 
