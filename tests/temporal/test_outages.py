@@ -58,7 +58,7 @@ class Gate:
 async def test_a_function_finishes_although_temporal_gave_its_worker_up(address):
     async def given_up():
         return any(
-            each.attempt > 2 for each in (await c.workflow("s").describe()).raw_description.pending_activities
+            each.attempt > 1 for each in (await c.workflow("s").describe()).raw_description.pending_activities
         )
 
     gate = Gate(address)

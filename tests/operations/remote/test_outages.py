@@ -102,7 +102,6 @@ async def test_a_stop_is_carried_out_when_the_worker_returns(served, agent, stor
         pid = await started(served)
         if not open_at_the_time:
             await host.detach("s")
-            await trio.sleep(0.1)
         served.stop()
         await host.stop("s")
         assert lives(pid)
