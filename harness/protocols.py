@@ -11,7 +11,8 @@ from attrs import define, field, frozen
 from harness.core.policies import ContextBuilder, Pending, WakePolicy
 from harness.records.content import Document, Image, Opaque, Part, Text, ToolCall
 from harness.records.inputs import Input
-from harness.records.log import CloseReason, Commit, Record
+from harness.records.listing import SessionEntry, SessionQuery
+from harness.records.log import CloseReason, Commit, Created, Record
 from harness.records.operations import Operation, Outcome, Recovery, Site, Work
 from harness.records.requests import (
     AssistantItem,
@@ -67,9 +68,12 @@ __all__ = [
     "Reply",
     "Request",
     "ResultItem",
+    "Searchable",
     "SessionContext",
+    "SessionEntry",
     "SessionInfo",
     "SessionLink",
+    "SessionQuery",
     "Site",
     "Sources",
     "Store",
@@ -197,6 +201,27 @@ class SessionInfo:
     """The sequence number of the last record."""
     closed: CloseReason | None
     """Why the log ends in `closed`; `None` while it is being written, or after a crash."""
+    wake_at: float | None = None
+    """The `wake_at` of that `closed` record."""
+
+    @classmethod
+    def of(cls, entry: SessionEntry) -> "SessionInfo":
+        """Return the part of an entry that a session's last commit gives."""
+        closed = None if entry.status == "open" else entry.status
+        return cls(entry.id, entry.updated, entry.last_seq, closed, entry.wake_at)
+
+    def entry(self, created: float, first: Created | None) -> SessionEntry:
+        """Return the session's entry, given the time and the first record of its first commit."""
+        return SessionEntry(
+            id=self.id,
+            status=self.closed or "open",
+            created=created,
+            updated=self.updated,
+            last_seq=self.last_seq,
+            metadata=dict(first.metadata) if first else {},
+            parent=first.parent_of(self.id) if first else "",
+            wake_at=self.wake_at,
+        )
 
 
 class Store(Protocol):
@@ -280,6 +305,14 @@ class Store(Protocol):
         Raises:
             StorageError: The blob is missing.
         """
+
+
+@runtime_checkable
+class Searchable(Protocol):
+    """A store that finds sessions without reading their logs. Any other is listed through `sessions`."""
+
+    async def search(self, query: SessionQuery) -> Sequence[SessionEntry]:
+        """Return what `query.select` would, given an entry for every session."""
 
 
 @runtime_checkable

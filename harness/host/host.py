@@ -18,6 +18,7 @@ from harness.history import History
 from harness.host.recovery import RecoveryScanner
 from harness.host.supervisor import Command, HostContext, Rested, SessionSupervisor, logger
 from harness.logs.events import EventBroadcaster, EventStream
+from harness.logs.listing import unfinished
 from harness.logs.queries import answer_to, read_messages
 from harness.logs.streaming import Sent, TextStream
 from harness.methods import DETACH_TIMEOUT, Content, HostMethods, Submission, check_input_id
@@ -189,7 +190,7 @@ class Host(HostMethods, Generic[Out]):
             stack.callback(self._end_streams)
             self._variables = copy_context()
             self._recovery = RecoveryScanner(self._context, self._supervisors, self._finish)
-            found = await self.store.sessions() if self._resume else ()
+            found = await unfinished(self.store) if self._resume else ()
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
                     if self._resume:

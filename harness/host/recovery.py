@@ -13,6 +13,7 @@ from attrs import define
 from harness.core.retry import backoff
 from harness.errors import SessionBusy, SessionClosed, SessionNotFound, StorageError
 from harness.host.supervisor import HostContext, logger
+from harness.logs.listing import unfinished
 from harness.logs.queries import parent_of
 from harness.protocols import SessionInfo
 from harness.util.containment import message_of
@@ -46,7 +47,7 @@ class RecoveryScanner:
         """Subagents, and sessions that were detached on purpose."""
 
     async def run(self, found: Sequence[SessionInfo], nursery: trio.Nursery) -> NoReturn:
-        before = now = _unfinished(found)
+        before = now = _by_id(found)
         pause: float = PAUSE
         while True:
             for info in now.values():
@@ -56,7 +57,7 @@ class RecoveryScanner:
             await trio.sleep(pause)
             began, ignored = trio.current_time(), set(self.ignored)
             try:
-                before, now = now, _unfinished(await self._host.store.sessions())
+                before, now = now, _by_id(await unfinished(self._host.store))
             except StorageError as error:
                 logger.warning("cannot look for unfinished sessions: %s", error)
             else:
@@ -95,6 +96,6 @@ class RecoveryScanner:
         return failures
 
 
-def _unfinished(found: Sequence[SessionInfo]) -> dict[str, SessionInfo]:
+def _by_id(found: Sequence[SessionInfo]) -> dict[str, SessionInfo]:
     """The oldest first."""
-    return {info.id: info for info in reversed(found) if info.closed in (None, "detached", "parked")}
+    return {info.id: info for info in reversed(found)}

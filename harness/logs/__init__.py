@@ -2,5 +2,6 @@
 
 from harness.logs.events import read_events
 from harness.logs.forking import fork
+from harness.logs.listing import list_sessions
 
-__all__ = ["fork", "read_events"]
+__all__ = ["fork", "list_sessions", "read_events"]

@@ -1,13 +1,10 @@
 """The directories where operations record that they ran: the local manager's only use of the disk."""
 
-import hashlib
 import os
 import shutil
 import socket
-import subprocess
-import sys
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -18,6 +15,7 @@ from harness.primitives.process.directory import cleanup, notify_supervisor, rea
 from harness.primitives.replaced import copies_of
 from harness.protocols import Site
 from harness.records.settings import Settings
+from harness.util.boot import boot_id
 from harness.util.home import home
 
 _SUPERVISOR_TIMEOUT = 10
@@ -65,7 +63,7 @@ class DiskOperationDirs:
             with suppress(FileExistsError):
                 os.symlink(os.urandom(4).hex(), identity)
             root_id = os.readlink(identity)
-        return Site(f"{socket.gethostname().partition('.')[0][:24]}.{root_id}", _boot_id())
+        return Site(f"{socket.gethostname().partition('.')[0][:24]}.{root_id}", boot_id())
 
     def directory(self, key: str) -> Path:
         scope, _, call = key.rpartition("/")
@@ -160,12 +158,3 @@ def _directories(session_dir: Path) -> list[Path]:
         return list(session_dir.iterdir())
     except OSError:
         return []
-
-
-@cache
-def _boot_id() -> str:
-    if sys.platform == "darwin":
-        boot = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True).stdout
-    else:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-    return hashlib.sha256(boot).hexdigest()[:8]

@@ -1,18 +1,24 @@
-"""The commit codec, checks and errors that all stores share. `harness.stores` exports every function."""
+"""The commit codec, checks and errors that all stores share. `harness.stores` exports most of them."""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from harness.errors import LogError, SessionBusy, SessionExists, SessionNotFound, StorageError
 from harness.protocols import SessionInfo
 from harness.records.codec import decode, encode
-from harness.records.log import FORMAT_VERSION, Closed, Commit
+from harness.records.log import FORMAT_VERSION, Closed, Commit, Created
 from harness.records.text import dumps
 
 MAX_BLOB = 256 * 2**20
 MAX_COMMIT = 256 * 2**20
+OPENING_SIZE = 2**17
+"""Enough bytes of a first commit to hold its `Created` record, with the largest metadata."""
+
+_OPENING = re.compile(r'"at":([-+.\deE]+),"records":\[')
+_decode_prefix = json.JSONDecoder().raw_decode
 
 
 def check_format_version(version: object, where: object) -> None:
@@ -144,10 +150,23 @@ def verify_blob(session_id: str, sha256: str, data: bytes | None) -> bytes:
 
 def session_info(session_id: str, last: Commit) -> SessionInfo:
     """Return a session's entry for `Store.sessions`, given its last commit."""
-    record = last.records[-1]
-    return SessionInfo(
-        session_id, last.at, last.last_seq, record.reason if isinstance(record, Closed) else None
-    )
+    if isinstance(record := last.records[-1], Closed):
+        return SessionInfo(session_id, last.at, last.last_seq, record.reason, record.wake_at)
+    return SessionInfo(session_id, last.at, last.last_seq, None)
+
+
+def read_opening(data: bytes) -> tuple[float, Created | None]:
+    """Return the time and the `Created` record of an encoded first commit, given only its start.
+
+    The rest of the commit, which may hold a long history, is not parsed. Damage gives 0 or `None`.
+    """
+    text, at = data[:OPENING_SIZE].decode(errors="replace"), 0.0
+    with suppress(ValueError, RecursionError):
+        if found := _OPENING.search(text):
+            at = float(found[1])
+            if text.startswith('{"type":"created"', found.end()):
+                return at, decode(_decode_prefix(text, found.end())[0], Created)
+    return at, None
 
 
 def newest_first(sessions: Iterable[SessionInfo]) -> list[SessionInfo]:

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import trio
 
+from harness.util.boot import boot_id
+
 T = TypeVar("T")
 
 THREADS = 32
@@ -122,6 +124,45 @@ class LocalDisk:
             _flush(handle)
         finally:
             os.close(handle)
+
+    def stamp(self, path: Path) -> str:
+        return _stamp(os.stat(path))
+
+    def stamps(self, folder: Path, suffix: str) -> dict[str, str]:
+        handle, found = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), {}
+        try:
+            for name in os.listdir(handle):
+                if name.endswith(suffix):
+                    try:  # `suppress` would cost a quarter of the time.
+                        found[name.removesuffix(suffix)] = _stamp(os.stat(name, dir_fd=handle))
+                    except (FileNotFoundError, PermissionError):
+                        continue
+        finally:
+            os.close(handle)
+        return found
+
+    def boot(self) -> str:
+        return boot_id()
+
+    def jot(self, path: Path, data: bytes) -> None:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CLOEXEC | os.O_CREAT | os.O_NOFOLLOW
+        try:
+            handle = os.open(path, flags, 0o600)
+        except FileNotFoundError:
+            # A directory that root made while listing would keep the store's owner from its own index.
+            if os.stat(path.parent.parent).st_uid != os.geteuid() == 0:
+                return
+            path.parent.mkdir(0o700, exist_ok=True)
+            handle = os.open(path, flags, 0o600)
+        try:
+            os.write(handle, data)
+        finally:
+            os.close(handle)
+
+
+def _stamp(status: os.stat_result) -> str:
+    """No program can set `ctime`, so it shows even a copy that keeps the size and `mtime`."""
+    return f"{status.st_size}.{status.st_ctime_ns}.{status.st_ino}"
 
 
 def _flush(handle: int) -> None:

@@ -10,12 +10,14 @@ from typing import TypeVar
 
 import trio
 
-from harness.errors import HarnessError, StorageError
+from harness.errors import StorageError
 from harness.protocols import Disk, Owner, Relay, SessionInfo
+from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import Commit, check_session_id
 from harness.stores import common, framing
 from harness.stores.blobs import read_blob, write_blob
 from harness.stores.disk import LocalDisk
+from harness.stores.index import Index, StampingDisk, describe
 from harness.stores.relays import FileRelay
 from harness.stores.scanner import BATCH, Line, Scanner
 from harness.stores.writer import Writer
@@ -46,6 +48,7 @@ class FileStore:
     def __init__(self, path: str | os.PathLike[str] | None = None, *, disk: Disk | None = None) -> None:
         self.path = home() / "sessions" if path is None else Path(os.path.expanduser(path)).absolute()
         self._disk = LocalDisk() if disk is None else disk
+        self._index = Index(self._disk, self.path) if isinstance(self._disk, StampingDisk) else None
         self._writers: dict[Owner, tuple[Writer, trio.Lock]] = {}
         self.relay: Relay | None = FileRelay(self.path / ".relay") if disk is None else None
 
@@ -116,7 +119,7 @@ class FileStore:
             writer, lock = held
             with trio.CancelScope(shield=True):
                 async with lock:
-                    await self._clean_up(writer.leave)
+                    await self._clean_up(partial(self._leave, writer))
 
     async def read(
         self, session_id: str, *, after: int = 0, follow: bool = False
@@ -185,6 +188,7 @@ class FileStore:
                     raise common.no_commits_error(session_id)
                 await run(partial(writer.write, bytes(lines)))
                 await run(writer.publish)
+                await self._clean_up(partial(self._note, session_id))
             except BaseException:
                 await self._clean_up(writer.abandon)
                 raise
@@ -193,10 +197,17 @@ class FileStore:
 
     async def sessions(self) -> Sequence[SessionInfo]:
         """List the sessions, most recently written first. Files that are not logs are skipped."""
-        return common.newest_first(await self._run("list", self.path, self._describe_all))
+        return [
+            SessionInfo.of(entry)
+            for entry in await self.search(SessionQuery(subagents=True, order="updated"))
+        ]
+
+    async def search(self, query: SessionQuery) -> Sequence[SessionEntry]:
+        """Return the sessions that `query` asks for. Only logs that the index does not know are read."""
+        return await self._run("list", self.path, partial(self._search, query))
 
     async def delete(self, session_id: str) -> None:
-        """Delete a session's log, blobs and `.torn` file.
+        """Delete a session's log, blobs, `.torn` file and lines in the index.
 
         Raises:
             SessionBusy: The session is open.
@@ -208,7 +219,9 @@ class FileStore:
             try:
                 self._lock(writer, create=False)
                 existed = Scanner(self._disk, writer.path).has_session()
+                self._forget(session_id)
                 writer.erase()  # Even without a session: an interrupted delete or create leaves files.
+                self._forget(session_id)  # A search may have put them back.
                 if not existed:
                     raise common.not_found_error(session_id, self.path)
             finally:
@@ -255,18 +268,30 @@ class FileStore:
                 return lines
         raise common.not_found_error(scanner.path.stem, self.path)
 
-    def _describe_all(self) -> list[SessionInfo]:
+    def _search(self, query: SessionQuery) -> list[SessionEntry]:
         try:
-            names = self._disk.list_folder(self.path)
+            if self._index:
+                return self._index.search(query)
+            names = [name for name in self._disk.list_folder(self.path) if name.endswith(".jsonl")]
         except FileNotFoundError:
             return []
-        found = []
-        for session_id in (name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl")):
-            # Skip files that are not readable logs, but let I/O errors through: a bad disk is not empty.
-            with suppress(HarnessError, FileNotFoundError, IsADirectoryError, PermissionError):
-                if last := Scanner(self._disk, self._log(session_id)).last():
-                    found.append(common.session_info(session_id, common.decode_commit(last, session_id)))
-        return found
+        entries = (describe(self._disk, self.path, name.removesuffix(".jsonl")) for name in names)
+        return query.select(filter(None, entries))
+
+    def _leave(self, writer: Writer) -> None:
+        try:
+            if writer.settled:
+                self._note(writer.path.stem)
+        finally:
+            writer.leave()
+
+    def _note(self, session_id: str) -> None:
+        if self._index:
+            self._index.note(session_id)
+
+    def _forget(self, session_id: str) -> None:
+        if self._index:
+            self._index.forget(session_id)
 
     async def _run(self, verb: str, path: Path, work: Callable[[], T]) -> T:
         try:

@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from itertools import count
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from harness.protocols import Owner, Relay, SessionInfo
+from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import Commit, check_session_id
 from harness.stores import common
 from harness.stores.relays import MemoryRelay
@@ -20,6 +21,7 @@ class _Log:
     commits: list[tuple[int, bytes]] = field(factory=list)
     """The number of each commit's last record, and the encoded commit."""
     changed: trio.Event = field(factory=trio.Event)
+    _entry: SessionEntry | None = None
 
     @property
     def last_seq(self) -> int:
@@ -33,6 +35,12 @@ class _Log:
             self.changed = trio.Event()
         elif self.commits[-1:] != [entry]:
             raise common.out_of_order_error(commit, self.last_seq)
+
+    def entry(self, session_id: str) -> SessionEntry:
+        if not (self._entry and self._entry.last_seq == self.last_seq):
+            info = common.session_info(session_id, self.commit(-1))
+            self._entry = info.entry(*common.read_opening(self.commits[0][1]))
+        return self._entry
 
     def commit(self, index: int) -> Commit:
         return common.decode_commit(self.commits[index][1], _WHERE)
@@ -143,6 +151,12 @@ class MemoryStore:
         return common.newest_first(
             common.session_info(name, log.commit(-1)) for name, log in self._logs.items()
         )
+
+    async def search(self, query: SessionQuery) -> Sequence[SessionEntry]:
+        """Return the sessions that `query` asks for."""
+        await trio.lowlevel.checkpoint()
+        found = query.select(log.entry(name) for name, log in self._logs.items())
+        return [evolve(entry, metadata=dict(entry.metadata)) for entry in found]
 
     async def delete(self, session_id: str) -> None:
         """Delete a session's log and blobs.

@@ -111,6 +111,10 @@ class Scanner:
                 return None
             window *= 2
 
+    def opening(self) -> bytes:
+        """Return the start of the first commit line, unverified. Call `last` first."""
+        return self.disk.read(self.path, self.offset, common.OPENING_SIZE).lstrip().partition(b"\n")[0]
+
     def has_session(self) -> bool:
         """Return whether the file contains a session, even a damaged one."""
         if not self.read_header():

@@ -29,6 +29,11 @@ class Writer:
         self._size = 0
         self._failed = self._torn = False
 
+    @property
+    def settled(self) -> bool:
+        """Whether the log, as its owner left it, is known to be durable."""
+        return bool(self.tip.last_seq) and not self._failed
+
     def lock(self, *, create: bool) -> None:
         if create:
             self._disk.make_folder(self.path.parent)

@@ -51,6 +51,12 @@ class _File:
     """No byte before this has changed since the last sync."""
     dropped: list[tuple[int, int]] = field(factory=list)
     locked: bool = False
+    changed: int = 0
+    """The number of the call that last changed the file. A power loss keeps it, whatever the bytes' fate."""
+
+    @property
+    def stamp(self) -> str:
+        return f"{len(self.data)}.{self.changed}"
 
     def truncate(self, size: int) -> None:
         self.data[size:] = b""
@@ -140,6 +146,7 @@ class SimulatedDisk:
         self.hook, self.latency, self.fate = hook, latency, fate
         self.calls = 0
         self.crashed = False
+        self._boots = 0
         self._random = Random(seed)
         self._root = _Directory()
         self._handles: dict[int, tuple[Path, _File]] = {}
@@ -151,6 +158,7 @@ class SimulatedDisk:
         while self._handles:
             self._handles.popitem()[1][1].locked = False
         if power:
+            self._boots += 1
             self._root.lose_power(self.fate or self._random.choice(get_args(Fate)), self._random)
 
     def restart(self) -> None:
@@ -195,7 +203,9 @@ class SimulatedDisk:
     def write(self, handle: int, data: bytes) -> None:
         """Append bytes to the cached file. A fault leaves a random prefix of them written."""
         path, file = self._opened(handle)
-        if fault := self._run_hook("write", path, data):
+        fault = self._run_hook("write", path, data)
+        file.changed = self.calls
+        if fault:
             file.data += data[: self._random.randint(0, len(data))]
             raise self._inject(fault)
         file.data += data
@@ -204,6 +214,7 @@ class SimulatedDisk:
         """Set the cached file's size, padding with zeros if it grows."""
         path, file = self._opened(handle)
         self._maybe_fail("truncate", path)
+        file.changed = self.calls
         file.truncate(size)
 
     def sync(self, handle: int) -> None:
@@ -267,6 +278,34 @@ class SimulatedDisk:
         """Make a directory's entries durable."""
         self._maybe_fail("sync_folder", path)
         self._find(path, _Directory).sync()
+
+    def stamp(self, path: Path) -> str:
+        """Return a word that changes whenever the file is changed or replaced."""
+        self._maybe_fail("stamp", path)
+        return self._find(path, _File).stamp
+
+    def stamps(self, folder: Path, suffix: str) -> dict[str, str]:
+        """Return the stamps of the files with this suffix, by their names without it."""
+        self._maybe_fail("list_folder", folder)
+        return {
+            name.removesuffix(suffix): node.stamp
+            for name, node in self._find(folder, _Directory).names.items()
+            if isinstance(node, _File) and name.endswith(suffix)
+        }
+
+    def boot(self) -> str:
+        """Return a word that changes with each power loss."""
+        return str(self._boots)
+
+    def jot(self, path: Path, data: bytes) -> None:
+        """Append to a file with no lock, creating it and its directory. A fault leaves a random prefix."""
+        fault = self._run_hook("jot", path, data)
+        for step, kind in ((path.parent, _Directory), (path, _File)):
+            if not self._walk(step):
+                self._find(step.parent, _Directory).change({step.name: kind()})
+        self._find(path, _File).data += data[: self._random.randint(0, len(data))] if fault else data
+        if fault:
+            raise self._inject(fault)
 
     def _run_hook(self, name: str, path: Path, data: bytes = b"") -> Fault | None:
         fault = None

@@ -9,10 +9,11 @@ from typing import Any
 import trio
 
 from harness.errors import ConfigError, SessionBusy, SessionExists, SessionNotFound, StorageError
-from harness.protocols import Connectable, Owner, SessionInfo, Store
+from harness.logs.listing import list_sessions, unfinished
+from harness.protocols import Connectable, Owner, Searchable, SessionInfo, Store
 from harness.records.content import Text
 from harness.records.inputs import Input, Message
-from harness.records.log import Closed, Commit
+from harness.records.log import Closed, CloseReason, Commit, Created, Fork, cache_key_for
 from harness.util.exceptions import ungrouped
 
 TIMEOUT = 60
@@ -65,6 +66,17 @@ async def _stream(commits: list[Commit]) -> AsyncIterator[Commit]:
 
 async def _read(store: Store, session_id: str = "s", after: int = 0) -> list[Commit]:
     return [commit async for commit in store.read(session_id, after=after)]
+
+
+def _session(
+    name: str, at: float, closed: CloseReason | None, parent: str = "", **metadata: str
+) -> list[Commit]:
+    first = Commit(1, at, (Created(cache_key_for(name), "n", parent, metadata),))
+    return [first, Commit(2, 100 - at, (Closed(closed),)) if closed else _commit(2, "x", at=100 - at)]
+
+
+async def _ids(store: Store, **filters: Any) -> list[str]:
+    return [entry.id for entry in (await list_sessions(store, **filters)).sessions]
 
 
 async def _write(store: Store, commits: list[Commit], session_id: str = "s") -> Owner:
@@ -274,6 +286,68 @@ class StoreConformance:
             SessionInfo("a", 20, 1, None),
         ]
         _assert_equal(list(await store.sessions()), expected)
+
+    @_trio_test
+    async def test_sessions_are_found_by_metadata_and_status(self, store: Store) -> None:
+        odd = 'é😀\0\t\n"\\%'
+        await store.create("a", _stream(_session("a", 1, "done", user="ann", team=odd)))
+        await store.release(await _write(store, _session("b", 2, "failed", user="ann"), "b"))
+        await store.create("c", _stream(_session("c", 3, "done", user="anna", note='"user": "ann"')))
+        owner = await _write(store, _session("d", 4, None), "d")
+        _assert_equal(await _ids(store), ["d", "c", "b", "a"])
+        _assert_equal(await _ids(store, order="updated"), ["a", "b", "c", "d"])
+        _assert_equal(await _ids(store, metadata={"user": "ann"}), ["b", "a"])
+        _assert_equal(await _ids(store, metadata={"user": "ann"}, status="done"), ["a"])
+        _assert_equal(await _ids(store, status=["open", "failed"]), ["d", "b"])
+        (entry,) = (await list_sessions(store, metadata={"team": odd, "user": "ann"})).sessions
+        _assert_equal((entry.created, entry.updated, entry.last_seq), (1, 99, 2))
+        _assert_equal(entry.metadata, {"user": "ann", "team": odd})
+        await store.append(owner, Commit(3, 200, (Closed("done"),)))
+        _assert_equal(await _ids(store, status="done"), ["d", "c", "a"])
+        await store.release(owner)
+        await store.delete("a")
+        await store.create("a", _stream(_session("a", 1, "done", user="bob")))
+        _assert_equal(await _ids(store, metadata={"user": "ann"}), ["b"])
+
+    @_trio_test
+    async def test_a_listing_leaves_out_subagents_but_not_their_forks(self, store: Store) -> None:
+        child = _session("p:1", 1, "done", parent="p")
+        await store.release(await _write(store, child, "p:1"))
+        await store.create("p:2", _stream([*child, Commit(3, 5, (Fork("p:1", 1, "m"), Closed("copied")))]))
+        _assert_equal(await _ids(store), ["p:2"])
+        found = (await list_sessions(store, subagents=True)).sessions
+        _assert_equal([(entry.id, entry.parent) for entry in found], [("p:1", "p"), ("p:2", "")])
+
+    @_trio_test
+    async def test_pages_show_each_session_once_whatever_is_written_meanwhile(self, store: Store) -> None:
+        for name, at in zip("aBcdefg", [3.1, 2.1, 2.1, 2.1, 2.1, 1.1, 0.1], strict=True):
+            await store.create(name, _stream(_session(name, at, "done")))
+        page = await list_sessions(store, limit=2)
+        await store.delete("B")
+        await store.create("new", _stream(_session("new", 9, "done")))
+        await store.release(await _write(store, [_commit(3, "x", at=500)], "f"))
+        pages = [page]
+        while page.next:
+            pages.append(page := await list_sessions(store, limit=2, after=page.next))
+        _assert_equal(
+            ["".join(entry.id for entry in each.sessions) for each in pages], ["aB", "cd", "ef", "g"]
+        )
+
+    @_trio_test
+    async def test_unfinished_sessions_are_found(self, store: Store) -> None:
+        reasons: list[CloseReason | None] = [None, "detached", "parked", "done", "needs_approval"]
+        for at, reason in enumerate(reasons):
+            await store.create(str(reason), _stream(_session(str(reason), at, reason)))
+        _assert_equal([info.id for info in await unfinished(store)], ["None", "detached", "parked"])
+
+    @_trio_test
+    async def test_a_store_that_searches_finds_the_sessions_that_are_due(self, store: Store) -> None:
+        if isinstance(store, Searchable):
+            await store.create("s", _stream([_LOG[0], Commit(2, 2, (Closed("needs_approval", 50.5),))]))
+            _assert_equal(await unfinished(store, 50), [])
+            _assert_equal(await unfinished(store, 50.5), [SessionInfo("s", 2, 2, "needs_approval", 50.5)])
+            await store.release(await _write(store, [Commit(3, 3, (Closed("done"),))]))
+            _assert_equal(await unfinished(store, 60), [])
 
     @_trio_test
     async def test_delete_removes_one_idle_session_and_its_blobs(self, store: Store) -> None:

@@ -99,7 +99,7 @@ async def test_work_goes_on_when_a_failing_store_is_back(store, desk, monkeypatc
         await until(lambda: desk.started)
         with monkeypatch.context() as patch:
             patch.setattr(store, "append", fail)
-            patch.setattr(store, "sessions", fail)
+            patch.setattr(store, "search", fail)
             with pytest.raises(harness.StorageError, match="disk is full"):
                 await host.send("s", "refused")
             await trio.sleep(60)

@@ -4,6 +4,7 @@ import pytest
 from attrs import evolve
 
 from harness.errors import SessionBusy
+from harness.protocols import Store
 from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
 from harness.testing.disk import SimulatedDisk
@@ -26,6 +27,26 @@ class TestFileStoreOnTheSimulatedDisk(StoreConformance):
     @pytest.fixture
     def store(self):
         return FileStore("/sessions", disk=SimulatedDisk())
+
+
+class Plain:
+    """Only what release 0.1.0 asked of a store."""
+
+    def __init__(self):
+        inner = MemoryStore()
+        for name in (name for name in vars(Store) if not name.startswith("_")):
+            setattr(self, name, getattr(inner, name))
+
+
+class TestAStoreThatCannotSearch(StoreConformance):
+    @pytest.fixture
+    def store(self):
+        return Plain()
+
+
+class NoFilter(MemoryStore):
+    async def search(self, query):
+        return await super().search(evolve(query, metadata={}))
 
 
 class NoLock(MemoryStore):
@@ -57,6 +78,7 @@ class PiecemealCreate(MemoryStore):
 @pytest.mark.parametrize(
     ("broken", "test"),
     [
+        (NoFilter, "test_sessions_are_found_by_metadata_and_status"),
         (NoLock, "test_of_many_who_ask_at_once_one_becomes_the_writer"),
         (NoFence, "test_a_former_owner_can_change_nothing"),
         (NoFollowing, "test_a_follower_gets_each_new_commit_once_across_owners"),

@@ -97,7 +97,7 @@ async def test_every_file_and_folder_is_private(tmp_path):
     finally:
         os.umask(mask)
     modes = sorted(stat.filemode(path.stat().st_mode) for path in tmp_path.rglob("*"))
-    assert modes == ["-rw-------"] * 3 + ["drwx------"] * 3
+    assert modes == ["-rw-------"] * 4 + ["drwx------"] * 4
 
 
 async def test_an_id_cannot_reach_outside_the_folder(tmp_path):
@@ -106,7 +106,7 @@ async def test_an_id_cannot_reach_outside_the_folder(tmp_path):
     for name in ("../s", str(tmp_path / "s")):
         with pytest.raises(ConfigError, match="not a session id"):
             await store.delete(name)
-    assert os.listdir(tmp_path) == ["s.jsonl"]
+    assert sorted(os.listdir(tmp_path)) == [".index", "s.jsonl"]
 
 
 class CaseBlindDisk(LocalDisk):

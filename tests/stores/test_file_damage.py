@@ -141,7 +141,7 @@ async def test_a_record_from_a_later_release_names_its_line(store, log):
 async def test_a_damaged_log_can_be_deleted(store, log):
     log.write_bytes(log.read_bytes().replace("één".encode(), b"one"))
     await store.delete("s")
-    assert list(store.path.iterdir()) == []
+    assert [path for path in store.path.rglob("*") if path.is_file()] == []
 
 
 async def test_other_files_do_not_hide_the_sessions(store):

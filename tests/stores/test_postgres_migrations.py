@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from harness.errors import StorageError
+from harness.logs import list_sessions
 from harness.stores.postgres import PostgresStore, schema
 from harness.testing import audit
 from tests.postgres import PASSWORD, execute
@@ -41,6 +42,17 @@ async def test_many_that_start_at_once_migrate_once_and_lose_nothing(postgres, r
     assert execute(released, "SELECT * FROM harness.commits ORDER BY last_seq") == commits
     assert (await audit(PostgresStore(released), "ticket")).breaches == ()
     assert execute(released, "SELECT * FROM harness.version") == [(1,)]  # The only one that 0.1.0 accepts.
+
+
+async def test_rows_that_the_earlier_release_writes_are_listed_before_and_after_the_migration(released):
+    store = PostgresStore(released)
+    for _ in range(2):
+        found = (await list_sessions(store, subagents=True)).sessions
+        assert {entry.id for entry in found} == {info.id for info in await store.sessions()} != set()
+        for entry in found:
+            first, *_ = [commit async for commit in store.read(entry.id)]
+            assert (entry.created, entry.parent) == (first.at, first.records[0].parent)
+        execute(released, "UPDATE harness.sessions SET created = DEFAULT, parent = DEFAULT")
 
 
 async def test_a_migration_that_fails_leaves_no_trace_and_is_tried_again(released):

@@ -26,6 +26,12 @@ CREATE UNLOGGED TABLE harness.relay (
     posted timestamptz NOT NULL DEFAULT clock_timestamp(),
     message bytea NOT NULL
 )""",
+    "listing": """
+ALTER TABLE harness.sessions
+    ADD COLUMN created double precision,
+    ADD COLUMN parent text NOT NULL DEFAULT '',
+    ADD COLUMN metadata text[] NOT NULL DEFAULT '{}',
+    ADD COLUMN wake_at double precision""",
 }
 """Statements by name, applied in this order. Add at the end, and never change one that has been released."""
 

@@ -17,7 +17,8 @@ IS NOT NULL"""
 """A condition that is always true, and makes the commit of its own statement wait for the disk."""
 _RENEWED = "clock_timestamp() + make_interval(secs => %(lease)s)"
 _OWNED = f"id = %(id)s AND token = %(token)s AND {_DURABLE}"
-_TIP = "last_seq = %(last_seq)s, updated = %(updated)s, closed = %(closed)s"
+_TIP = "last_seq = %(last_seq)s, updated = %(updated)s, closed = %(closed)s, wake_at = %(wake_at)s"
+_OPENING = "created = %(created)s, parent = %(parent)s, metadata = %(metadata)s::text[]"
 
 # Ownership
 
@@ -66,6 +67,7 @@ WITH mine AS (
 )
 INSERT INTO harness.commits SELECT id, log, last_seq, %(body)s FROM mine RETURNING last_seq
 """
+APPEND_FIRST = APPEND.replace(_TIP, f"{_TIP}, {_OPENING}")
 COMPARE_LAST = f"""
 SELECT s.last_seq, EXISTS (
     SELECT FROM harness.commits c
@@ -79,7 +81,7 @@ INSERT INTO harness.commits
 SELECT id, log, new.* FROM mine, unnest(%(ends)s::bigint[], %(bodies)b::bytea[]) AS new
 ON CONFLICT DO NOTHING
 """
-PUBLISH = f"UPDATE harness.sessions SET {_TIP} WHERE {_OWNED} RETURNING id"
+PUBLISH = f"UPDATE harness.sessions SET {_TIP}, {_OPENING} WHERE {_OWNED} RETURNING id"
 ERASE = f"""
 WITH mine AS (DELETE FROM harness.sessions WHERE {_OWNED} RETURNING id),
      commits AS (DELETE FROM harness.commits WHERE session = (SELECT id FROM mine)),
@@ -105,7 +107,7 @@ FROM harness.sessions s LEFT JOIN LATERAL (
 WHERE s.id = %(id)s AND s.last_seq > 0
 ORDER BY page.last_seq
 """
-LIST = "SELECT id, updated, last_seq, closed FROM harness.sessions WHERE last_seq > 0"
+LIST = "SELECT id, updated, last_seq, closed, wake_at FROM harness.sessions WHERE last_seq > 0"
 GET_BLOB = "SELECT data FROM harness.blobs WHERE session = %(id)s AND sha256 = %(sha256)s"
 
 # The relay

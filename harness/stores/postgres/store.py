@@ -10,9 +10,10 @@ import trio
 
 from harness.errors import ConfigError, LogError, SessionBusy, StorageError
 from harness.protocols import Owner, Relay, SessionInfo
+from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import FORMAT_VERSION, Commit, check_session_id
 from harness.stores import common
-from harness.stores.postgres import sql
+from harness.stores.postgres import searching, sql
 from harness.stores.postgres.leases import Leases
 
 BATCH = 2**20
@@ -114,7 +115,9 @@ class PostgresStore:
             StorageError: `owner` has lost the session, the commit is out of order, or the database failed.
         """
         body = common.encode_commit(commit)
-        if await self._run_as(owner, sql.APPEND, seq=commit.seq, body=body, **_tip_columns(commit)):
+        opening = searching.opening_columns(owner.session_id, body) if commit.seq == 1 else {}
+        statement = sql.APPEND_FIRST if opening else sql.APPEND
+        if await self._run_as(owner, statement, seq=commit.seq, body=body, **opening, **_tip_columns(commit)):
             return
         if not (rows := await self._run_as(owner, sql.COMPARE_LAST, body=body)):
             await self._leases.drop(owner)  # So that `guard` raises now, and nobody retries this append.
@@ -184,8 +187,8 @@ class PostgresStore:
                 await self.release(owner)
                 raise common.exists_error(session_id, self._database.name)
             try:
-                last = await self._stage(owner, commits)
-                if not await self._run_as(owner, sql.PUBLISH, **_tip_columns(last)):
+                columns = await self._stage(owner, commits)
+                if not await self._run_as(owner, sql.PUBLISH, **columns):
                     raise common.not_owner_error(session_id)
             except BaseException:
                 await self._clean_up(owner, sql.ERASE)
@@ -195,6 +198,11 @@ class PostgresStore:
     async def sessions(self) -> Sequence[SessionInfo]:
         """List the sessions, most recently written first."""
         return common.newest_first(SessionInfo(*row) for row in await self._run(sql.LIST))
+
+    async def search(self, query: SessionQuery) -> Sequence[SessionEntry]:
+        """Return the sessions that `query` asks for."""
+        with self._database.in_use():
+            return await searching.search(self._database, query)
 
     async def delete(self, session_id: str) -> None:
         """Delete a session's log and blobs atomically.
@@ -253,9 +261,10 @@ class PostgresStore:
             else common.not_found_error(session_id, self._database.name)
         )
 
-    async def _stage(self, owner: Owner, commits: AsyncIterable[Commit]) -> Commit:
-        """Insert commits that readers cannot see until `PUBLISH`, and return the last one."""
+    async def _stage(self, owner: Owner, commits: AsyncIterable[Commit]) -> dict[str, object]:
+        """Insert commits that readers cannot see until `PUBLISH`, and return that statement's values."""
         batch: dict[int, bytes] = {}
+        opening: dict[str, object] = {}
         last, size = None, 0
         async for commit in commits:
             if commit.seq != (last_seq := last.last_seq if last else 0) + 1:
@@ -264,11 +273,12 @@ class PostgresStore:
                 await self._run_as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
                 batch, size = {}, 0
             batch[commit.last_seq] = body = common.encode_commit(commit)
+            opening = opening or searching.opening_columns(owner.session_id, body)
             last, size = commit, size + len(body)
         if last is None:
             raise common.no_commits_error(owner.session_id)
         await self._run_as(owner, sql.STAGE, ends=list(batch), bodies=list(batch.values()))
-        return last
+        return opening | _tip_columns(last)
 
     async def _clean_up(self, owner: Owner, statement: str) -> None:
         """Stop renewing the lease and run `statement`, shielded from cancellation and ignoring errors."""
@@ -286,4 +296,9 @@ class PostgresStore:
 
 def _tip_columns(last: Commit) -> dict[str, object]:
     info = common.session_info("", last)
-    return {"last_seq": info.last_seq, "updated": float(info.updated), "closed": info.closed}
+    return {
+        "last_seq": info.last_seq,
+        "updated": float(info.updated),
+        "closed": info.closed,
+        "wake_at": info.wake_at,
+    }
