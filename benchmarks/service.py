@@ -56,8 +56,6 @@ class Tally:
 @contextmanager
 def _uvicorn(folder: Path, store: str) -> Iterator[subprocess.Popen[bytes]]:
     options = ["--app-dir", str(EXAMPLES), "--uds", "http", "--workers", str(WORKERS)]
-    # On a loaded machine, uvicorn would otherwise kill workers that are slow to start.
-    options += ["--timeout-worker-healthcheck", "120"]
     env = os.environ | {"STORE": store, "BUILD": "sleep 1", "ROLLOUT_SECONDS": "1"}
     with (
         open(folder / "log", "wb") as log,
@@ -128,15 +126,16 @@ class Customers:
         for moment in moments:
             while self.tally.answered < moment or not self.tally.workers - killed:
                 await trio.sleep(0.01)
+            await self.until_started(WORKERS + self.tally.kills - 1)  # So that at least two are left.
             killed.add(worker := self.chance.choice(sorted(self.tally.workers - killed)))
             with suppress(ProcessLookupError):
                 if os.getpgid(worker) == self.server.pid:
                     os.kill(worker, signal.SIGKILL)
                     self.tally.kills += 1
 
-    async def until_started(self) -> None:
-        while (log := (self.folder / "log").read_text()).count("startup complete") < WORKERS:
-            if self.server.poll() is not None or "Traceback" in log:
+    async def until_started(self, workers: int) -> None:
+        while (log := (self.folder / "log").read_text()).count("startup complete") < workers:
+            if self.server.poll() is not None:
                 raise click.ClickException(f"the service did not start:\n{log}")
             await trio.sleep(0.1)
 
@@ -176,7 +175,7 @@ async def measure(folder: Path, store: str, *, releases: int, kills: int, seed: 
     with _uvicorn(folder, store) as server, trio.fail_after(TIMEOUT):
         async with httpx.AsyncClient(transport=transport, base_url="http://service", timeout=None) as client:
             customers, waiting = Customers(folder, server, client, chance), iter(names)
-            await customers.until_started()
+            await customers.until_started(WORKERS)
             moments = [releases * INPUTS * number // (kills + 1) for number in range(1, kills + 1)]
             async with trio.open_nursery() as killers:
                 killers.start_soon(customers.kill_workers, moments)

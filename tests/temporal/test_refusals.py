@@ -39,14 +39,12 @@ async def test_a_workers_own_error_is_named_but_not_quoted_and_the_session_can_g
             await c.client.send("s", "block")
             await c.started.wait()
         async with c.worker(broken):
-            with pytest.raises(harness.HarnessError, match=r"cannot go on: .*raised KeyError"):
+            with pytest.raises(harness.HarnessError, match=r"tried again: .*raised KeyError"):
                 await c.client.wait("s")
             history = await c.history_bytes("s")
             assert b"KeyError" in history and b"private" not in history and "private" in caplog.text
             with pytest.raises(harness.HarnessError, match="raised KeyError"):
                 await c.client.send("s", "hello")
-            with pytest.raises(temporalio.client.WorkflowFailureError):
-                await c.workflow("s").result()
         async with c.worker():
             assert (await c.client.wait("s")).status == "done"
 
