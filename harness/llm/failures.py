@@ -17,15 +17,19 @@ _MAX_READ = 4000
 _OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
     r"|billing_(hard_limit_reached|not_active)|exceeded_current_quota|insufficient_(balance|credits?|funds)"
-    r"|arrearage|\b1113\b",
+    r"|arrearage|\b(1113|130[89]|131[014-9]|132[01])\b",  # The numbers are Z.ai's.
     re.IGNORECASE,
 )
+_OUT_OF_CREDIT_WORDS = re.compile(r"prepayment credits are depleted|exceeded its monthly spending cap")
+"""Gemini gives these the code of any rate limit."""
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
     r"|maximum (context|prompt|model) length|context length is only|context window exceeds"
     r"|(exceeds?|(longer|larger|greater) than) (the )?([\w']+ )?context (window|size|limit|length)"
     r"|(input|prompt)( token count| length)?.{0,40}exceeds (the )?(max\w* (\w+ ){0,2}length|limit of)"
-    r"|input token count.{0,40}exceeds|exceeded model token limit|reduce the length of the messages"
+    r"|input token count.{0,40}(exceeds|only supports)|exceeded model token limit|input tokens exceed"
+    r"|reduce the length of the messages|range of input length|context length of only|payload size exceeds"
+    r"|.inputs. tokens \+ .max_new_tokens. must be"
 )
 _WINDOW = re.compile(r"context length (?:is|of) (?:only )?(\d{1,9})")
 _REASONING = re.compile(
@@ -34,9 +38,12 @@ _REASONING = re.compile(
     r"|of type .reasoning.|item with id .rs_"
 )
 _IMAGES = re.compile(
-    r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the )?image|not a multimodal"
-    r"|support (for )?(image|vision|multi-?modal)|image (content|exceeds|dimensions)|image\.source"
+    r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the |input )?image|not a multimodal"
+    r"|support (for )?(image|vision|multi-?modal)|image (content|exceeds|dimensions|is not valid)"
+    r"|image\.source"
 )
+_NO_VISION = re.compile(r"image input|not support multi-?modal")
+"""Local servers say this with a 500."""
 _DOCUMENTS = re.compile(
     r"\bpdfs?\b|file_data|input_file|document\.source|(part type|invalid value|variant):? .?file\b"
 )
@@ -164,19 +171,18 @@ def _named_wait(error: object, message: str) -> float | None:
 
 def _classify(status: int | None, codes: str, message: str) -> FailureKind:
     text = f"{codes} {message[:_MAX_READ]}".lower()
-    if _OUT_OF_CREDIT.search(codes):
+    if _OUT_OF_CREDIT.search(codes) or _OUT_OF_CREDIT_WORDS.search(text):
         return "final"
     # Checked early, because rate limit messages also mention too many tokens.
     if status == 429 or (status is None and "rate_limit" in codes):
         return "retryable"
     if _GARBLED.search(codes.lower()):  # Only the user's own `body` can force a call, on every attempt.
         return "final" if "tool choice is required" in text else "retryable"
-    if status == 413 or _OVERFLOW.search(text):
+    if status == 413 or "1261" in codes.split() or _OVERFLOW.search(text):  # Z.ai's code, in any language.
         return "overflow"
     if status in (None, 400, 404, 422) and _REASONING.search(text):
         return "reasoning"
-    # Local servers return a 500 when their model does not support "image input".
-    if (status in (None, 400, 404, 415, 422) and _IMAGES.search(text)) or "image input" in text:
+    if (status in (None, 400, 404, 415, 422) and _IMAGES.search(text)) or _NO_VISION.search(text):
         return "images"
     if status is None:
         return "final" if _REFUSED.search(codes) else "retryable"
