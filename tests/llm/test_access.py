@@ -1,12 +1,14 @@
 """Clouds, key functions, headers from the environment, and certificates."""
 
 import ssl
+import sys
 import threading
 
 import pytest
 import trio
 
 from harness.errors import ConfigError
+from harness.llm import transport
 from harness.llm.catalogue import KEY_VARIABLES, model
 from harness.llm.endpoint import Access, resolve_endpoint
 from harness.llm.providers import PROVIDERS
@@ -143,9 +145,12 @@ async def test_anthropics_custom_headers_are_sent_and_betas_add_up(monkeypatch):
     assert headers["anthropic-beta"] == "mine,thinking-display-updates-2026-08-18"
 
 
+@pytest.mark.parametrize("place", ["variable", "system"])
 async def test_a_companys_authority_is_trusted_and_an_unknown_one_is_unreachable(
-    nursery, tmp_path, monkeypatch
+    nursery, tmp_path, monkeypatch, place
 ):
+    if (place, sys.platform) == ("system", "darwin"):
+        pytest.skip("The keychain has no stand-in")
     trustme = pytest.importorskip("trustme")
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
@@ -164,6 +169,14 @@ async def test_a_companys_authority_is_trusted_and_an_unknown_one_is_unreachable
     server = ProviderServer([])
     server.url = f"https://127.0.0.1:{listeners[0].transport_listener.socket.getsockname()[1]}/v1"
     assert (await client(server, "chat").respond(request(), Exchange())).unreachable
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    if place == "variable":
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    else:
+        for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr(
+            ssl.SSLContext, "set_default_verify_paths", lambda each: authority.configure_trust(each)
+        )
+        monkeypatch.setattr(transport, "_load_authorities", transport._load_authorities.__wrapped__)
     answered = await client(server, "chat").respond(request(), Exchange())
     assert ("HTTP 403" in answered.message, answered.unreachable) == (True, False)
