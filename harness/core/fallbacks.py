@@ -11,12 +11,10 @@ from harness.core.compaction import free_tokens
 from harness.core.fold import is_heartbeat_turn
 from harness.core.retry import backoff
 from harness.core.step import StepBuilder
-from harness.core.turns import REFUSAL_TOKENS, RequestFinished
-from harness.records.content import text_of
+from harness.core.turns import RequestFinished, why_refused
 from harness.records.inputs import Compact
 from harness.records.log import Fallback, FallbackCause, ModelResponse
 from harness.records.requests import Failure, ModelInfo, Reply
-from harness.records.text import clip
 
 FIRST_STAY = 300.0
 """Seconds on a fallback before the first model is tried again. Doubles each time that it fails again."""
@@ -78,8 +76,9 @@ def _problem(step: StepBuilder, last: Reply | Failure) -> tuple[FallbackCause, F
         case Failure(kind="final") if step.state.fallback.first:
             return "error", last
         case Reply(stop="refusal"):
-            why = clip(" ".join(text_of(last.content).split()), REFUSAL_TOKENS) or "no reason was given"
-            return "refusal", Failure("final", f"{step.state.model} refused: {why}", billable=True)
+            return "refusal", Failure(
+                "final", f"{step.state.model} refused: {why_refused(last)}", billable=True
+            )
     return None
 
 

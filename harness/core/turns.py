@@ -8,6 +8,7 @@ from harness.core import answers, cache, calls, compaction, documents, eviction,
 from harness.core.fold import is_heartbeat_turn
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
+from harness.core.state import State
 from harness.core.step import InterruptRequest, SendRequest, StepBuilder
 from harness.records.content import Opaque, ToolCall, text_of
 from harness.records.log import ModelResponse, Notice, Repair, Spend, Summarise, Turn
@@ -76,10 +77,7 @@ class Turns:
             return self.begin(plan)
         if state.compaction.tried.overflowed:
             if not (repair := compaction.plan_truncation(state)):
-                what = (
-                    "the message's documents" if documents.must_keep(state) else "the instructions and tools"
-                )
-                return step.fail(f"{what} overflow the window of {state.model}")
+                return step.fail(_too_large(state))
             step.log(repair)
         eviction.mask_if_it_pays(step)
         answers.before_turn(step)
@@ -173,10 +171,27 @@ class Turns:
             case "length":
                 answers.after_cut(step, had_calls=bool(made))
             case "refusal":
-                explanation = clip(" ".join(text_of(content).split()), REFUSAL_TOKENS)
-                step.fail(f"the model refused: {explanation or 'no reason was given'}")
+                step.fail(f"the model refused: {why_refused(reply)}")
             case "end":
                 if not made:
                     answers.after_text(step)
             case _:
                 assert_never(reply.stop)
+
+
+def _too_large(state: State) -> str:
+    """Clipping stops while some conversation is left, so the instructions may not be to blame."""
+    if documents.must_keep(state):
+        return f"the message's documents overflow the window of {state.model}"
+    context = state.context
+    return (
+        f"the instructions and tools (about {context.fixed_tokens:,} tokens) and what is left of the "
+        f"conversation (about {context.delivered_tokens + context.undelivered_tokens:,}) together overflow "
+        f"the window of {state.model}"
+    )
+
+
+def why_refused(reply: Reply) -> str:
+    """One short line. Without an explanation of its own, a refusal's text is the best there is."""
+    words = reply.refusal.split() or text_of(reply.content).split()
+    return clip(" ".join(words), REFUSAL_TOKENS) or "no reason was given"

@@ -11,6 +11,7 @@ from typing import assert_never
 
 from harness.llm import failures
 from harness.llm.chat_fragments import ReasoningDetails, ToolCallBuilder
+from harness.llm.dialects import Dialect
 from harness.llm.messages import cache_marker
 from harness.llm.schemas import explicit
 from harness.llm.wire import (
@@ -113,9 +114,10 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
         return b'"messages":[%b,' % system if request.instructions.strip() else b'"messages":['
 
     def item(self, item: Item, blobs: Blobs) -> tuple[bytes, bytes]:
+        dialect = self.target.dialect
         match item:
             case UserItem(content):
-                return _user_message(content, blobs), b""
+                return _user_message(content, blobs, dialect), b""
             case ResultItem(wire_id, content):
                 parts = inlined(content, blobs)
                 images, text = [part for part in parts if not isinstance(part, Text)], text_of(tuple(parts))
@@ -123,7 +125,7 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
                 text = text if text.strip() else f"(see the {noun} below)" if images else "(empty)"
                 message = dumps({"role": "tool", "tool_call_id": self._id(wire_id), "content": text})
                 caption = Text(f"Tool output: {noun}s from call {wire_id}.")
-                return message, _user_message([caption, *images], blobs) if images else b""
+                return message, _user_message([caption, *images], blobs, dialect) if images else b""
             case AssistantItem():
                 return dumps(self._reply(item)), b""
             case _:
@@ -163,19 +165,22 @@ def is_marked(target: Target) -> bool:
     return target.dialect.marks_claude and "anthropic/" in target.model
 
 
-def _user_message(content: Sequence[Part], blobs: Blobs) -> bytes:
+def _user_message(content: Sequence[Part], blobs: Blobs, dialect: Dialect) -> bytes:
     parts = non_blank(inlined(content, blobs))
     if all(isinstance(part, Text) for part in parts):
         return dumps({"role": "user", "content": text_of(tuple(parts))})
-    return dumps({"role": "user", "content": [_block(part, blobs) for part in parts]})
+    return dumps({"role": "user", "content": [_block(part, blobs, dialect) for part in parts]})
 
 
-def _block(part: Part, blobs: Blobs) -> Json:
+def _block(part: Part, blobs: Blobs, dialect: Dialect) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
-    if isinstance(part, Document):
-        return {"type": "file", "file": {"filename": part.name, "file_data": data_url(part, blobs)}}
-    return {"type": "image_url", "image_url": {"url": data_url(part, blobs)}}
+    url = data_url(part, blobs)
+    if isinstance(part, Document) and dialect.pdf_part == "file":
+        return {"type": "file", "file": {"filename": part.name, "file_data": url}}
+    if isinstance(part, Document) and dialect.pdf_part == "document_url":
+        return {"type": "document_url", "document_url": url}
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 class ChatDecoder(Decoder):
@@ -184,7 +189,7 @@ class ChatDecoder(Decoder):
     def __init__(self, target: Target, request: Request, show: Callable[[str], None]) -> None:
         super().__init__(target, request, show)
         self._text: list[str] = []
-        self._refused = False
+        self._refusal: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._details = ReasoningDetails()
         self._calls = ToolCallBuilder()
@@ -213,7 +218,7 @@ class ChatDecoder(Decoder):
         return said
 
     def complete_body(self, body: Json) -> None:
-        choices = [{**choice, "delta": choice["message"]} for choice in body.get("choices") or ()]
+        choices = [{**choice, "delta": choice.get("message")} for choice in body.get("choices") or ()]
         self.event({**body, "choices": choices})
         self._counted_last = bool(choices)
         self.done()
@@ -226,8 +231,8 @@ class ChatDecoder(Decoder):
             self.stop = "length" if at_limit or not self._calls.are_whole() else "end"
 
     def reply(self) -> Reply | None:
-        if self.stop and self._refused:
-            self.stop, self.explanation = "refusal", ""
+        if self.stop and self._refusal:
+            self.stop, self.explanation = "refusal", "".join(self._refusal)
         self.template_may_open_reasoning = not (self._reasoning or self._details.merged())
         return super().reply()
 
@@ -235,8 +240,9 @@ class ChatDecoder(Decoder):
         content = delta.get("content")
         if isinstance(content, list):
             content = "".join(string(block.get("text")) for block in content)
-        if text := string(content) + string(delta.get("refusal")):
-            self._refused |= bool(delta.get("refusal"))
+        if refusal := string(delta.get("refusal")):
+            self._refusal.append(refusal)
+        if text := string(content):
             self._text.append(text)
             self.show(text)
         for name in ("reasoning_content", "reasoning"):

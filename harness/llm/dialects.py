@@ -6,7 +6,7 @@ A host is known by its address or its prefix. Any other host starts plain, and l
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
@@ -40,13 +40,15 @@ class Dialect:
     truncates: bool = False
     """Whether a prompt that is too long is cut without an error. `/api/ps` then gives the window."""
     takes_pdfs: bool = True
+    pdf_part: Literal["file", "image_url", "document_url"] = "file"
+    """The type of the Chat Completions part that holds a PDF."""
     is_openai: bool = False
 
 
 OLLAMA = Dialect(takes_pdfs=False, truncates=True, max_tools=None)
 OPENROUTER = Dialect(cache_key_field="session_id", nests_effort=True, marks_claude=True, max_tools=None)
 GEMINI = Dialect(
-    takes_pdfs=False,
+    pdf_part="image_url",
     first_call={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
     max_tools=None,
 )
@@ -60,7 +62,9 @@ HOSTS: Mapping[str, Dialect] = {
     r"(.+\.)?openrouter\.ai": OPENROUTER,
     r".+\.googleapis\.com": GEMINI,
     r"api\.deepseek\.com": Dialect(calling_message={"reasoning_content": ""}, takes_pdfs=False),
-    r"(api|codestral)\.mistral\.ai": Dialect(replies_to_results=True, short_ids=True),
+    r"(api|codestral)\.mistral\.ai": Dialect(
+        replies_to_results=True, short_ids=True, pdf_part="document_url"
+    ),
     r"bedrock-runtime\..+\.amazonaws\.com": Dialect(takes_betas=False),
 }
 

@@ -7,7 +7,8 @@ marker for a cache entry, and one turn may add more.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import ClassVar, assert_never
 
 from attrs import define, field
@@ -225,7 +226,7 @@ class MessagesDecoder(Decoder):
                 self._blocks.append(block)
                 self.show(block.text("text"))
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._start(event["message"])
             case "message_delta":
                 self._reason = string(event["delta"].get("stop_reason")) or self._reason
                 self._explain(event["delta"])
@@ -248,6 +249,16 @@ class MessagesDecoder(Decoder):
         self._count(body.get("usage"))
         self._explain(body)
         self.finish(string(body.get("stop_reason")) or "end_turn")
+
+    def _start(self, message: Json) -> None:
+        """A message may begin with some or all of its content."""
+        if self._blocks:  # A gateway retried in mid-stream. Joined, the two could run a call twice.
+            raise ValueError("a second message began inside the first")
+        self._blocks = [_Block(block) for block in message.get("content") or ()]
+        self._reason = string(message.get("stop_reason"))
+        self._count(message.get("usage"))
+        self._explain(message)
+        self.show("".join(block.text("text") for block in self._blocks))
 
     def _explain(self, ending: Json) -> None:
         match ending.get("stop_details"):
@@ -275,9 +286,17 @@ class MessagesDecoder(Decoder):
         elif self.request.cache_ttl == "1h":
             self.hour_writes = self.usage.cache_write
 
+    def _joined(self) -> Iterator[_Block]:
+        """Citations split a text into blocks, even in mid-sentence."""
+        for kind, run in groupby(self._blocks, lambda block: block.start.get("type")):
+            if kind == "text":
+                yield _Block({"type": kind, "text": "".join(block.text("text") for block in run)})
+            else:
+                yield from run
+
     def parts(self) -> list[ReplyPart]:
         parts: list[ReplyPart] = []
-        for block in self._blocks:
+        for block in self._joined():
             match kind := block.start.get("type"):
                 case "text":
                     parts.append(Text(block.text("text")))

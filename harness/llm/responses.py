@@ -187,7 +187,7 @@ class ResponsesDecoder(Decoder):
 
     def event(self, event: Json) -> bool:
         match kind := event.get("type"):
-            case "response.output_text.delta" | "response.refusal.delta":
+            case "response.output_text.delta":
                 self._unfinished.append(delta := string(event["delta"]))
                 self.show(delta)
             case "response.output_item.done":
@@ -214,8 +214,8 @@ class ResponsesDecoder(Decoder):
                 count(usage, "output_tokens"),
                 count(usage, "output_tokens_details", "reasoning_tokens"),
             )
-        if body.get("error") or body["status"] not in ("completed", "incomplete"):
-            self.fail(failures.from_event(body.get("error")))
+        if body.get("error") or body["status"] not in ("completed", "complete", "incomplete"):
+            self.fail(failures.from_event(body.get("error") or f"the reply's status is {body['status']!r}"))
             return
         if len(output := body.get("output") or []) > len(self._items):
             self._items = output
@@ -225,10 +225,11 @@ class ResponsesDecoder(Decoder):
         reason = (body.get("incomplete_details") or {}).get("reason")
         # llama.cpp reports a reply as completed even when the output limit truncated it.
         at_limit = count(usage, "output_tokens") >= (self.request.max_output_tokens or 2**53)
-        if reason == "content_filter" or any(block.get("type") == "refusal" for block in blocks):
+        if refusals := [string(block.get("refusal")) for block in blocks if block.get("type") == "refusal"]:
+            self.stop, self.explanation = "refusal", "".join(refusals)
+        elif reason == "content_filter":
             self.stop = "refusal"
-            if reason == "content_filter":
-                self.explanation = failures.filter_explanation(reason, body.get("content_filters"))
+            self.explanation = failures.filter_explanation(reason, body.get("content_filters"))
         elif at_limit or any(each.get("status") == "incomplete" for each in (body, *self._items)):
             self.stop = "length"
         else:
@@ -250,7 +251,7 @@ class ResponsesDecoder(Decoder):
                     continue
                 case "message":
                     blocks = item.get("content") or ()
-                    part = Text("".join(string(each.get("text") or each.get("refusal")) for each in blocks))
+                    part = Text("".join(string(each.get("text")) for each in blocks))
                     if not part.text.strip():
                         continue
                 case "function_call":

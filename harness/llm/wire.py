@@ -191,7 +191,7 @@ class Decoder(ABC):
         self.cost: float | None = None
         """The cost in dollars, if the provider reported it."""
         self.explanation = ""
-        """Why the provider refused, if the reply's own text does not say."""
+        """Why the model or the provider refused. It counts only if the reply ends as a refusal."""
         self.truncates = target.dialect.truncates
         """Whether the host is known to cut long prompts without an error."""
         self.template_may_open_reasoning = False
@@ -233,10 +233,10 @@ class Decoder(ABC):
                 if thought:
                     parts[index : index + 1] = self.opaque({"inline": thought}, signed=False), Text(text)
                 break
-        if self.stop == "refusal":
-            parts.append(Text(self.explanation))
         kept = (part for part in parts if not isinstance(part, Text) or part.text.strip())
-        return Reply(tuple(kept), self.stop, self.usage)
+        return Reply(
+            tuple(kept), self.stop, self.usage, refusal=self.explanation if self.stop == "refusal" else ""
+        )
 
     def finish(self, reason: str) -> None:
         """End the reply for the provider's `reason`. An unknown one may be any fault, so it is retried."""

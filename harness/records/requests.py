@@ -105,6 +105,8 @@ class Reply:
     """The token counts, if the provider reported them."""
     cost: float | None = None
     """The cost in dollars, if the model's prices are known."""
+    refusal: str = field(default="", converter=well_formed)
+    """The model's or the provider's explanation of a refusal. It is not part of the text."""
 
 
 @frozen

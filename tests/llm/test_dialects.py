@@ -183,6 +183,7 @@ async def test_a_reported_cost_wins_over_our_prices(usage, dollars):
 
 FLAGGED = {"hate": {"filtered": False}, "violence": {"filtered": True}}
 FILTERED = {"incomplete_details": {"reason": "content_filter"}}
+REFUSING = {"type": "message", "content": [{"type": "refusal", "refusal": "I cannot"}]}
 DECLINED = {"stop_reason": "refusal", "stop_details": {"explanation": "Against policy"}}
 
 
@@ -196,6 +197,7 @@ DECLINED = {"stop_reason": "refusal", "stop_details": {"explanation": "Against p
             "(violence)",
         ),
         ("responses", [{"type": "response.incomplete", "response": FILTERED}], "content filter"),
+        ("responses", [{"type": "response.completed", "response": {"output": [REFUSING]}}], "I cannot"),
         (
             "messages",
             [{"type": "message_delta", "delta": DECLINED}, {"type": "message_stop"}],
@@ -205,4 +207,23 @@ DECLINED = {"stop_reason": "refusal", "stop_details": {"explanation": "Against p
 )
 async def test_a_refusal_carries_the_providers_explanation(name, events, words):
     reply = await read(*events, name=name)
-    assert (reply.stop, len(reply.content), words in reply.content[0].text) == ("refusal", 1, True)
+    assert (reply.stop, reply.content, words in reply.refusal) == ("refusal", (), True)
+
+
+def whole_message(*blocks):
+    return {"type": "message_start", "message": {"content": blocks, "stop_reason": "end_turn"}}
+
+
+USE = {"type": "tool_use", "id": "a", "name": "weather", "input": {"city": "Oslo"}}
+
+
+async def test_a_message_may_come_whole_in_its_first_event_with_its_text_split_by_citations():
+    texts = [{"type": "text", "text": text} for text in ("It", " ", "rains.")]
+    reply = await read(whole_message(*texts, USE), {"type": "message_stop"}, name="messages")
+    assert reply.content == (Text("It rains."), ToolCall("weather", '{"city": "Oslo"}', "a"))
+
+
+async def test_two_messages_in_one_stream_are_a_failed_attempt():
+    events = whole_message(USE), whole_message({**USE, "id": "b"}), {"type": "message_stop"}
+    async with ProviderServer([stream(*events)]) as server:
+        assert (await ask(server, "messages")).kind == "retryable"

@@ -92,9 +92,24 @@ async def test_the_server_refuses_a_pdf_that_is_none(wire, autojump_clock):
     assert "the PDF is not valid" in refusal(wire, json.loads(body)).message
 
 
+@pytest.mark.parametrize(
+    ("host", "part"),
+    [
+        ("generativelanguage.googleapis.com", lambda url: {"type": "image_url", "image_url": {"url": url}}),
+        ("api.mistral.ai", lambda url: {"type": "document_url", "document_url": url}),
+    ],
+)
+def test_a_host_that_takes_no_file_part_gets_a_pdf_in_its_own_way(host, part):
+    document = harness.document(data := pdf())
+    encoder = harness.model("chat/m", base_url=f"https://{host}/v1").encoder()
+    body = json.loads(encoder.encode(request(UserItem((document,))), {document.sha256: data}))
+    url = f"data:application/pdf;base64,{base64.b64encode(data).decode()}"
+    assert body["messages"][-1]["content"] == [part(url)]
+
+
 async def test_a_model_without_pdfs_fails_before_any_request_and_the_next_message_goes_on(autojump_clock):
     async with serving("chat", ["Fine."]) as rig:
-        agent = harness.Agent(client(rig.server, "gemini/any", api_key="unused"), store=rig.store)
+        agent = harness.Agent(client(rig.server, "ollama/any", api_key="unused"), store=rig.store)
         for _ in range(2):
             with pytest.raises(harness.ModelError, match="takes no PDFs"):
                 await agent.run(["Read.", harness.document(pdf(), name="a.pdf")], session="s", input_id="1")

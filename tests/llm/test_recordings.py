@@ -42,10 +42,8 @@ async def test_a_recorded_reply_is_read_as_the_providers_sdk_reads_it(recording)
     assert isinstance(outcome, Reply), outcome
     assert outcome.stop == expected["stop"]
     text = "".join(part.text for part in outcome.content if isinstance(part, Text))
-    if outcome.stop == "refusal":  # The SDKs keep the explanation apart from the text.
-        assert text.startswith(expected["text"]) and text.strip()
-    else:
-        assert "".join(text.split()) == "".join(expected["text"].split())
+    assert "".join(text.split()) == "".join(expected["text"].split())
+    assert bool(outcome.refusal) == (outcome.stop == "refusal")
     calls = [part for part in outcome.content if isinstance(part, ToolCall)]
     read = [{"id": c.wire_id, "name": c.name, "arguments": json.loads(c.arguments)} for c in calls]
     assert read == expected["calls"]

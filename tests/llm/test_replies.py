@@ -38,7 +38,7 @@ async def test_usage_is_five_counts_that_do_not_overlap(wire):
 async def test_a_cut_or_refused_reply_says_so(wire, stop):
     async with ProviderServer([Reply((Text("I"), weather()), stop)]) as server:
         reply = await ask(server, wire)
-    assert (reply.stop, text_of(reply.content)) == (stop, "I")
+    assert (reply.stop, text_of(reply.content) + reply.refusal) == (stop, "I")
 
 
 async def test_arguments_that_do_not_parse_come_as_they_are(wire):

@@ -57,9 +57,10 @@ class PreparedReply:
         cls, reply: Reply, number: int, body: Json, blocks: Sequence[Block], bill: PromptUsage
     ) -> "PreparedReply":
         """Give ids to calls that have none, and count the usage unless `reply` specifies it."""
+        content = (*reply.content, Text(reply.refusal)) if reply.refusal else reply.content
         parts = tuple(
             evolve(part, wire_id=part.wire_id or f"call_{number}_{n}") if isinstance(part, ToolCall) else part
-            for n, part in enumerate(reply.content)
+            for n, part in enumerate(content)
         )
         sizes = [(isinstance(p, Opaque), count_tokens(part_text(p)) + TOKENS_PER_BLOCK) for p in parts]
         output, reasoning = (sum(n for thought, n in sizes if thought == which) for which in (False, True))
