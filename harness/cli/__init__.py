@@ -8,6 +8,7 @@ from importlib import import_module
 
 import click
 
+from harness.cli.retries import RETRIES
 from harness.cli.terminal import complain, exit_code
 from harness.errors import HarnessError
 
@@ -55,7 +56,7 @@ def cli() -> None:
 def main() -> None:
     """Run the command, printing any expected error as one line, and exit with its status."""
     _raise_file_limit()
-    logging.getLogger("harness").addHandler(logging.NullHandler())  # The reports show the retries.
+    logging.getLogger("harness").addHandler(RETRIES)
     try:
         sys.exit(cli.main(prog_name="harness", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

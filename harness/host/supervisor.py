@@ -240,7 +240,10 @@ class SessionSupervisor:
         if result.status == "failed" and runtime.state.lifecycle.halt_seq > runtime.found_seq:
             error = runtime.failure()
             trace = None if isinstance(error, HarnessError) else error
-            logger.error("the model of session %s failed: %s", self.id, result.reason, exc_info=trace)
+            if runtime.state.lifecycle.phase == "parked":
+                logger.warning("session %s is parked: %s", self.id, result.reason, exc_info=trace)
+            else:
+                logger.error("the model of session %s failed: %s", self.id, result.reason, exc_info=trace)
         return Rested(result, runtime.state, config.output)
 
     async def _run(self, config: AgentConfig, log: LockedLog, options: OpenOptions) -> SessionRuntime:

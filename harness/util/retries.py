@@ -18,14 +18,15 @@ SESSION_ID: ContextVar[str | None] = ContextVar("session id", default=None)
 """Set by a session's task, and inherited by its actors and calls."""
 
 
-def log_for_session(level: int, text: str) -> None:
+def log_for_session(level: int, text: str, *, retry: bool = False) -> None:
     session_id = SESSION_ID.get()
     prefix = f"session {session_id}: " if session_id else ""
-    logger.log(level, "%s%s", prefix, text, extra={"session_id": session_id})
+    logger.log(level, "%s%s", prefix, text, extra={"session_id": session_id, "retry": retry})
 
 
 def announce_retry(problem: object, delay: float) -> str:
-    log_for_session(logging.WARNING, text := f"{problem}; trying again in {delay:.1f} s")
+    text = f"{str(problem).removesuffix('.')}; trying again in {delay:.1f} s"
+    log_for_session(logging.WARNING, text, retry=True)
     return text
 
 

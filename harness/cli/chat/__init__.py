@@ -13,6 +13,7 @@ from harness.cli.chat.conversation import Conversation, read_session
 from harness.cli.chat.screen import Screen
 from harness.cli.chat.view import View
 from harness.cli.options import agent_options
+from harness.cli.retries import RETRIES
 from harness.util.exceptions import ungrouped
 
 
@@ -30,6 +31,7 @@ def chat(session: str | None, **options: Any) -> int:
 async def _chat(session_id: str | None, options: dict[str, Any]) -> int:
     """The line editor runs on asyncio, so it has a thread. A slow terminal thus never stalls the session."""
     view, token = View(), trio.lowlevel.current_trio_token()
+    RETRIES.show = lambda text: view.tell(text, "yellow")
     conversation = Conversation(*await read_session(session_id, options), options, view)
     typed, lines = trio.open_memory_channel[str](math.inf)
     screen = Screen(view, lambda line: token.run_sync_soon(typed.send_nowait, line))

@@ -26,6 +26,7 @@ RESULT_LINES = 4
 SHOWN_NOTES = ("crash", "compaction", "repair", "fork", "notice", "approved")
 ADVICE = {
     "failed": "Your message is saved. Send another to retry, or switch with /model.",
+    "parked": "The session is parked, and its commands run on. Send a message to try again.",
     "limit_reached": "To continue, exit and restart with a higher limit.",
 }
 
@@ -113,8 +114,8 @@ class View:
                 yield Text(printable("\n> " + "\n".join(map(words, content)) + "\n"), "bold")
             case Input(payload=Compact()):
                 yield Text("summary requested", "dim")
-            case Halt(status=status, message=message):
-                yield Text(f"{one_line(message, 2000)}\n{ADVICE[status]}", "red")
+            case Halt(status=status, message=message, outage=outage):
+                yield Text(f"{one_line(message, 2000)}\n{ADVICE['parked' if outage else status]}", "red")
             case Closed(reason="stopped"):
                 yield Text("interrupted", "yellow")
             case record if record and (note := note_on(record, event.at)) and note.kind in SHOWN_NOTES:

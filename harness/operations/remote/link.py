@@ -1,6 +1,7 @@
 """The harness's end of the worker link. It reconnects, and resends each request until a response arrives."""
 
 import itertools
+import logging
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from harness.errors import ConfigError, ServiceUnavailable
 from harness.operations.remote import wire
 from harness.operations.remote.wire import Request, Response
 from harness.protocols import Outcome, Site
+from harness.util.retries import log_for_session
 
 _MIN_DELAY, MAX_DELAY = 0.05, 1.0
 
@@ -69,6 +71,13 @@ class Link:
                 if not self.epoch:
                     kind = ServiceUnavailable if _is_outage(cause) else ConfigError
                     raise kind(f"cannot use the worker at {self.address}: {self._last_error}") from None
+                if self._connection and self.reconnect_timeout:
+                    lost = f"lost the worker at {self.address} ({self._last_error})"
+                    log_for_session(
+                        logging.WARNING,
+                        f"{lost}; waiting up to {self.reconnect_timeout:g} s for it",
+                        retry=True,
+                    )
             finally:
                 if self._connection:
                     self._connection.close()
