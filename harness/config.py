@@ -59,6 +59,8 @@ class AgentConfig:
     """The command's options, which are logged for `harness resume`."""
     system_prompt: str | None = None
     """A logged system prompt to keep word for word, instead of building one."""
+    amendment: str = ""
+    """See `Setup.amendment`."""
 
     @property
     def local_tools(self) -> list[Tool]:
@@ -92,6 +94,7 @@ class AgentConfig:
             cache_ttl=self.settings.cache_ttl,
             launch=self.launch,
             hooks=self.hooks.names,
+            amendment=self.amendment,
         )
 
 

@@ -16,11 +16,12 @@ def default_sigint():
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
-    """Hide the user's sessions, keys and proxies from every test."""
+    """Hide the user's sessions, defaults, keys and proxies from every test."""
     for name in list(os.environ):
         ours = name.startswith("HARNESS_") and not name.startswith(("HARNESS_LIVE", "HARNESS_TEST"))
         if ours or name.upper().endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN", "_PROXY", "OLLAMA_HOST")):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HARNESS_HOME", str(home))
+    monkeypatch.setenv("HARNESS_CONFIG", str(home / "config"))
     return home

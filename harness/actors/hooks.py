@@ -106,7 +106,7 @@ class HookActor:
 
     async def _redact(self, call_id: str, output: CallOutput) -> tuple[str, bool]:
         """Return the text to show, and whether the hooks let the output pass."""
-        call = self.log.state.calls.get(call_id)
+        call = self.log.state.call_or_server(call_id)
         if not (call and call.operation):
             return "", False
         if not self.config.hooks.after:

@@ -231,7 +231,7 @@ class SessionRuntime:
         await self._deliver(UsageReported(call, total, turns, Future()))
 
     async def peek(self, call: str) -> str:
-        found = self.state.calls.get(call)
+        found = self.state.call_or_server(call)
         if not (found and found.operation and found.started):
             raise InputError(f"there is no running call {call!r:.80}")
         return await self._operation_actor.peek(found.operation)
@@ -255,7 +255,7 @@ class SessionRuntime:
                         scope.shield = True
                         reason = await self._start_actors(machine, tasks, releases).run()
                         tasks.cancel_scope.cancel()
-                    if manager and reason not in ("detached", "parked", "failed"):
+                    if manager and reason not in ("detached", "parked", "failed") and not self.state.servers:
                         await self._operations.sweep()
         except Exception as error:
             self.error = unwrap_group(error)

@@ -76,12 +76,12 @@ def rm(sessions: tuple[str, ...], worker: str | None, store: Store) -> int:
 
 async def _stop(store: Store, session_id: str, worker: str | None) -> int:
     state = await replay(store, session_id)
-    count = len(state.calls)
+    count = len(state.calls) + len(state.servers)
     if count or _may_have_processes(state):
         try:
             await _stop_hard(store, session_id, worker)
         except SessionBusy:
-            logged = await to_owner(store, session_id, Submission(HardStop("harness stop")))
+            logged = await to_owner(store, session_id, Submission(HardStop("harness stop", servers=True)))
             # The owner may have died before it had finished the stop.
             if not logged or (await replay(store, session_id, state)).lifecycle.phase == "stopping":
                 await _stop(store, session_id, worker)
@@ -90,7 +90,7 @@ async def _stop(store: Store, session_id: str, worker: str | None) -> int:
 
 def _may_have_processes(state: State) -> bool:
     """Only closing at rest ends the processes that `cmd &` started."""
-    return state.closed in (None, "detached", "parked", "failed")
+    return state.closed in (None, "detached", "parked", "failed") or bool(state.servers)
 
 
 def _worker_of(state: State, given: str | None) -> str:
@@ -115,7 +115,7 @@ async def _stop_hard(store: Store, session_id: str, worker: str | None) -> None:
             workspace=Path(state.setup.workspace if os.path.isdir(state.setup.workspace) else "."),
             tools=workspace_tools(),
         )
-        options = OpenOptions(stop=HardStop("harness stop"))
+        options = OpenOptions(stop=HardStop("harness stop", servers=True))
         try:
             async with open_runtime(config, log, options):
                 pass

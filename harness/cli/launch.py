@@ -1,31 +1,37 @@
-"""Makes the command's agent from its options. Options that are not given come from the session's log."""
+"""Makes the command's agent from its options.
 
+An option that is not given comes from the session's log or, for a new session, from the user's defaults.
+"""
+
+import datetime
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve, frozen
+import click
+from attrs import evolve
 
 import harness
 from harness.actors.runtime import OpenOptions
 from harness.agent import Agent, workspace_from
-from harness.cli.options import SETTING_FLAGS, command_environment
-from harness.cli.terminal import complain
+from harness.cli import briefing
+from harness.cli.defaults import mistake, read_defaults
+from harness.cli.options import SETTING_FLAGS, agent_options, command_environment
+from harness.cli.toolset import CommandTools, built_ins
 from harness.config import AgentConfig
 from harness.core import prompts
 from harness.core.state import State
 from harness.errors import ConfigError
 from harness.llm.catalogue import default_model, model
 from harness.logs.locking import lock_log
-from harness.protocols import Executor, JsonObject, Tool, ToolSpec, Work
 from harness.records.log import check_session_id
 from harness.records.settings import Settings
 from harness.session import Session, open_session
-from harness.tools.registry import BUILT_IN, built_in_tools
-from harness.tools.skills import read_agents_md, skill_tool
+from harness.tools.registry import BUILT_IN
 from harness.util.connections import Shared
+from harness.util.repository import same_project
 from harness.util.sources import SystemSources
 
 REMEMBERED = ("base_url", "body", "instructions", "mcp", "ask", "output_schema", "worker", "preset")
@@ -43,7 +49,9 @@ async def launch(
         async with (
             lock_log(store, session_id, create=create) as log,
             open_session(
-                config_for(options, log.state), log, OpenOptions(resume=resume, reset_model=True)
+                config_for(options, log.state, anywhere=not create),
+                log,
+                OpenOptions(resume=resume, reset_model=True),
             ) as session,
         ):
             yield session
@@ -55,8 +63,8 @@ def foreign_tools(state: State) -> list[str]:
     return names if state.setup.launch is None else []
 
 
-def config_for(options: dict[str, Any], state: State) -> AgentConfig:
-    given = {name: value for name, value in options.items() if value is not None}
+def _check_program(given: dict[str, Any], state: State) -> None:
+    """Refuse a session whose program's safeguards the command would drop. No log holds all of them."""
     setup = state.setup
     if setup.hooks:
         raise ConfigError(f"the command lacks this session's {', '.join(setup.hooks)}: resume it from Python")
@@ -64,8 +72,33 @@ def config_for(options: dict[str, Any], state: State) -> AgentConfig:
         raise ConfigError(
             f"the command lacks this session's tools {', '.join(lacking)}: resume it from Python"
         )
+    if setup.launch is None and state.seq and not given.get("take_over"):
+        raise ConfigError(
+            "a program made this session, and the command lacks its approvals, budget and server: resume it "
+            "from Python, or give --take-over with your own --ask, --max-cost and --base-url"
+        )
+
+
+def _check_project(state: State) -> None:
+    there, here = state.setup.workspace, workspace_from(".")
+    if there and not same_project(Path(there), here):
+        raise ConfigError(
+            f"this session works in {there}, but you are in {here}: choose another id, or name one with -C"
+        )
+
+
+def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False) -> AgentConfig:
+    """Make the agent for a session. Unless `anywhere`, one that belongs to another project is refused."""
+    given = {name: value for name, value in options.items() if value is not None}
+    setup = state.setup
+    _check_program(given, state)
+    if not (anywhere or "workspace" in given):
+        _check_project(state)
     last = setup.model if state.private_model else state.first_model
-    name = given.get("model") or last or os.environ.get("HARNESS_MODEL") or default_model()
+    name = given.get("model") or last or os.environ.get("HARNESS_MODEL")
+    if not state.seq:
+        given = _over_defaults(given, name)
+    name = name or given.get("model") or default_model()
     logged = _logged(state, name)
     chosen = logged | {key: given[key] for key in REMEMBERED if key in given}
     if chosen.get("base_url", "") is None:
@@ -77,17 +110,25 @@ def config_for(options: dict[str, Any], state: State) -> AgentConfig:
     chosen["settings"] = logged.get("settings", {}) | given.get("settings", {}) | flags
     workspace = workspace_from(given.get("workspace") or setup.workspace or ".")
     moved = str(workspace) != setup.workspace
-    tools = _tools(workspace, given.get("tools"), state, moved=moved)
+    tools = built_ins(workspace, given.get("tools"), state, moved=moved)
     same_prompt = (
         not moved
         and bool(tools or chosen.get("mcp")) == bool(setup.tools)
         and all(chosen.get(key) == logged.get(key) for key in ("instructions", "output_schema"))
     )
-    sections = [] if same_prompt else [chosen.get("instructions"), read_agents_md(workspace, complain)]
+    guidance, instructions = briefing.agents_md(workspace), ""
+    if not same_prompt:
+        chosen["agents_md"] = briefing.digest(guidance)
+        date = chosen.setdefault("date", datetime.date.today().isoformat())
+        place = None if "worker" in chosen else workspace
+        instructions = briefing.instructions(
+            chosen.get("instructions"), guidance, place, date, works=bool(tools)
+        )
+    changed = setup.amendment or chosen.get("agents_md", "") != briefing.digest(guidance)
     agent = Agent(
         model(name, base_url=chosen.get("base_url"), body=chosen.get("body")),
-        instructions="\n\n".join(section for section in sections if section),
-        tools=[_CommandTools(tools, chosen.get("mcp"), chosen.get("ask", []))],
+        instructions=instructions,
+        tools=[CommandTools(tools, chosen.get("mcp"), chosen.get("ask", []), workspace, setup.tools)],
         output=chosen.get("output_schema"),
         workspace=workspace,
         env={} if "worker" in chosen else command_environment(),
@@ -97,7 +138,31 @@ def config_for(options: dict[str, Any], state: State) -> AgentConfig:
     )
     if {"@", "?"} & set(chosen.get("base_url", "")):
         chosen["base_url"] = None
-    return evolve(agent.config, launch=chosen, system_prompt=setup.instructions if same_prompt else None)
+    return evolve(
+        agent.config,
+        launch=chosen,
+        system_prompt=setup.instructions if same_prompt else None,
+        amendment=prompts.agents_md_changed(guidance) if changed else "",
+    )
+
+
+def _over_defaults(given: dict[str, Any], model_name: str | None) -> dict[str, Any]:
+    """Fill in what `given` leaves out from the user's file."""
+    defaults = read_defaults(click.command()(agent_options(lambda: None)))
+    if (own := defaults.get("model")) is not None:
+        if model_name and model_name.partition("/")[0].lower() != own.partition("/")[0].lower():
+            defaults.pop("base_url", None)  # One provider's key must not go to another's server.
+            defaults.pop("body", None)
+        elif not model_name:
+            try:
+                model(own, base_url=given.get("base_url", defaults.get("base_url")))
+            except ConfigError as error:
+                raise mistake("model", str(error)) from None
+    flags = {key: defaults.pop(key) for key in SETTING_FLAGS if key in defaults}
+    settings = defaults.get("settings", {}) | flags | given.get("settings", {})
+    # An omitted switch or repeatable option is not `None`.
+    typed = {key: value for key, value in given.items() if value is not False and value != ()}
+    return given | defaults | typed | {"settings": settings}
 
 
 def _logged(state: State, model_name: str) -> dict[str, Any]:
@@ -116,48 +181,3 @@ def _logged(state: State, model_name: str) -> dict[str, Any]:
         "cache_ttl": setup.cache_ttl,
     }
     return {"instructions": prompts.without_preamble(setup.instructions).strip(), "settings": settings}
-
-
-def _tools(workspace: Path, names: list[str] | None, state: State, *, moved: bool) -> list[Tool]:
-    logged = {spec.name: spec for spec in state.setup.tools if spec.name in BUILT_IN}
-    if names is not None or not state.seq:
-        tools = built_in_tools(workspace, complain, BUILT_IN if names is None else names)
-    else:
-        tools = [(built_in_tools(workspace, complain, [name]) or [skill_tool({})])[0] for name in logged]
-    if "SkillUse" not in logged or moved:
-        return tools
-    # The list of skills is part of the prefix, so it stays as it was logged.
-    return [_Overridden(tool, logged["SkillUse"]) if tool.spec.name == "SkillUse" else tool for tool in tools]
-
-
-@frozen
-class _Overridden:
-    tool: Tool
-    spec: ToolSpec
-    needs_approval: bool = False
-
-    @property
-    def executor(self) -> Executor:
-        return self.tool.executor
-
-    def translate(self, arguments: JsonObject) -> Work:
-        return evolve(self.tool.translate(arguments), needs_approval=self.needs_approval)
-
-
-@frozen
-class _CommandTools:
-    built_in: Sequence[Tool]
-    mcp: str | None
-    ask: Sequence[str]
-
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Sequence[Tool]]:
-        async with AsyncExitStack() as stack:
-            tools = list(self.built_in)
-            if self.mcp:
-                tools += await stack.enter_async_context(harness.tools.mcp_servers(self.mcp).connect())
-            asked = {name.lower() for name in self.ask}
-            if unknown := asked - {"all", *(tool.spec.name.lower() for tool in tools)}:
-                known = ", ".join(tool.spec.name for tool in tools) or "none"
-                raise ConfigError(f"--ask names {min(unknown)!r}, but the tools are: {known}")
-            yield [_Overridden(t, t.spec, True) if asked & {"all", t.spec.name.lower()} else t for t in tools]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 from attrs import fields_dict
 
+from harness.cli.defaults import default_store
 from harness.core.arguments import parse_arguments
 from harness.errors import ToolError
 from harness.llm.catalogue import KEY_VARIABLES
@@ -33,7 +34,7 @@ store_option = click.option(
     "--store",
     metavar="DIR|URL",
     envvar="HARNESS_STORE",
-    callback=lambda _context, _parameter, location: open_store(location),
+    callback=lambda _context, _parameter, location: open_store(location or default_store()),
     help="Where sessions are stored: a directory or a postgresql:// URL. "
     "Defaults to $HARNESS_STORE, then $HARNESS_HOME/sessions.",
 )
@@ -46,7 +47,7 @@ def command_environment() -> dict[str, str]:
 
 
 def agent_options(command: F) -> F:
-    """Add the options that `launch.prepare` takes as keywords. An omitted option is `None`."""
+    """Add the options that `launch` takes as keywords. An omitted option is `None`."""
     file = click.Path(exists=True, dir_okay=False, resolve_path=True)
     directory = click.Path(exists=True, file_okay=False, resolve_path=True)
     presets = click.Choice(list(PRESETS), case_sensitive=False)
@@ -67,6 +68,7 @@ def agent_options(command: F) -> F:
         ),
         _option("--preset", None, "Start from this preset of settings.", type=presets),
         _option("--set settings", "NAME=VALUE", "Set any setting.", multiple=True, callback=parse_settings),
+        _option("--take-over", None, "Continue a program's session with only these options.", is_flag=True),
         store_option,
     ]
     for option in reversed(options):

@@ -10,11 +10,12 @@ import trio
 from attrs import asdict
 
 from harness.cli.terminal import describe_call, describe_spend, json_line, one_line, print_answer, printable
+from harness.core import prompts
 from harness.core.results import PendingCall, Result
 from harness.errors import HarnessError
 from harness.records.content import ToolCall
 from harness.records.events import Event
-from harness.records.log import CacheMiss, Compaction, Masking, ModelResponse, ToolCallStatus
+from harness.records.log import CacheMiss, Compaction, Masking, ModelResponse, ServerStatus, ToolCallStatus
 from harness.records.usage import Usage
 from harness.session import Session
 
@@ -69,6 +70,7 @@ class JsonReport:
             "output": result.output if result else None,
             "reason": str(error) if error else result.reason if result else "",
             "approvals": [_pending(call) for call in result.approvals] if result else [],
+            "servers": [_pending(call) for call in result.servers] if result else [],
             "unknown": [_pending(call) for call in result.unknown] if result else [],
             "cut": [_pending(call) for call in result.cut] if result else [],
             "earlier_text": list(result.earlier_text) if result else [],
@@ -116,7 +118,13 @@ def progress_lines(event: Event) -> list[str]:
             calls = [part for part in content if isinstance(part, ToolCall)]
             return [f"> {call.id} {describe_call(call.name, call.arguments)}" for call in calls]
         case ToolCallStatus(call=call, status=status, final=True):
-            return [f"< {call} {status}: {one_line(event.text)}"]
+            left = [f"{call} left processes running, which end with this run unless keep_background is set"]
+            return [
+                f"< {call} {status}: {one_line(event.text)}",
+                *left * (prompts.LEFT_RUNNING in event.text),
+            ]
+        case ServerStatus(call=call, status="ended", text=text):
+            return [f"server {call} has ended: {one_line(text.splitlines()[0])}"]
         case None if event.type == "text_reset":
             return [one_line(event.text, 500)]
         case Compaction(tokens_left_out=tokens):
@@ -142,10 +150,20 @@ def closing_lines(result: Result) -> list[str]:
         lines.append(
             f"the outcome of these calls is unknown: {', '.join(call.id for call in result.unknown)}"
         )
+    lines += server_lines(result)
     if result.approvals:
         lines += map(approval_line, result.approvals)
         lines.append(f"decide with harness approve {result.session_id} CALL [--deny]")
     return lines
+
+
+def server_lines(result: Result) -> list[str]:
+    """Name the servers that still run, and say how to end them."""
+    ending = f"still runs: end it with harness stop {result.session_id}"
+    return [
+        f"server {each.id} ({one_line(str(each.arguments.get('command', each.tool)), 40)}) {ending}"
+        for each in result.servers
+    ]
 
 
 def approval_line(call: PendingCall) -> str:

@@ -1,22 +1,19 @@
 """`harness run` and `harness resume`."""
 
-import sys
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import click
 
+from harness.cli import piped
 from harness.cli.launch import launch
 from harness.cli.options import agent_options, json_option
 from harness.cli.runner import run_to_rest
-from harness.errors import InputError
 from harness.methods import check_input_id, message_parts
 from harness.primitives.documents import document
 from harness.primitives.images import image
 from harness.records.content import Attachment
 from harness.session import Session, send_or_resume
-
-MAX_PROMPT_BYTES = 16 * 2**20
 
 _input_id = click.option(
     "--input-id",
@@ -29,6 +26,13 @@ _images = click.option(
 _files = click.option(
     "--file", "files", metavar="FILE", multiple=True, help="Attach a PDF or a text file. Can be repeated."
 )
+_stdin_wait = click.option(
+    "--stdin-wait",
+    type=click.FloatRange(0),
+    default=piped.FIRST_BYTE_TIMEOUT,
+    metavar="S",
+    help="Seconds to wait for piped input to begin, beside a prompt. 0 ignores it, and inf has no limit.",
+)
 
 
 @click.command()
@@ -37,10 +41,11 @@ _files = click.option(
 @_input_id
 @_images
 @_files
+@_stdin_wait
 @json_option
 @agent_options
 def run(prompt: str, session: str | None, **options: Any) -> int:
-    """Send PROMPT, or else standard input, to an agent, and print its answer.
+    """Send PROMPT and any piped input to an agent, and print its answer.
 
     Exit codes: 0 done, 1 failed, 2 usage, 3 limit reached, 4 approval needed, 130 and 143 on a signal.
     """
@@ -53,6 +58,7 @@ def run(prompt: str, session: str | None, **options: Any) -> int:
 @_input_id
 @_images
 @_files
+@_stdin_wait
 @json_option
 @agent_options
 def resume(session: str, prompt: str | None, **options: Any) -> int:
@@ -71,15 +77,21 @@ def _run(
     input_id: str | None,
     images: tuple[str, ...],
     files: tuple[str, ...],
+    stdin_wait: float,
     as_json: bool,
     **options: Any,
 ) -> int:
     # Read before the signals are taken over, so that Ctrl-C ends the wait for a prompt.
-    piped = _read_input() if prompt == "-" else None
+    data = (
+        piped.read_prompt() if prompt == "-" else piped.read_beside_prompt(stdin_wait * (prompt is not None))
+    )
+    early, late = (data, None) if isinstance(data, bytes) else (b"", data.forward)
     content: list[str | Attachment] = []
 
     def checked() -> AbstractAsyncContextManager[Session]:
-        text = prompt if piped is None else _decoded(piped)
+        text = piped.as_prompt(early) if prompt == "-" else prompt
+        if prompt != "-" and (beside := piped.as_document(early)):
+            text = f"{prompt}\n\n{beside}"
         if text is not None or images or files:
             content.extend([text or "", *map(image, images), *map(document, files)])
             message_parts(content)
@@ -92,21 +104,4 @@ def _run(
         await send_or_resume(session, content, input_id)
         return input_id
 
-    return run_to_rest(session_id, checked, send, as_json)
-
-
-def _read_input() -> bytes:
-    if sys.stdin is None:
-        return b""
-    if sys.stdin.isatty():
-        click.echo("Type the prompt, then Ctrl-D.", err=True)
-    return sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
-
-
-def _decoded(data: bytes) -> str:
-    if len(data) > MAX_PROMPT_BYTES:
-        raise InputError(f"the prompt is larger than {MAX_PROMPT_BYTES:,} bytes")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise InputError(f"standard input is not UTF-8: byte {error.start} is invalid") from error
+    return run_to_rest(session_id, checked, send, as_json, late)

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import TypeAlias
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from harness.cli.reports import Report, report_for
 from harness.cli.terminal import complain, exit_code
@@ -24,10 +24,14 @@ _RESUMABLE = (ModelError, ServiceUnavailable, StorageError)
 Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Session]]
 OnOpen: TypeAlias = Callable[[Session], Awaitable[str | None]]
 """Sends the command's inputs. It may return the id of the message whose answer is wanted."""
+Meanwhile: TypeAlias = Callable[[Session], Awaitable[None]]
+"""May send more while the session works. It is cancelled once the session rests."""
 
 
-def run_to_rest(session_id: str | None, opener: Opener, on_open: OnOpen, as_json: bool) -> int:
-    run = _Run(report_for(as_json), session_id)
+def run_to_rest(
+    session_id: str | None, opener: Opener, on_open: OnOpen, as_json: bool, meanwhile: Meanwhile | None = None
+) -> int:
+    run = _Run(report_for(as_json), session_id, meanwhile)
     trio.run(run.until_signal, opener, on_open)
     with run.printing():
         run.report.finish(run.session_id, run.result, run.error)
@@ -61,6 +65,7 @@ def _output_failed(error: OSError, session_id: str | None, result: Result | None
 class _Run:
     report: Report
     session_id: str | None
+    meanwhile: Meanwhile | None = None
     result: Result | None = None
     error: HarnessError | None = None
     signal: int = 0
@@ -110,6 +115,13 @@ class _Run:
                 self.session_id, events = session.id, session.events(session.runtime.found_seq)
                 input_id = await on_open(session)
                 readers.start_soon(self._follow, session, events)
+                if self.meanwhile:
+                    with ungrouped():
+                        async with trio.open_nursery() as senders:
+                            senders.start_soon(self.meanwhile, session)
+                            await session.wait(input_id=input_id)
+                            senders.cancel_scope.cancel()
                 self.result = await session.wait(input_id=input_id)
         finally:
-            self.result = self.result or (session.snapshot if session else None)
+            if session:  # Closing may have ended servers.
+                self.result = evolve(self.result or session.snapshot, servers=session.snapshot.servers)

@@ -30,7 +30,7 @@ def check_input(state: State, payload: Payload, room: tuple[int, int] | None = N
             if call not in waiting_calls(state):
                 raise InputError(f"there is no call {call!r:.80} that waits for approval")
         case inputs.Cancel(call=call):
-            if call not in state.calls and call not in waiting_calls(state):
+            if not state.call_or_server(call) and call not in waiting_calls(state):
                 raise InputError(f"there is no unfinished call {call!r:.80}")
         case inputs.Heartbeat() | inputs.Crash():
             raise InputError(f"only the session itself logs a {payload.tag}")
@@ -70,6 +70,8 @@ def is_redundant(state: State, input_id: str | None, payload: Payload) -> bool:
         return state.closed != "parked"
     if isinstance(payload, inputs.Resume):
         return state.closed in ("done", "needs_approval")
+    if isinstance(payload, inputs.HardStop) and payload.servers and state.servers:
+        return False
     return isinstance(payload, inputs.HardStop) and state.closed in ("done", "stopped") and not state.calls
 
 

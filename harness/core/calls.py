@@ -14,7 +14,7 @@ from harness.core.step import CancelOperation, ReleaseOperation, StartOperation,
 from harness.errors import ToolError
 from harness.records.content import WIRE_ID, Part, ReplyPart, Text, ToolCall
 from harness.records.inputs import HardStop
-from harness.records.log import CallStatus, Paused, Record, ToolCallStatus
+from harness.records.log import CallStatus, Paused, Record, ServerStatus, ToolCallStatus
 from harness.records.operations import Ending, Operation, Outcome, Site, Transition, Work
 from harness.records.text import JsonObject, dumps
 
@@ -83,6 +83,7 @@ def enqueue(step: StepBuilder, status: ToolCallStatus, work: Work) -> None:
             lane=work.lane,
             light=work.light,
             after=work.after,
+            server=work.server,
         )
     )
 
@@ -154,6 +155,10 @@ def finish(step: StepBuilder, call: CallState, outcome: Outcome) -> None:
     if call.changed and call.started:
         content = (Text(prompts.changed(call.arguments)), *content)
     content = fit_result(step, content)
+    if operation.server and status == "completed":
+        step.log(ServerStatus(call.id, "running"))
+        if operation.status == "canceling":
+            step.log(ServerStatus(call.id, "ending", call.cancel_reason))
     for record in ending_records(call.id, status, content, unknown=outcome.unknown):
         step.log(record)
     if operation.status != "ready":

@@ -124,6 +124,10 @@ def compact(step: StepBuilder, plan: Summarise) -> None:
     carried = [call for call in state.calls.values() if call.id not in kept]
     each = max(10, min(SMALLEST_RESULT, step.window // 16 // (len(carried) + 1)))
     named = [(call.id, call.name, clip(call.arguments, each)) for call in carried]
+    named += (
+        (each.id, f"(a server) {each.name}", clip(each.arguments, SMALLEST_RESULT))
+        for each in state.servers.values()
+    )
     unread = plan.start - 1
     left_out = sum(content_tokens(item.content) for item in items[: plan.cut])
     room = min(
@@ -132,6 +136,7 @@ def compact(step: StepBuilder, plan: Summarise) -> None:
     messages = _messages_to_keep(items[: plan.cut], room)
     skills = tuple(dict.fromkeys([*state.compaction.skills, *_skills_in(items[: plan.cut])]))
     closing = prompts.summary_closing(named, unread)
+    closing += f"\n{state.setup.amendment}" * bool(state.setup.amendment)
     closing += prompts.after_summary(recall.offer(step), skills, messages=bool(messages))
     step.log(Compaction(plan.cut, prompts.SUMMARY_OPENING, closing, left_out, unread, messages, skills))
 

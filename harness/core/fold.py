@@ -9,6 +9,7 @@ from harness.core.approvals import apply_decision, apply_pause
 from harness.core.arguments import parse_arguments
 from harness.core.billing import charge_to
 from harness.core.repeats import Repeats
+from harness.core.server_state import apply_server
 from harness.core.state import AnswerState, Attempts, BudgetState, CallState, FallbackState, News, State
 from harness.records import inputs
 from harness.records.content import Document, Text, ToolCall, text_of
@@ -30,6 +31,7 @@ from harness.records.log import (
     RecallAdded,
     Record,
     Repair,
+    ServerStatus,
     Setup,
     Spend,
     ToolCallStatus,
@@ -76,6 +78,8 @@ def apply(state: State, record: Record, at: float) -> None:
             _input(state, record)
         case Paused():
             apply_pause(state.calls[record.call], record)
+        case ServerStatus():
+            apply_server(state, record)
         case AnswerAccepted():
             state.answer.unchecked = 0
         case Notice():
@@ -209,6 +213,10 @@ def _compaction(state: State, record: Compaction) -> None:
 
 def _setup(state: State, new: Setup) -> None:
     old, state.setup = state.setup, new
+    if new.amendment and new.amendment != old.amendment:
+        state.context.stage((Text(new.amendment),))
+        if evolve(old, amendment=new.amendment) == new:
+            return
     # A `settings` input stands until the agent itself makes another choice.
     model = state.model if new.model == old.model else new.model
     if new.model != old.model:

@@ -18,6 +18,7 @@ from harness.core import answers, budget, calls, compaction, fallbacks, long_his
 from harness.core.checks import Checks
 from harness.core.heartbeats import Heartbeats
 from harness.core.results import Result, result_of
+from harness.core.servers import Servers
 from harness.core.state import State
 from harness.core.step import (
     Action,
@@ -73,6 +74,7 @@ class Machine:
         self._resumed: set[str] = set()
         self._heartbeats = Heartbeats(self._step, sampled_at=now)
         self._checks = Checks(self._step)
+        self._servers = Servers(self._step)
         self._offline = offline
         """It only logs inputs, because its tools or its worker cannot be reached."""
         self._closing = False
@@ -132,11 +134,15 @@ class Machine:
                 self._closing = True
                 self._turns.interrupt()
                 calls.stop_all(step, payload)
+                if payload.servers:
+                    self._servers.end_all(payload.reason or "the session was stopped")
             case inputs.StopWhenIdle():
                 self._closing = True
             case inputs.Cancel():
                 if target := state.calls.get(payload.call):
                     calls.cancel(step, target, payload.reason or "on request")
+                elif target := state.servers.get(payload.call):
+                    self._servers.end(target, f"it was canceled ({payload.reason or 'on request'})")
             case inputs.Approval():
                 if (
                     (target := state.calls.get(payload.call))
@@ -176,9 +182,13 @@ class Machine:
             calls.finish(self._step, call, outcome)
             if self.state.lifecycle.allows("retry") and self._detach_by is None:
                 self._step.log_input(inputs.Resume(automatic=True))
+        elif server := self.state.servers.get(call_id):
+            self._servers.finished(server, outcome)
 
     def operation_unreachable(self, call_id: str, reason: str) -> None:
         """The operation may still run, somewhere that cannot be reached now."""
+        if server := self.state.servers.get(call_id):
+            self._servers.unreachable(server, reason)
         if not ((call := self.state.calls.get(call_id)) and call.operation):
             return
         if call.operation.status == "canceling":
@@ -268,6 +278,7 @@ class Machine:
                 step.fail(f"preparing a request raised {type(error).__name__}", error=error)
         calls.restart_suspended(step, only_to_cancel=True)
         self._checks.update(may_start=staying)
+        self._servers.watch()
 
     def _may_ask(self) -> bool:
         state = self.state
@@ -343,6 +354,12 @@ class Machine:
             reason = "detached"
         else:
             return None
+        if not self._offline:
+            self._servers.before_close(reason)
+            if self._servers.ending:
+                if self._detach_by is None or not step.due(self._detach_by):
+                    return None
+                reason = "detached"
         self._turns.interrupt()
         if state.closed != reason:
             step.log(Closed(reason))
@@ -351,6 +368,8 @@ class Machine:
     def _current(self, action: Action) -> Action | None:
         """Bring an action up to date: a later event in the same step may have overtaken it."""
         match action:
+            case StartOperation(operation=op) | CancelOperation(operation=op) if op.id in self.state.servers:
+                return action
             case StartOperation(operation=op):
                 latest = self.state.calls[op.id].operation
                 return StartOperation(evolve(latest or op, resumed=op.id in self._resumed))

@@ -55,6 +55,8 @@ class Result(Generic[Out]):
     """The calls that wait for approval, including those inside subagents."""
     running: tuple[PendingCall, ...]
     """The calls that are running or queued."""
+    servers: tuple[PendingCall, ...] = ()
+    """The calls whose servers still run. `cancel` ends one."""
     unknown: tuple[PendingCall, ...] = ()
     """The calls since the last message that may or may not have taken effect, such as after a crash."""
     cut: tuple[PendingCall, ...] = ()
@@ -95,6 +97,7 @@ def result_of(session_id: str, state: State, status: Status) -> Result:
         reason=state.lifecycle.halt.message if status in ("failed", "limit_reached") else "",
         approvals=tuple(approvals),
         running=tuple(running),
+        servers=tuple(map(_pending, state.servers.values())),
         unknown=tuple(map(_pending, state.answer.unknown)),
         cut=(*map(_pending, state.answer.cut), *kept),
         earlier_text=state.answer.earlier,

@@ -241,6 +241,8 @@ class State:
     news: list[News] = field(factory=list)
     """Oldest first."""
     calls: dict[str, CallState] = field(factory=dict)
+    servers: dict[str, CallState] = field(factory=dict)
+    """The completed calls whose work goes on. Each holds the operation that watches it."""
     calls_made: int = 0
     batch: int = 0
     """The newest turn that made calls."""
@@ -252,6 +254,9 @@ class State:
     cache: CacheState = field(factory=CacheState)
     budget: BudgetState = field(factory=BudgetState)
     fallback: FallbackState = field(factory=FallbackState)
+
+    def call_or_server(self, call_id: str) -> CallState | None:
+        return self.calls.get(call_id) or self.servers.get(call_id)
 
     @property
     def first_model(self) -> str:

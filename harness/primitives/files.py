@@ -15,6 +15,7 @@ over the old one.
 import errno
 import fcntl
 import hashlib
+import json
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -30,6 +31,8 @@ from harness.primitives.outcomes import OutcomeUnknown
 from harness.primitives.process.directory import CLAIM, KEPT_OUTPUT, read_link
 from harness.primitives.versions import FileChanged, version_of
 from harness.protocols import Job, Outcome
+from harness.records.text import well_formed
+from harness.util.nearest import nearest_path
 
 MAX_FILE_BYTES = 64 * 2**20
 """The default limit on the size of a file that is read: 64 MiB."""
@@ -78,7 +81,19 @@ async def read_file(job: Job, path: str | os.PathLike[str], *, limit: int = MAX_
     try:
         return await with_descriptors(read_file_sync, resolve_path(job, path), limit, abandon_on_cancel=True)
     except OSError as error:
-        raise ToolError(f"Cannot read {path}: {error.strerror}.") from error
+        raise ToolError(f"Cannot read {path}: {await _cause(job, path, error)}") from error
+
+
+async def _cause(job: Job, path: str | os.PathLike[str], error: OSError) -> str:
+    """Word an error. For a missing file, name the nearest, as JSON so that an unusual space can be seen."""
+    missing = resolve_path(job, path)
+    if error.errno != errno.ENOENT or not (near := await trio.to_thread.run_sync(nearest_path, missing)):
+        return f"{error.strerror}."
+    if near.is_relative_to(job.session.workspace) and not os.path.isabs(path):
+        near = near.relative_to(job.session.workspace)
+    name = well_formed(str(near))
+    escaped = "" if name.isprintable() else f", which is {json.dumps(name)} in JSON"
+    return f"{error.strerror}. The nearest name is {name}{escaped}"
 
 
 async def write_file(
@@ -122,7 +137,7 @@ async def write_file(
                 return Outcome("canceled")
             await trio.sleep(_LOCK_RETRY)
         except OSError as error:
-            raise ToolError(f"Cannot write {path}: {error.strerror}.") from error
+            raise ToolError(f"Cannot write {path}: {await _cause(job, path, error)}") from error
         else:
             if not written:
                 return Outcome("canceled")

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         | EventOf[Literal["recall_added"], int, log.RecallAdded]
         | EventOf[Literal["cache_miss"], int, log.CacheMiss]
         | EventOf[Literal["paused"], int, log.Paused]
+        | EventOf[Literal["server"], int, log.ServerStatus]
         | EventOf[Literal["answer_accepted"], int, log.AnswerAccepted]
     )
 else:
@@ -58,6 +59,11 @@ def _text(record: Record) -> str:
             return text_of(content)
         case ModelResponse():
             return text_of(record.content)
-        case Input(payload=Heartbeat(text=text) | Note(text=text)) | Notice(text=text) | Halt(message=text):
+        case (
+            Input(payload=Heartbeat(text=text) | Note(text=text))
+            | Notice(text=text)
+            | Halt(message=text)
+            | log.ServerStatus(text=text)
+        ):
             return text
     return ""

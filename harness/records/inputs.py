@@ -34,6 +34,8 @@ class HardStop:
     reason: str = ""
     abandoned: bool = False
     """The caller was cancelled or raised. Calls that are safe to repeat are kept for a resume."""
+    servers: bool = False
+    """Also end the session's servers, which otherwise live through a stop."""
 
 
 @frozen

@@ -75,6 +75,8 @@ class Setup:
     """The command's options, for `harness resume`. The model never sees them."""
     hooks: tuple[str, ...] = ()
     """Which of `before_call`, `after_call` and `validate_answer` the agent has."""
+    amendment: str = field(default="", kw_only=True)
+    """A change to the instructions. The model reads it in the conversation, so the prefix stays cached."""
 
     @property
     def validates(self) -> bool:
@@ -190,6 +192,19 @@ class Paused:
     """The subagent's session."""
     waiting: tuple[WaitingCall, ...]
     """The calls that wait for approval, at any depth below."""
+
+
+@frozen
+class ServerStatus:
+    """A change in a server: work that goes on after its call has completed. It is not news."""
+
+    tag: ClassVar[str] = "server"
+    call: str
+    """The id of the call that started it."""
+    status: Literal["running", "ending", "ended"]
+    """`running` comes just before the call's result, and `ending` is durable before any signal."""
+    text: str = ""
+    """Why it ends. For `ended`, further lines hold its last output."""
 
 
 @frozen
@@ -336,6 +351,7 @@ Record: TypeAlias = (
     | Operation
     | Transition
     | Paused
+    | ServerStatus
     | AnswerAccepted
     | Notice
     | Spend

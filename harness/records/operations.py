@@ -28,6 +28,8 @@ LIFECYCLE: Mapping[Status, tuple[Status, ...]] = {
 Recovery: TypeAlias = Literal["reattach", "repeat", "report"]
 """How a resume treats work that may have started: collect it, run it again, or report it as unknown."""
 
+SERVER_SUFFIX = "_server"
+
 
 class IllegalTransition(ValueError):
     """A bug, or a log that no session wrote."""
@@ -61,6 +63,9 @@ class Work:
     """Exempt from `Settings.max_operations`, for calls that steer other calls."""
     after: str | None = None
     """A lane. The work starts only once the earlier calls of its reply in that lane have ended."""
+    server: bool = False
+    """If the call completes, its work goes on. The executor then gets a second operation, whose state is
+    `{"watch": true}` and whose key ends in `_server`, and which lasts until that work ends."""
 
 
 @frozen
@@ -95,6 +100,8 @@ class Operation:
     """Whether an earlier owner of the session committed the start. Never logged."""
     after: str | None = None
     """See `Work.after`."""
+    server: bool = False
+    """See `Work.server`."""
 
 
 @frozen

@@ -21,6 +21,7 @@ from harness.core.turns import RequestFinished
 from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Input, Message
 from harness.records.log import Commit, Compaction, Fallback, ModelResponse, Spend, ToolCallStatus, Turn
+from harness.records.operations import SERVER_SUFFIX
 from harness.records.requests import Failure, Reply, Request
 from harness.telemetry import attributes
 from harness.telemetry.attributes import Attributes
@@ -50,7 +51,7 @@ class SpanObserver(Observer):
             self._senders.pop(input_id, None)
 
     def acting(self, action: Action) -> AbstractContextManager[None]:
-        if not isinstance(action, StartOperation):
+        if not isinstance(action, StartOperation) or action.operation.key.endswith(SERVER_SUFFIX):
             return super().acting(action)
         return in_trace(trace.set_span_in_context(self._call_span(action.operation.id), self._inside))
 

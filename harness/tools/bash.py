@@ -6,21 +6,30 @@ import shutil
 from functools import cache
 from typing import assert_never
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from harness.core import prompts
 from harness.errors import ToolError
 from harness.primitives import run_process, timeout_outcome, unknown_outcome
 from harness.protocols import Job, JsonObject, Outcome, Text, Tool, ToolSpec, Work
+from harness.tools import serving
 from harness.tools.files import LANE
 from harness.tools.simple import NeedsApproval, SimpleExecutor, asks, flag
 
 MAX_TIMEOUT = 30 * 24 * 3600
 
-_ARGUMENTS = {"command": {"type": "string"}, "timeout": {"type": "number"}, "background": {"type": "boolean"}}
+_ARGUMENTS = {
+    "command": {"type": "string"},
+    "timeout": {"type": "number"},
+    "background": {"type": "boolean"},
+    "server": {"type": "boolean"},
+    "ready": {"type": "string"},
+}
 # A rewording can make a small model repeat its call, so run `pytest -m live` after changing a built-in tool.
 _DESCRIPTION = (
-    "Run a shell command. Each runs in a new shell in the workspace, without input. A server needs a "
-    "trailing &. The timeout is in seconds. In the background, you carry on and the result comes later."
+    "Run a shell command. Each runs in a new shell in the workspace, without input. The timeout is in "
+    "seconds. In the background, you carry on and the result comes later. Set server for a command that "
+    "keeps running: the result comes once it prints the ready text, and it stays up."
 )
 
 # The command is passed on stdin, because arguments have a size limit and `pkill -f NAME` would match them.
@@ -37,10 +46,22 @@ _NON_INTERACTIVE_ENV = {
 }
 
 
+async def _run_shell(job: Job) -> Outcome:
+    if job.state.get("watch"):
+        return await serving.watch_server(job, _run_command)
+    if job.operation.server:
+        ready, timeout = str(job.state.get("ready") or "").strip(), _seconds(job.state.get("timeout"))
+        return await serving.start_server(job, _run_command, ready, timeout)
+    return await _run_command(job)
+
+
 async def _run_command(job: Job) -> Outcome:
     """Run a command in Bash. The operation's state is `{"command": TEXT}`."""
     argv = [_bash(), "--norc", "-c", _READ_AND_RUN, "bash"]
     result = await run_process(job, argv, stdin=str(job.state["command"]).encode(), env=_NON_INTERACTIVE_ENV)
+    if result.left_running:
+        note = prompts.left_running(kept=job.session.settings.keep_background)
+        result = evolve(result, output=f"{result.output}\n{note}".removeprefix("\n"))
     output = (Text(result.output),) if result.output else ()
     match result.ending:
         case "exited" if result.code == 0:
@@ -68,7 +89,7 @@ class Bash:
 
     needs_approval: NeedsApproval
 
-    executor = SimpleExecutor("shell", "reattach", _run_command)
+    executor = SimpleExecutor("shell", "reattach", _run_shell)
     spec = ToolSpec(
         "Bash", _DESCRIPTION, {"type": "object", "properties": _ARGUMENTS, "required": ["command"]}
     )
@@ -77,14 +98,29 @@ class Bash:
         command = arguments.get("command")
         # Models that were trained on other harnesses add a description, which changes nothing.
         if extra := [name for name in arguments if name not in (*_ARGUMENTS, "description")]:
-            raise ToolError(f"Bash takes command, timeout and background, not {extra[0]!r:.100}.")
+            raise ToolError(f"Bash takes {', '.join(_ARGUMENTS)}, not {extra[0]!r:.100}.")
         if not isinstance(command, str) or not command.strip():
             raise ToolError("command must be a string that is not blank.")
         if "\0" in command:
             raise ToolError("command holds a NUL character, which a shell cannot take.")
         timeout, background = _seconds(arguments.get("timeout")), flag(arguments, "background")
-        ask = asks(self.needs_approval, {"command": command, "timeout": timeout, "background": background})
+        given, server = (
+            {"command": command, "timeout": timeout, "background": background},
+            _is_server(arguments),
+        )
+        ask = asks(self.needs_approval, given | ({"server": True} if server else {}))
+        if server:  # Its own timeout only limits the wait until it is ready.
+            return Work(arguments, False, serving.LIFETIME, needs_approval=ask, after=LANE, server=True)
         return Work(arguments, background, timeout, needs_approval=ask, after=LANE)
+
+
+def _is_server(arguments: JsonObject) -> bool:
+    ready = arguments.get("ready")
+    if not (ready is None or (isinstance(ready, str) and len(ready) <= serving.MAX_READY)):
+        raise ToolError(
+            f"ready must be a text that the server prints, of at most {serving.MAX_READY} characters."
+        )
+    return bool(ready and ready.strip()) if arguments.get("server") is None else flag(arguments, "server")
 
 
 def _seconds(timeout: object) -> float | None:

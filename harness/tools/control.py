@@ -16,7 +16,7 @@ _CANCEL_TIMEOUT = 3
 
 def peek() -> Tool:
     """Make the `Peek` tool, which lets the model read the latest output of one of its running calls."""
-    description = "Read the latest output of a running call, by its id, such as c3."
+    description = "Read the latest output of a running call or server, by its id, such as c3."
     executor = SimpleExecutor("peek", "repeat", _run_peek)
     return SimpleTool("Peek", description, {"call": str}, executor, _plan)
 
@@ -24,7 +24,7 @@ def peek() -> Tool:
 def cancel() -> Tool:
     """Make the `Cancel` tool, which lets the model cancel one of its running calls."""
     executor = SimpleExecutor("cancel", "repeat", _run_cancel)
-    return SimpleTool("Cancel", "End a running call, by its id.", {"call": str}, executor, _plan)
+    return SimpleTool("Cancel", "End a running call or server, by its id.", {"call": str}, executor, _plan)
 
 
 def _plan(arguments: JsonObject) -> Work:

@@ -6,6 +6,7 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
 from harness.errors import ToolError
 from harness.primitives import MAX_FILE_BYTES
+from harness.tools.near_miss import nearest_match
 
 _WIDE = re.compile(rb"\0\0\xfe\xff|(?:[^\0]\0){2}|(?:\0[^\0]){2}|[^\0]\0{3}[^\0]\0{3}|\0{3}[^\0]\0{3}")
 """The start of UTF-16 or UTF-32 that has no little-endian or UTF-16 byte-order mark."""
@@ -73,7 +74,10 @@ def _check_matches(text: bytes, old: bytes, everywhere: bool) -> None:
             text.decode()
         except UnicodeDecodeError:
             raise ToolError("Not changed: `old` was not found, and the file is not UTF-8.") from None
-        raise ToolError("Not changed: `old` was not found. It must match exactly, white space included.")
+        hint = nearest_match(text, old)
+        raise ToolError(
+            f"Not changed: `old` was not found. It must match exactly, white space included.{hint}"
+        )
     if not everywhere and (second := text.find(old, first + 1)) >= 0:
         one, other = (text.count(b"\n", 0, offset) + 1 for offset in (first, second))
         raise ToolError(

@@ -29,7 +29,7 @@ def write(*, needs_approval: NeedsApproval = False) -> Tool:
     """
 
     def plan(arguments: JsonObject) -> Work:
-        _check_path(arguments)
+        check_path(arguments)
         return Work(arguments, lane=LANE, needs_approval=asks(needs_approval, arguments))
 
     description = "Create or overwrite a text file, making its folders."
@@ -48,7 +48,7 @@ def edit(*, needs_approval: NeedsApproval = False) -> Tool:
     """
 
     def plan(arguments: JsonObject) -> Work:
-        _check_path(arguments)
+        check_path(arguments)
         if not arguments["old"]:
             raise ToolError("old must not be empty.")
         if len({str(arguments[name]).replace("\r\n", "\n") for name in ("old", "new")}) == 1:
@@ -71,14 +71,15 @@ def view_image() -> Tool:
     """
 
     def plan(arguments: JsonObject) -> Work:
-        _check_path(arguments)
+        check_path(arguments)
         return Work(arguments)
 
     executor = SimpleExecutor("view_image", "repeat", _run_view_image)
     return SimpleTool("ViewImage", "View an image.", {"path": str}, executor, plan)
 
 
-def _check_path(arguments: JsonObject) -> None:
+def check_path(arguments: JsonObject) -> None:
+    """Raise `ToolError` unless the argument `path` can name a file."""
     path = str(arguments["path"])
     if not path.strip() or path.endswith("/") or "\0" in path or len(path) > MAX_PATH:
         raise ToolError(f"path must name a file, in at most {MAX_PATH} characters and with no NUL.")

@@ -10,11 +10,12 @@ from harness.protocols import Tool
 from harness.tools.bash import bash
 from harness.tools.control import cancel, peek
 from harness.tools.files import edit, view_image, write
-from harness.tools.skills import Warn, find_skills, skill_tool
+from harness.tools.reading import read
+from harness.tools.skills import Warn, skill_tool, skills_in_reach
 
 
 def _skills_if_any(workspace: Path, warn: Warn) -> Tool | None:
-    return skill_tool(catalogue) if (catalogue := find_skills(workspace, warn)) else None
+    return skill_tool(catalogue) if (catalogue := skills_in_reach(workspace, warn)) else None
 
 
 @frozen
@@ -29,6 +30,7 @@ class BuiltIn:
 
 BUILT_IN: Mapping[str, BuiltIn] = {
     "Bash": BuiltIn(lambda *_: bash(), in_workspace=True),
+    "Read": BuiltIn(lambda *_: read(), in_workspace=True),
     "ViewImage": BuiltIn(lambda *_: view_image(), in_workspace=True),
     "SkillUse": BuiltIn(_skills_if_any),  # Skills load in the harness, which read their catalogue.
     "Write": BuiltIn(lambda *_: write(), in_workspace=True),

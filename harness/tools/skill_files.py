@@ -13,6 +13,7 @@ MAX_BYTES = 2**20
 MAX_FRONT_MATTER = 16_000
 """The limit on the front matter's length, in characters."""
 
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "null", "")
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _UNQUOTED = re.compile(r"""^([\w-]+):[ \t]+(?=[^\s"'|>#])""", re.MULTILINE)
 
@@ -24,6 +25,8 @@ class Skill:
     name: str
     description: str
     body: str
+    for_model: bool = True
+    """False if the skill sets `disable-model-invocation`."""
 
 
 def read_markdown(path: Path) -> str:
@@ -56,7 +59,10 @@ def read_skill(path: Path) -> Skill:
         raise ValueError("its name must be up to 64 letters, digits and hyphens")
     if not (isinstance(description, str) and description.strip()):
         raise ValueError("its front matter needs a description, as text")
-    return Skill(name, " ".join(description.split()), text[found.end() :].strip())
+    disabled = str(fields.get("disable-model-invocation", "")).partition("#")[0].strip().lower()
+    if disabled not in (*_TRUE, *_FALSE):
+        raise ValueError("its disable-model-invocation must be true or false")
+    return Skill(name, " ".join(description.split()), text[found.end() :].strip(), disabled in _FALSE)
 
 
 def _load(front_matter: str) -> object:
@@ -84,4 +90,8 @@ def _fields(front_matter: str, first_line: int) -> dict[str, object]:
         raise ValueError("its front matter holds a control character") from error
     except RecursionError:
         raise ValueError("its front matter nests too deep") from None
-    return {key.lower(): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+    return (
+        {key.lower().replace("_", "-"): value for key, value in fields.items()}
+        if isinstance(fields, dict)
+        else {}
+    )

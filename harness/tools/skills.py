@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -14,6 +14,8 @@ from harness.protocols import Job, JsonObject, Outcome, Tool, Work
 from harness.records.text import count_tokens
 from harness.tools.simple import SimpleExecutor, SimpleTool
 from harness.tools.skill_files import read_markdown, read_skill
+from harness.util.home import config_directory
+from harness.util.repository import from_root_down
 
 SKILL_DIRECTORIES = (".harness/skills", ".agents/skills")
 """If two skills have the same name, the one in the earlier directory wins."""
@@ -74,10 +76,29 @@ async def _load_skill(files: Mapping[str, Path], job: Job) -> Outcome:
     return Outcome.of("completed", f"{opening}\n\n{skill.body}")
 
 
-def find_skills(workspace: Path, warn: Warn) -> Catalogue:
-    """Return the workspace's skills, sorted by name. `warn` is called for each one skipped or shortened."""
+def skills_in_reach(workspace: Path, warn: Warn) -> Catalogue:
+    """Return the skills from `workspace` up to its repository's root, then the user's. The nearest wins."""
+    own = [config_directory() / "skills"]
+    if not os.environ.get("HARNESS_CONFIG"):
+        own.append(Path(os.path.expanduser("~/.agents/skills")))
+    above = (
+        directory / name for directory in from_root_down(workspace)[-2::-1] for name in SKILL_DIRECTORIES
+    )
+    return find_skills(workspace, warn, [*above, *own])
+
+
+def find_skills(workspace: Path, warn: Warn, further: Iterable[Path] = ()) -> Catalogue:
+    """Return the skills that the model may load, sorted by name.
+
+    Args:
+        workspace: The directory whose skills come first.
+        warn: Called for each skill that is skipped or shortened.
+        further: More directories of skills. A skill there gives way to an earlier one of its name.
+    """
     found: dict[str, tuple[str, Path]] = {}
-    for path in _skill_files(Path(os.path.abspath(workspace.expanduser())), warn):
+    disabled = set()
+    workspace = Path(os.path.abspath(workspace.expanduser()))
+    for path in _skill_files([*(workspace / name for name in SKILL_DIRECTORIES), *further], warn):
         if len(found) == MAX_SKILLS:
             warn(f"skipped {str(path)!r} and all after it: there are more than {MAX_SKILLS} skills")
             break
@@ -88,11 +109,13 @@ def find_skills(workspace: Path, warn: Warn) -> Catalogue:
             continue
         if skill.name not in found:
             found[skill.name] = skill.description[:MAX_DESCRIPTION], path
-            if len(skill.description) > MAX_DESCRIPTION:
+            if not skill.for_model:
+                disabled.add(skill.name)
+            elif len(skill.description) > MAX_DESCRIPTION:
                 warn(f"cut the description in {str(path)!r} to {MAX_DESCRIPTION} characters")
-        elif not path.samefile(first := found[skill.name][1]):
+        elif (first := found[skill.name][1]).parents[3:] == path.parents[3:] and not path.samefile(first):
             warn(f"skipped {str(path)!r}: {str(first)!r} has the same name")
-    return dict(sorted(found.items()))
+    return {name: found[name] for name in sorted(found.keys() - disabled)}
 
 
 def read_agents_md(workspace: Path, warn: Warn) -> str:
@@ -110,9 +133,9 @@ def read_agents_md(workspace: Path, warn: Warn) -> str:
     return ""
 
 
-def _skill_files(workspace: Path, warn: Warn) -> Iterator[Path]:
-    for root in SKILL_DIRECTORIES:
-        for directory in _entries(workspace / root, warn):
+def _skill_files(roots: Iterable[Path], warn: Warn) -> Iterator[Path]:
+    for root in dict.fromkeys(roots):
+        for directory in _entries(root, warn):
             if directory.name.startswith("."):
                 continue
             if path := _find_file("SKILL.md", directory, warn):

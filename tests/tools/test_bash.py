@@ -70,7 +70,8 @@ async def test_a_child_outlives_the_call_but_not_the_session(tmp_path, private_h
     rig = shell_rig(tmp_path)
     async with rig.open() as operations:
         operation = rig.operation(operations, "shell", command=f"sleep 300 {redirect} & echo $!")
-        child = text(await operations.run(operation))
+        child, note = text(await operations.run(operation)).split("\n")
+        assert "left processes running" in note and "they are ended" in note
         await operations.release(operation)
         assert lives(child)
         await operations.sweep()
@@ -80,7 +81,7 @@ async def test_a_child_outlives_the_call_but_not_the_session(tmp_path, private_h
 
 async def test_a_setting_lets_a_child_outlive_the_session_and_go_on_writing(tmp_path):
     outcome = await run(tmp_path, f"({WAIT}; seq 100000 && touch wrote) & echo ok", keep_background=True)
-    assert text(outcome) == "ok"
+    assert text(outcome).startswith("ok\n[The command left processes") and "ended" not in text(outcome)
     (tmp_path / "go").touch()
     await until((tmp_path / "wrote").exists)
 
@@ -111,7 +112,10 @@ async def test_a_cancel_ends_timeout_and_its_child(tmp_path):
 
 async def test_long_output_has_its_head_its_tail_and_the_path_of_the_rest(tmp_path):
     result = text(await run(tmp_path, "seq 500000", max_result_tokens=500))
-    left_out, total, path = re.search(r"\[(\d+) of (\d+) bytes left out; all are in (.*)\]", result).groups()
+    notice = re.search(r"\[(\d+) of (\d+) bytes left out, in lines (\d+)-(\d+); all are in (.*)\]", result)
+    left_out, total, first, last, path = notice.groups()
+    before, after = result[: notice.start()].split(), result[notice.end() :].split()
+    assert int(first) - 1 in map(int, before[-2:]) and int(last) + 1 in map(int, after[:2])
     assert result.startswith("1\n2\n") and result.endswith("499999\n500000")
     assert count_tokens(result) <= 500
     assert Path(path).read_text().split() == [str(n) for n in range(1, 500001)]

@@ -36,7 +36,7 @@ async def test_closing_ends_a_server_and_leaves_no_key_and_no_file(tmp_path, pri
     async with agent_for(tmp_path, model).open() as session:
         await session.send("Go.")
         await session.wait()
-        server = model.requests[1].items[-1].text.split()[-1]
+        server = model.requests[1].items[-1].text.splitlines()[-2]
         assert lives(server)
     assert (lives(server), files_under(private_home / "operations")) == (False, [])
     stored = b"".join(path.read_bytes() for path in private_home.rglob("*") if path.is_file())

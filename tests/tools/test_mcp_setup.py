@@ -91,9 +91,9 @@ def test_the_usual_file_is_read(tmp_path, monkeypatch, encoding):
     ("content", "why"),
     [
         ("", "not valid JSON"),
-        ('{"mcpServers": {\n// secret\n}}', "not valid JSON.*line 2"),
+        ('{"mcpServers": {\n# secret\n}}', "not valid JSON.*line 2"),
         ("[]", 'needs an object under "mcpServers"'),
-        ('{"servers": {}}', 'needs an object under "mcpServers"'),
+        ('{"tools": {}}', 'needs an object under "mcpServers"'),
         ('{"mcpServers": {"a": {}, "a": {}}}', "'a' is given twice"),
         ("[" * 100_000, "nested too deeply"),
         (" " * 5_000_000, "Larger than"),
@@ -102,7 +102,7 @@ def test_the_usual_file_is_read(tmp_path, monkeypatch, encoding):
         ({" ": {"command": "x"}}, "needs a name"),
         ({"a": {}}, "either a command or a url"),
         ({"a": {"command": "x", "url": "http://localhost/secret"}}, "either a command or a url"),
-        ({"a": {"command": ["x", "secret"]}}, "strings for command"),
+        ({"a": {"command": ["x", ["secret"]]}}, "strings for args"),
         ({"a": {"command": "x", "args": "--key secret"}}, "list of strings for args"),
         ({"a": {"command": "x", "env": ["KEY=secret"]}}, "for env"),
         ({"a": {"command": "x", "disabled": "no"}}, "true or false"),
@@ -119,6 +119,39 @@ def test_a_bad_file_is_named_with_the_cause_and_no_key(tmp_path, monkeypatch, co
     with pytest.raises(ConfigError, match=f"^cannot use .*servers.json: .*{why}") as caught:
         load(tmp_path, content)
     assert "secret" not in str(caught.value)
+
+
+def test_an_editors_file_is_read_with_its_comments_variables_and_inputs(tmp_path, monkeypatch):
+    monkeypatch.setenv("MCP_INPUT_API_KEY", "k")
+    (tmp_path / ".env").write_text("export A='one two'\nB=lost\n")
+    (folder := tmp_path / ".vscode").mkdir()
+    content = """{ // "a comment"
+      "inputs": [{"id": "port", "default": "80"},],
+      "servers": {"a": { /* one */ "command": "${workspaceFolder}${/}run",
+        "envFile": "${workspaceFolder}/.env",
+        "args": ["http://x/*y*/", ",]", "${input:port}", /* two */ ], "env": {"B": "${input:api-key}"},},},
+    }"""
+    [server] = load(folder, content)
+    assert (server.command, server.cwd) == (f"{tmp_path}/run", tmp_path)
+    assert (server.args, server.env) == (["http://x/*y*/", ",]", "80"], {"A": "one two", "B": "k"})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"a": {"command": "${CLAUDE_PLUGIN_ROOT}/x"}},
+        {"mcp": {"servers": {"a": {"command": "${workspaceFolder}/x"}}}, "editor.fontSize": 12},
+        {"mcp": {"a": {"type": "local", "command": ["${PLUGIN_ROOT}/x"]}, "b": {"enabled": False}}},
+    ],
+)
+def test_other_wrappers_and_none_are_read(tmp_path, content):
+    assert [(s.name, s.command) for s in load(tmp_path, json.dumps(content))] == [("a", f"{tmp_path}/x")]
+
+
+def test_a_server_that_needs_sse_is_named_and_the_other_stays(tmp_path):
+    with pytest.warns(match="'old' has the type 'sse'"):
+        servers = load(tmp_path, {"old": {"type": "sse", "url": "http://localhost/"}, "a": {"command": "x"}})
+    assert [server.name for server in servers] == ["a"]
 
 
 def test_a_source_shows_no_key():

@@ -214,6 +214,8 @@ def note_on(record: log.Record, at: float) -> Note | None:
             edited = "" if edit is None else f"with {dumps(dict(edit)).decode()}"
             remark = " ".join(filter(None, (call, by and f"by {by}", edited, reason)))
             return Note(at, "approved" if approved else "denied", remark)
+        case log.ServerStatus(call=call, status="ended", text=text):
+            return Note(at, "server", f"{call} ended: {text}")
         case log.AnswerAccepted():
             return Note(at, "accepted", "the answer passed its validator")
         case log.Notice(text=text):

@@ -25,6 +25,7 @@ from harness.primitives.process.directory import (
     ALIVE,
     CLAIM,
     DISK_FULL,
+    LEFT,
     STATUS,
     notify_supervisor,
     read_link,
@@ -37,6 +38,8 @@ from harness.util.exceptions import ungrouped
 
 Ending: TypeAlias = Literal["exited", "stopped", "expired", "unstarted", "lost"]
 
+_LEFT_TOKENS = 50
+"""Room for the note that a command left processes running."""
 _SPACE_RETRY = 0.25
 _WAITING = "Not started yet: the disk that holds the records of commands is full."
 _POLL_INTERVAL = 1 if sys.platform == "darwin" else math.inf
@@ -60,6 +63,8 @@ class ProcessResult:
     """Standard output and error, cleaned and truncated to fit a result. If `"unstarted"`, the reason."""
     code: int = 0
     """If `"exited"`, the exit code, or the negated number of the signal that killed the process."""
+    left_running: bool = False
+    """If `"exited"`, whether descendants still ran, as after `cmd &`."""
 
 
 async def run_process(
@@ -178,7 +183,9 @@ def _has_writer(fifo: int) -> bool:
 def _collect(directory: Path, tokens: int, launch_error: str) -> ProcessResult:
     if status := read_link(directory / STATUS):
         code, ending, written = status.split()
-        return ProcessResult(cast(Ending, ending), render_output(directory, tokens, int(written)), int(code))
+        left = read_link(directory / LEFT) is not None
+        output = render_output(directory, tokens - _LEFT_TOKENS * left, int(written))
+        return ProcessResult(cast(Ending, ending), output, int(code), left)
     match read_link(directory / CLAIM):
         case "stopped":
             return ProcessResult("stopped")

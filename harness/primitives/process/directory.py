@@ -6,6 +6,7 @@
 - `input`: the process's standard input.
 - `output`: the process's whole output, or its head, a notice and its tail.
 - `status`: a symlink, created last, whose target is the exit code, the reason and the bytes written.
+- `left`: a symlink, created before `status` if the process exited and descendants still run.
 - `output.txt`: a hard link to the output, made if the model was given its path.
 
 Symlinks are used because creating one is atomic and exclusive, includes its content, and works on a full
@@ -26,6 +27,7 @@ CLAIM, ALIVE, CONTROL, OUTPUT, STATUS, KEPT_OUTPUT = (
     "status",
     "output.txt",
 )
+LEFT = "left"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 

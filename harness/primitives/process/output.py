@@ -74,11 +74,22 @@ def render_output(directory: Path, tokens: int, written: int = 0) -> str:
         os.link(directory / OUTPUT, directory / KEPT_OUTPUT)
     kept = "all are" if written == size else f"{size} are"
     where = f"; {kept} in {directory / KEPT_OUTPUT}" if (directory / KEPT_OUTPUT).exists() else ""
-    room = max(2, budget - len(where.encode()) - 64)
+    room = max(2, budget - len(where.encode()) - 96)
     if fits and len(head) <= room:
         tail = b""
     else:
         head, tail = head[: room // 2], tail[-(room // 2) :]
-    notice = f"[{max(0, written - len(head) - len(tail))} of {written} bytes left out{where}]"
+    lines = _lines_between(directory / OUTPUT, head, tail) if tail and written == size else ""
+    notice = f"[{max(0, written - len(head) - len(tail))} of {written} bytes left out{lines}{where}]"
     parts = (head.decode(errors="ignore").rstrip("\n"), notice, tail.decode(errors="ignore").rstrip("\n"))
     return "\n".join(filter(None, parts))
+
+
+def _lines_between(path: Path, head: bytes, tail: bytes) -> str:
+    """Name the lines that `head` and `tail` do not hold whole. Cleaning keeps the line ends of text."""
+    if BINARY.encode() in head + tail:
+        return ""
+    with open(path, "rb") as file:
+        ends = sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(WINDOW), b""))
+    first, last = head.count(b"\n") + 1, ends - tail.count(b"\n") + 1
+    return f", in lines {first}-{last}"

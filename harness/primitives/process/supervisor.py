@@ -143,6 +143,8 @@ class Supervisor:
         if reason != "exited":
             self.terminate_all()
         self.wait(DRAIN_TIMEOUT, lambda: self.pipe not in self.watched)
+        if reason == "exited" and scan_groups():
+            attempt(os.symlink, "running", self.directory + b"/left")
         self.report(reason, deadline)
         while reason == "exited" and not self.stop_requested and (self.pipe in self.watched or live_groups()):
             self.wait(1, lambda: self.stop_requested)

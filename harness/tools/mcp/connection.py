@@ -17,7 +17,7 @@ from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 
 from harness.errors import ConfigError, ServiceUnavailable
-from harness.tools.mcp.server import Server
+from harness.tools.mcp.server import Server, Unsupported
 from harness.tools.mcp.transports import Evidence, open_client
 
 START_SECONDS = 120
@@ -124,6 +124,10 @@ class Connection:
 
     def _error(self, attempt: Attempt, detail: str = "") -> ConfigError:
         kind = ConfigError if attempt.permanent else ServiceUnavailable
+        if attempt.problem == "HTTP 401" and not self.server.headers:
+            kind, detail = Unsupported, "; it needs a token in a header, as OAuth sign-in is not supported"
+        elif attempt.problem in ("HTTP 404", "HTTP 405") and "/sse" in (self.server.url or ""):
+            kind, detail = Unsupported, "; it seems to need the SSE transport, which is not supported"
         return kind(f"cannot connect to the MCP server {self.server.name!r}: {attempt.problem}{detail}")
 
     async def _run_attempt(self, attempt: Attempt) -> None:

@@ -9,6 +9,10 @@ from attrs import field, frozen
 from harness.errors import ConfigError
 
 
+class Unsupported(ConfigError):
+    """A server needs what this client lacks, such as OAuth or the SSE transport."""
+
+
 @frozen
 class Server:
     """How to reach one MCP server. Any field but the name may contain a secret, so no message quotes one."""

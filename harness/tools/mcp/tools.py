@@ -3,9 +3,10 @@
 import importlib
 import importlib.util
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+import warnings
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 from attrs import evolve, frozen
@@ -13,7 +14,7 @@ from attrs import evolve, frozen
 from harness.errors import ConfigError, ToolError
 from harness.protocols import Connectable, Executor, JsonObject, Tool, ToolSpec, Work
 from harness.tools.mcp.portable import portable_schema, tool_name
-from harness.tools.mcp.server import Server
+from harness.tools.mcp.server import Server, Unsupported
 from harness.tools.simple import NeedsApproval, asks, defaults_in
 from harness.util.exceptions import ungrouped
 
@@ -22,6 +23,16 @@ if TYPE_CHECKING:
 
 MAX_INSTRUCTIONS = 16_000
 """The most characters of a server's instructions that the model is given."""
+
+LeaveOut: TypeAlias = Callable[[str, ConfigError], None]
+"""Told of a server that cannot be used while others can. It raises the error unless the others may go on."""
+
+
+def leave_out_unsupported(name: str, error: ConfigError) -> None:
+    """Warn of a server that this client can never use, and raise any other error."""
+    if not isinstance(error, Unsupported):
+        raise error
+    warnings.warn(f"going on without one MCP server: {error}", stacklevel=2)
 
 
 def mcp(
@@ -78,6 +89,7 @@ class McpTools:
 
     servers: Sequence[Server]
     needs_approval: NeedsApproval
+    leave_out: LeaveOut = leave_out_unsupported
 
     def __attrs_post_init__(self) -> None:
         if importlib.util.find_spec("mcp") is None:
@@ -99,7 +111,17 @@ class McpTools:
             async with trio.open_nursery() as nursery:
                 for connection in connections:
                     nursery.start_soon(connection.run)
-                yield [tool for connection in connections for tool in await self._tools(connection)]
+                tools, unusable = [], {}
+                for connection in connections:
+                    try:
+                        tools += await self._tools(connection)
+                    except ConfigError as error:
+                        unusable[connection.server.name] = error
+                for name, problem in unusable.items():
+                    if len(unusable) == len(connections):
+                        raise problem
+                    self.leave_out(name, problem)
+                yield tools
                 nursery.cancel_scope.cancel()
 
     async def _tools(self, connection: "Connection") -> list[Tool]:
