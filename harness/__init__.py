@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from harness import protocols, tools
 from harness.agent import Agent
 from harness.core.results import Result
+from harness.deletion import delete_old_sessions, delete_session
 from harness.errors import (
     AnswerRejected,
     ConfigError,
@@ -23,12 +24,14 @@ from harness.errors import (
 from harness.hooks import CallInfo, CallOutput
 from harness.limited import LimitedModel
 from harness.llm.catalogue import Prices, model
-from harness.logs import fork, read_events
+from harness.logs import fork, list_sessions, read_events
 from harness.logs.events import EventStream
+from harness.logs.listing import SessionPage
 from harness.logs.streaming import TextStream
 from harness.primitives.documents import document
 from harness.primitives.images import image
 from harness.records.events import Event
+from harness.records.listing import SessionEntry
 from harness.records.messages import ChatMessage
 from harness.records.settings import Settings
 from harness.records.usage import Usage
@@ -79,8 +82,10 @@ __all__ = [
     "Session",
     "SessionBusy",
     "SessionClosed",
+    "SessionEntry",
     "SessionExists",
     "SessionNotFound",
+    "SessionPage",
     "Settings",
     "StorageError",
     "TextStream",
@@ -89,9 +94,12 @@ __all__ = [
     "Usage",
     "Worker",
     "copy_session",
+    "delete_old_sessions",
+    "delete_session",
     "document",
     "fork",
     "image",
+    "list_sessions",
     "model",
     "protocols",
     "read_events",

@@ -7,6 +7,7 @@ import resource
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
@@ -65,6 +66,12 @@ from harness.util.exceptions import ungrouped
     default=install.CACHE,
     help="Directory for the peers, temporary logs and latest.json. Defaults to your cache directory.",
 )
+@click.option(
+    "--stored",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Instead, measure a host's start, its scan and `harness ls` with N stored sessions, such as 100000.",
+)
 def command(
     peers: bool,
     as_json: bool,
@@ -76,11 +83,15 @@ def command(
     saved: IO[bytes] | None,
     page: Path | None,
     cache: Path,
+    stored: int | None,
 ) -> None:
     """Measure time, memory and disk use against a bare loop and the peers.
 
     Exits with status 1 if a measurement could not be taken. A missed target is not an error.
     """
+    if stored:
+        import_module("benchmarks.overhead.stored").report(stored, runs, cache)  # It alone needs PostgreSQL.
+        return
     names = [name for name in MEASURES if name in only or not only]
     if page:  # Report missing dependencies now, not after the run.
         report.filled(page.read_text("utf-8"), dict.fromkeys(["targets", *names], ""))

@@ -1,42 +1,40 @@
 """`harness stop` and `harness rm`."""
 
-import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
+from functools import partial
 
 import click
 import trio
-from attrs import evolve
 
 import harness
-from harness.actors.runtime import OpenOptions, open_runtime
+from harness import deletion
+from harness.cli.metadata import metadata_option
 from harness.cli.options import store_option
 from harness.cli.send import to_owner
 from harness.cli.terminal import complain, exit_code
-from harness.config import AgentConfig
 from harness.core.calls import operations
 from harness.core.state import State
 from harness.errors import (
+    ConfigError,
     HarnessError,
-    LogError,
     ServiceUnavailable,
     SessionBusy,
     SessionNotFound,
-    StorageError,
 )
 from harness.logs.locking import lock_log
 from harness.logs.queries import replay
 from harness.methods import Submission
-from harness.operations.directories import remove_session
 from harness.operations.local import LocalOperations
-from harness.protocols import Commit, OperationManager, Store
+from harness.protocols import OperationManager, Store
 from harness.records.inputs import HardStop
-from harness.tools.registry import workspace_tools
-from harness.tools.subagent import child_id, child_prefix
+from harness.records.listing import SessionEntry
+from harness.tools.subagent import child_id
 from harness.util.connections import Shared
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _worker = click.option(
     "--worker",
     metavar="URL",
@@ -58,26 +56,47 @@ def stop(session: str, worker: str | None, store: Store) -> None:
         click.echo(f"session {session} is stopped; {count} call{'s' * (count != 1)} had not ended", err=True)
 
 
+def _parse_age(_context: object, _parameter: object, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"([0-9]{1,6})([smhdw])", text.strip())):
+        raise click.BadParameter(f"{text!r:.80} is not an age such as 90m, 12h, 30d or 8w")
+    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
 @click.command()
-@click.argument("sessions", metavar="ID...", nargs=-1, required=True)
+@click.argument("sessions", metavar="[ID]...", nargs=-1)
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    callback=_parse_age,
+    help="Delete the sessions that have rested this long, such as 30d, and print their ids. "
+    "One that has work left, or waits for something, is kept.",
+)
+@metadata_option("With --older-than, only sessions with this metadata.")
+@click.option("--dry-run", is_flag=True, help="With --older-than, only print the ids.")
 @_worker
 @store_option
-def rm(sessions: tuple[str, ...], worker: str | None, store: Store) -> int:
+def rm(
+    sessions: tuple[str, ...],
+    older_than: timedelta | None,
+    metadata: dict[str, str],
+    dry_run: bool,
+    worker: str | None,
+    store: Store,
+) -> int:
     """Delete sessions with their images and subagents, and end their commands. Forks are kept."""
-    code = 0
-    for session in dict.fromkeys(sessions):
-        try:
-            trio.run(_remove, store, session, worker)
-        except HarnessError as error:
-            complain(str(error))
-            code = exit_code(error)
-    return code
+    if bool(sessions) == (older_than is not None):
+        raise click.UsageError("give either the ids of sessions, or --older-than")
+    if sessions and (metadata or dry_run):
+        raise click.UsageError("--meta and --dry-run go only with --older-than")
+    return trio.run(_remove, store, sessions, older_than, metadata, dry_run, worker)
 
 
 async def _stop(store: Store, session_id: str, worker: str | None) -> int:
     state = await replay(store, session_id)
     count = len(state.calls) + len(state.servers)
-    if count or _may_have_processes(state):
+    if deletion.has_work(state):
         try:
             await _stop_hard(store, session_id, worker)
         except SessionBusy:
@@ -88,94 +107,63 @@ async def _stop(store: Store, session_id: str, worker: str | None) -> int:
     return count
 
 
-def _may_have_processes(state: State) -> bool:
-    """Only closing at rest ends the processes that `cmd &` started."""
-    return state.closed in (None, "detached", "parked", "failed") or bool(state.servers)
-
-
-def _worker_of(state: State, given: str | None) -> str:
-    return given or str((state.setup.launch or {}).get("worker", ""))
+def _manager(state: State, given: str | None) -> deletion.Manager:
+    url = given or str((state.setup.launch or {}).get("worker", ""))
+    return harness.Worker(url) if url else LocalOperations()
 
 
 async def _stop_hard(store: Store, session_id: str, worker: str | None) -> None:
-    shared = Shared(store)
     async with (
         AsyncExitStack() as stack,
-        lock_log(await shared.enter(stack), session_id, create=False) as log,
+        lock_log(await Shared(store).enter(stack), session_id, create=False) as log,
     ):
-        state, url = log.state, _worker_of(log.state, worker)
         children = [
-            child_id(session_id, op.key) for _, op in operations(state) if op.type.startswith("agent:")
+            child_id(session_id, op.key) for _, op in operations(log.state) if op.type.startswith("agent:")
         ]
-        config = AgentConfig(
-            model=state.model,
-            resolve_model=harness.model,
-            store=shared,
-            operations=Shared[OperationManager](harness.Worker(url) if url else LocalOperations()),
-            workspace=Path(state.setup.workspace if os.path.isdir(state.setup.workspace) else "."),
-            tools=workspace_tools(),
+        await deletion.stop_without_agent(
+            log, _manager(log.state, worker), "harness stop", harness.Settings()
         )
-        options = OpenOptions(stop=HardStop("harness stop", servers=True))
-        try:
-            async with open_runtime(config, log, options):
-                pass
-        except ServiceUnavailable:
-            async with open_runtime(config, log, evolve(options, offline=True)):
-                pass
-            raise
     for child in children:
         with suppress(SessionNotFound):
             await _stop(store, child, worker)
 
 
-async def _remove(store: Store, session_id: str, worker: str | None) -> None:
-    """Writes to no log, so it works on a full disk and on a damaged log."""
-    state, damaged = await _readable_state(store, session_id)
-    running = damaged or _may_have_processes(state) or any(call.started for call in state.calls.values())
-    if running and state.seq and _worker_of(state, worker):
-        await _stop_copy(store, session_id, state.seq, worker)
-    nonces = {state.nonce} | (_nonces_in_file(store, session_id) if damaged else set())
-    await store.delete(session_id)
-    for nonce in filter(None, nonces):
-        await remove_session(f"{session_id}/{nonce}")
-    for info in await store.sessions():
-        if info.id.startswith(child_prefix(session_id)):
-            with suppress(SessionNotFound):
-                if (await _readable_state(store, info.id))[0].parent == session_id:
-                    await _remove(store, info.id, worker)
-
-
-async def _readable_state(store: Store, session_id: str) -> tuple[State, bool]:
-    """Return the state up to any damage, and whether there is some."""
-    state = State()
-    try:
-        return await replay(store, session_id, state), False
-    except LogError:
-        return state, True
-
-
-def _nonces_in_file(store: Store, session_id: str) -> set[str]:
-    """The record that holds the nonce may be the damaged one, but every operation's key repeats it."""
-    if not isinstance(store, harness.FileStore):
-        return set()
-    key = re.compile(rb'"key":"%b/([\w-]+)/' % re.escape(session_id.encode()))
-    with open(store.path / f"{session_id}.jsonl", "rb") as file:
-        return {nonce.decode() for line in file for nonce in key.findall(line)}
-
-
-async def _stop_copy(store: Store, session_id: str, last_seq: int, worker: str | None) -> None:
-    """End a session's commands on its worker, by stopping a copy in memory."""
-
-    async def readable() -> AsyncIterator[Commit]:
-        with suppress(LogError):
-            async with aclosing(store.read(session_id)) as commits:
-                async for commit in commits:
-                    if commit.seq + len(commit.records) - 1 <= last_seq:
-                        yield commit
-
+async def _remove(
+    store: Store,
+    sessions: Sequence[str],
+    older_than: timedelta | None,
+    metadata: dict[str, str],
+    dry_run: bool,
+    worker: str | None,
+) -> int:
+    code = 0
     async with AsyncExitStack() as stack:
-        with suppress(StorageError):  # Raised only to the holder of the lock, unlike `SessionBusy`.
-            owner = await store.acquire(session_id, create=False)
-            stack.push_async_callback(store.release, owner)
-        await (copy := harness.MemoryStore()).create(session_id, readable())
-        await _stop_hard(copy, session_id, worker)
+        store = await Shared(store).enter(stack)
+        manager_for = partial(_reachable_manager, worker)
+        old = [] if older_than is None else await deletion.old_sessions(store, older_than, metadata)
+        chosen: list[str | SessionEntry] = [*dict.fromkeys(sessions), *old]
+        for each in chosen:
+            try:
+                if isinstance(each, str):
+                    await deletion.delete(store, each, manager_for)
+                elif dry_run or await deletion.delete_unchanged(store, each, manager_for):
+                    click.echo(each.id)
+            except HarnessError as error:
+                complain(str(error))
+                code = exit_code(error)
+    return code
+
+
+async def _reachable_manager(
+    given: str | None, state: State, route: Sequence[str]
+) -> Shared[OperationManager]:
+    """A session that rests has often outlived its worker, which must not keep it from being deleted."""
+    if not (given or deletion.has_work(state)):
+        try:
+            async with AsyncExitStack() as stack:
+                if isinstance(manager := _manager(state, None), harness.Worker):
+                    await stack.enter_async_context(manager.connect())
+        except ConfigError as error:
+            complain(f"{error}. Any output that it has saved for the session stays there.")
+            return Shared(LocalOperations())
+    return Shared(_manager(state, given))

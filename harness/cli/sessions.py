@@ -1,40 +1,91 @@
 """`harness ls` and `harness fork`."""
 
 import logging
+import sys
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
+from typing import get_args
 
 import click
 import trio
 
 from harness import logs
+from harness.cli.metadata import metadata_option
 from harness.cli.options import json_option, store_option
 from harness.cli.terminal import json_line, one_line, show
 from harness.errors import HarnessError
+from harness.logs.listing import PAGE, query_for, read_page
 from harness.logs.queries import first_message
 from harness.protocols import Store
+from harness.records.listing import SessionEntry, SessionOrder, SessionQuery, SessionStatus
+from harness.util.connections import Shared
 
 
 @click.command()
+@metadata_option("List only sessions with this metadata.")
+@click.option(
+    "--status",
+    multiple=True,
+    type=click.Choice(get_args(SessionStatus)),
+    help="List only sessions with this status. Can be repeated.",
+)
+@click.option("--subagents", is_flag=True, help="List the sessions of subagents too.")
+@click.option(
+    "--order",
+    type=click.Choice(get_args(SessionOrder)),
+    default="updated",
+    help="The time to sort by. By default, that of the last write.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"The most sessions to list. By default {PAGE} on a terminal, and otherwise all.",
+)
+@click.option("--after", metavar="CURSOR", help="Continue a listing that reached its limit.")
 @json_option
 @store_option
-def ls(as_json: bool, store: Store) -> None:
+def ls(
+    metadata: dict[str, str],
+    status: tuple[SessionStatus, ...],
+    subagents: bool,
+    order: SessionOrder,
+    limit: int | None,
+    after: str | None,
+    as_json: bool,
+    store: Store,
+) -> None:
     """List sessions, newest first. The status `open` means that a session is running or has crashed."""
-    trio.run(_list, store, as_json)
+    query = query_for(metadata, status or None, order, after, subagents)
+    trio.run(_list, store, query, limit or (PAGE if sys.stdout and sys.stdout.isatty() else None), as_json)
 
 
-async def _list(store: Store, as_json: bool) -> None:
-    sessions = await store.sessions()
-    width = max((len(info.id) for info in sessions), default=0)
-    for info in sessions:
-        status, prompt = info.closed or "open", await _first_message(store, info.id)
-        if as_json:
-            row = {"session_id": info.id, "status": status, "updated": info.updated, "seq": info.last_seq}
-            click.echo(json_line(row | {"prompt": prompt[:200]}))
-        else:
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated))
-            show(f"{info.id:<{width}}  {status:<14}  {when}  {one_line(prompt, 60)}")
+async def _list(store: Store, query: SessionQuery, limit: int | None, as_json: bool) -> None:
+    async with AsyncExitStack() as stack:
+        store = await Shared(store).enter(stack)
+        page = await read_page(store, query, limit)
+        width = max((len(entry.id) for entry in page.sessions), default=0)
+        for entry in page.sessions:
+            prompt = await _first_message(store, entry.id)
+            if as_json:
+                click.echo(json_line(_row(entry) | {"prompt": prompt[:200]}))
+            else:
+                when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.updated))
+                show(f"{entry.id:<{width}}  {entry.status:<14}  {when}  {one_line(prompt, 60)}")
+    if page.next:
+        click.echo(f"There are more: add --after {page.next}", err=True)
+
+
+def _row(entry: SessionEntry) -> dict[str, object]:
+    return {
+        "session_id": entry.id,
+        "status": entry.status,
+        "created": entry.created,
+        "updated": entry.updated,
+        "seq": entry.last_seq,
+        "metadata": entry.metadata,
+    }
 
 
 async def _first_message(store: Store, session_id: str) -> str:

@@ -151,6 +151,8 @@ class Writer:
 
     def _remove(self, *suffixes: str) -> None:
         """Remove the log last, because its lock guards the other files."""
-        for suffix in (*suffixes, self.path.suffix):
+        for suffix in suffixes:
             self._disk.remove(self.path.with_suffix(suffix))
+        self._disk.sync_folder(self.path.parent)  # A repeat finds those files only through the log's name.
+        self._disk.remove(self.path)
         self._disk.sync_folder(self.path.parent)

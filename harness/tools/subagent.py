@@ -77,6 +77,10 @@ class Subagent:
         self._work = Work({}, bool(background), check_timeout(timeout))
 
     @property
+    def config(self) -> AgentConfig:
+        return self._config
+
+    @property
     def local_tools(self) -> list[Tool]:
         return self._config.local_tools
 

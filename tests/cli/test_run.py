@@ -235,10 +235,10 @@ def test_rm_keeps_a_fork_of_a_subagent_whatever_its_id(private_home):
     harness.Agent(ScriptedModel([call("helper", task="Help."), "Done."]), tools=[helper]).run_sync(
         "Go", session="p"
     )
-    (child,) = {row["session_id"] for row in lines(command("ls", "--json")[1])} - {"p"}
+    (child,) = {row["session_id"] for row in lines(command("ls", "--json", "--subagents")[1])} - {"p"}
     assert command("fork", child, "--turn", 1, "--session", "p:mine")[0] == 0
     assert command("rm", "p")[0] == 0
-    assert [row["session_id"] for row in lines(command("ls", "--json")[1])] == ["p:mine"]
+    assert [row["session_id"] for row in lines(command("ls", "--json", "--subagents")[1])] == ["p:mine"]
 
 
 def test_rm_goes_on_past_a_session_that_it_cannot_delete():

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import trio
 from attrs import evolve, frozen
 
-from harness.errors import ConfigError
+from harness.errors import ConfigError, ServiceUnavailable
 from harness.operations.local import LocalOperations
 from harness.operations.remote import wire
 from harness.operations.remote.forwarding import RemoteOperations
@@ -99,6 +99,12 @@ class _WorkerManager:
         kept = [each for each in session.executors if each.type not in types]
         async with LocalOperations().open(evolve(session, executors=kept)) as local:
             yield _RoutedOperations(types, local, remote)
+
+    async def remove(self, scope: str) -> None:
+        """End the processes of a session that is being deleted, and delete its files on the worker."""
+        outcome = await self.link.call(lambda: wire.Request("sweep", scope, remove=True))
+        if outcome.status != "completed":
+            raise ServiceUnavailable(f"the worker at {self.link.address} cannot delete the files of {scope}")
 
 
 @frozen

@@ -149,7 +149,10 @@ class _ClientConnection:
                 await self.server.dirs.release(request.subject, tombstone=request.tombstone)
                 self.held.pop(request.subject, None)
             case Request("sweep"):
-                await self.server.dirs.sweep(request.subject, request.settings)
+                if request.remove:
+                    await self.server.dirs.remove(request.subject)
+                else:
+                    await self.server.dirs.sweep(request.subject, request.settings)
                 for key in [key for key in self.held if key.startswith(f"{request.subject}/")]:
                     del self.held[key]
             case _:

@@ -46,6 +46,8 @@ class Request:
     """The time on the harness's clock. The deadline uses that clock, and the worker's may differ."""
     tombstone: bool = False
     id: int = 0
+    remove: bool = False
+    """A sweep also deletes saved output and tombstones. A worker of release 0.1.0 ignores this."""
 
 
 @frozen

@@ -1,0 +1,150 @@
+"""What a host's start, its scan and a page of `harness ls` cost in a store with many resting sessions.
+
+The stores are filled directly, as release 0.1.0 would have left them: copies of one real session, with no
+index. The first listing, which builds the index, is shown apart.
+"""
+
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+import psycopg
+import trio
+from attrs import evolve
+
+import harness
+from harness.logs.listing import unfinished
+from harness.protocols import Commit
+from harness.records.log import Created, cache_key_for
+from harness.stores import encode_commit, framing, open_store
+from harness.testing import ScriptedModel
+from tests.postgres import execute, running_server
+
+TARGET = 1.0
+"""Seconds of CPU."""
+USERS = 1000
+
+
+def report(count: int, runs: int, cache: Path) -> None:
+    """Print a table of CPU seconds. On PostgreSQL they include the server's."""
+    template = trio.run(_template)
+    click.echo(
+        f"| {count:,} stored sessions | CPU s, median | Most | Under {TARGET:g} s |\n|---|---|---|---|"
+    )
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="stored-", dir=cache) as folder:
+        _fill_files(Path(folder), _logs(template, count))
+        trio.run(_measure, "Files", folder, count, runs, lambda: 0.0)
+    with running_server() as server:
+        _fill_postgres(url := server.new_database(), template, count)
+        postmaster = (server.folder / "data/postmaster.pid").read_text().split()[0]
+        trio.run(_measure, "PostgreSQL", url, count, runs, partial(_cpu_with_children, postmaster))
+
+
+async def _measure(name: str, location: str, count: int, runs: int, server_cpu: Callable[[], float]) -> None:
+    def cpu() -> float:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime + server_cpu()
+
+    async def row(label: str, work: Callable[[], Awaitable[object]], runs: int = runs) -> None:
+        seconds = []
+        for _ in range(runs):
+            began = cpu()
+            await work()
+            seconds.append(cpu() - began)
+        median = statistics.median(seconds)
+        click.echo(
+            f"| {name}: {label} | {median:.2f} | {max(seconds):.2f} | {'yes' if median < TARGET else 'no'} |"
+        )
+
+    async def start() -> None:
+        async with harness.Host(location, lambda _: agent):
+            pass
+
+    async def ls(rows: int, *flags: str) -> None:
+        command = [sys.executable, "-m", "harness", "ls", "--limit", "50", *flags]
+        environment = os.environ | {"HARNESS_STORE": location}
+        done = await trio.run_process(
+            command, capture_stdout=True, stderr=subprocess.DEVNULL, env=environment
+        )
+        if (found := len(done.stdout.splitlines())) != rows:
+            raise click.ClickException(f"harness ls printed {found} sessions, not {rows}")
+
+    agent = harness.Agent(ScriptedModel([]))
+    await row("first start, with no index yet", start, runs=1)
+    if name == "PostgreSQL":
+        execute(location, _SET_METADATA)
+        execute(location, "VACUUM ANALYZE")
+    await row("a host's start", start)
+    async with harness.Host(location, lambda _: agent, resume=False) as host:
+        await row("one scan", partial(unfinished, host.store))
+    await row("`harness ls`, 50 rows, with Python's start", partial(ls, min(50, count)))
+    mine = min(50, len(range(0, count, USERS)))
+    await row("the same, for one user", partial(ls, mine, "--meta", "user=user-0"))
+
+
+_SET_METADATA = f"""
+UPDATE harness.sessions SET metadata = ARRAY['["user", "user-' || id::bigint % {USERS} || '"]']
+"""
+"""As this release would have written it. The rows of release 0.1.0 have no metadata."""
+
+
+async def _template() -> list[Commit]:
+    store = harness.MemoryStore()
+    await harness.Agent(ScriptedModel(["It ships today."]), store=store).run(
+        "Where is my order?", session="s"
+    )
+    return [commit async for commit in store.read("s")]
+
+
+def _logs(template: Sequence[Commit], count: int) -> Iterator[tuple[str, list[Commit]]]:
+    for number in range(count):
+        name = f"{number:024}"
+        created = Created(cache_key_for(name), "nonce", metadata={"user": f"user-{number % USERS}"})
+        first, *others = (evolve(commit, at=commit.at - number * 7919 % count) for commit in template)
+        yield name, [evolve(first, records=(created, *first.records[1:])), *others]
+
+
+def _fill_files(folder: Path, logs: Iterator[tuple[str, list[Commit]]]) -> None:
+    for name, commits in logs:
+        lines = [framing.header(name)]
+        tip = framing.origin(lines[0])
+        for commit in commits:
+            tip, line = framing.extend(tip, commit)
+            lines.append(line)
+        (folder / f"{name}.jsonl").write_bytes(b"".join(lines))
+
+
+def _fill_postgres(url: str, template: Sequence[Commit], count: int) -> None:
+    trio.run(open_store(url).sessions)
+    sessions = "COPY harness.sessions (id, log, format, expires, last_seq, updated, closed) FROM STDIN"
+    rows = []
+    with psycopg.connect(url) as connection, connection.cursor() as cursor:
+        with cursor.copy("COPY harness.commits FROM STDIN") as copy:
+            for name, commits in _logs(template, count):
+                rows.append((name, 1, 1, "epoch", commits[-1].last_seq, commits[-1].at, "done"))
+                for commit in commits:
+                    copy.write_row((name, 1, commit.last_seq, encode_commit(commit)))
+        with cursor.copy(sessions) as copy:
+            for row in rows:
+                copy.write_row(row)
+    execute(url, "VACUUM ANALYZE")
+
+
+def _cpu_with_children(pid: str) -> float:
+    time.sleep(0.1)  # Until the server has reaped the processes of closed connections.
+    ticks = 0
+    for each in [*Path(f"/proc/{pid}/task/{pid}/children").read_text().split(), pid]:
+        try:
+            ticks += sum(map(int, Path(f"/proc/{each}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+    return ticks / os.sysconf("SC_CLK_TCK")
