@@ -57,6 +57,8 @@ class AgentConfig:
     sources: Sources = field(factory=SystemSources)
     launch: JsonObject | None = None
     """The command's options, which are logged for `harness resume`."""
+    program: str = ""
+    """The program that opens the sessions. Only a host of the same name resumes them."""
     system_prompt: str | None = None
     """A logged system prompt to keep word for word, instead of building one."""
     amendment: str = ""
@@ -93,6 +95,7 @@ class AgentConfig:
             max_output_tokens=self.settings.max_output_tokens,
             cache_ttl=self.settings.cache_ttl,
             launch=self.launch,
+            program=self.program if self.launch is None else "",
             hooks=self.hooks.names,
             amendment=self.amendment,
         )

@@ -15,6 +15,7 @@ from attrs import define, field
 
 from harness.errors import HarnessError, InputError, SessionNotFound
 from harness.logs import letters
+from harness.logs.addresses import new_address
 from harness.logs.events import EventBroadcaster
 from harness.logs.forwarding import REFUSALS, SILENCE
 from harness.logs.letters import Accepted, Ask, AtRest, Letter, News, Offer, Ready, Refused, Unlogged, Working
@@ -50,12 +51,11 @@ class Reception:
     _answered: deque[tuple[float, str]] = field(factory=deque, init=False)
     _visits: dict[str, trio.CancelScope] = field(factory=dict, init=False)
 
-    @trio.lowlevel.enable_ki_protection
-    async def run(self) -> None:
-        with self.relay.listen(letters.session_address(self.runtime.id)) as mailbox:
-            while True:
-                if isinstance(ask := await letters.receive(mailbox), Ask):
-                    await self._answer(ask)
+    async def run(self, message: bytes, mailbox: trio.abc.ReceiveChannel[bytes]) -> None:
+        while True:
+            if isinstance(ask := letters.read(message), Ask):
+                await self._answer(ask)
+            message = await mailbox.receive()
 
     async def _answer(self, ask: Ask) -> None:
         if ask.wish != "input":
@@ -67,7 +67,7 @@ class Reception:
             self._visits[ask.sender].deadline = trio.current_time() + LAPSE
             return
         if not self._address:
-            self._address = letters.new_address()
+            self._address = new_address()
             await self.tasks.start(self._take_offers)
         unknown = Ready(self._address) if self.runtime.takes_inputs else Working()
         self.tasks.start_soon(self._post, ask.sender, self._answers.get(ask.sender, unknown))
@@ -125,7 +125,7 @@ class Reception:
             await self._post(sender, AtRest(cast(Rest, result.status), result.seq))
 
     async def _feed(self, sender: str) -> None:
-        source, feed, number = self.events, letters.new_address(), 0
+        source, feed, number = self.events, new_address(), 0
         waiting: list[Unlogged] = []
         changed = trio.Event()
 

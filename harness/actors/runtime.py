@@ -18,6 +18,7 @@ from attrs import frozen
 from harness.actors.coordinator import Coordinator
 from harness.actors.hooks import HookActor
 from harness.actors.inbox import InboxActor, SeenIds
+from harness.actors.listening import listen
 from harness.actors.messages import (
     QUEUE,
     CloseRequested,
@@ -28,7 +29,6 @@ from harness.actors.messages import (
 )
 from harness.actors.model import ModelActor
 from harness.actors.operation import OperationActor
-from harness.actors.reception import Reception
 from harness.actors.registry import ModelRegistry
 from harness.actors.translation import translator
 from harness.config import AgentConfig
@@ -37,9 +37,9 @@ from harness.core.machine import Machine
 from harness.core.results import Result, result_of
 from harness.core.step import MachineConfig
 from harness.errors import HarnessError, InputError, SessionClosed
+from harness.logs.addresses import relay_of
 from harness.logs.edits import check_edit
 from harness.logs.events import EventBroadcaster, EventStream
-from harness.logs.letters import relay_of
 from harness.logs.locking import LockedLog
 from harness.logs.queries import failure_error
 from harness.logs.recall import RecallExecutor
@@ -339,7 +339,7 @@ class SessionRuntime:
             tasks.start_soon(log.store.guard, log.owner)
         options = self._options
         if not (options.parent or options.offline or options.stop) and (relay := relay_of(log.store)):
-            tasks.start_soon(Reception(runtime=self, relay=relay, events=events, tasks=tasks).run)
+            tasks.start_soon(listen, self, relay, events)
         hooks = HookActor(config=config, deps=deps, log=log, coordinator=send, events=events, tasks=tasks)
         self._operation_actor = OperationActor(
             log=log,

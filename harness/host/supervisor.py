@@ -31,9 +31,10 @@ from harness.errors import (
     SessionClosed,
     SessionNotFound,
 )
+from harness.logs.addresses import relay_of
 from harness.logs.events import EventBroadcaster
 from harness.logs.forwarding import Forwarding
-from harness.logs.letters import AtRest, relay_of
+from harness.logs.letters import AtRest
 from harness.logs.locking import LockedLog, lock_log
 from harness.logs.queries import parent_of, replay, resting_result
 from harness.methods import Submission

@@ -8,9 +8,8 @@ from typing import Self
 import trio
 
 from harness.errors import SessionNotFound, StorageError
+from harness.logs.addresses import relay_of
 from harness.logs.cursor import LogCursor
-from harness.logs.letters import relay_of
-from harness.logs.watching import watch
 from harness.protocols import Commit, Sources, Store
 from harness.records.events import Event, events_in, new_event
 from harness.records.log import Created, ModelResponse
@@ -219,6 +218,8 @@ class EventStream:
         """The session is not open in this process, so its news comes through the store."""
         try:
             if self._relay and not self._watching:
+                from harness.logs.watching import watch
+
                 await self._close_cursor()
                 self._cursor = LogCursor(watch(self._store, self._relay, self._id, self._after))
                 self._watching = True

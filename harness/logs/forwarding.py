@@ -21,6 +21,7 @@ from harness.errors import (
     StorageError,
 )
 from harness.logs import letters
+from harness.logs.addresses import new_address, session_address
 from harness.logs.letters import Accepted, Ask, AtRest, Mark, Offer, Ready, Refused
 from harness.logs.locking import LockedLog, store_message
 from harness.protocols import Relay, Store
@@ -50,7 +51,7 @@ class Forwarding:
     log: LockedLog | None = field(default=None, init=False)
     owners: list[str] = field(factory=list, init=False)
     """The openings that `item` was offered to, in order."""
-    _address: str = field(factory=letters.new_address, init=False)
+    _address: str = field(factory=new_address, init=False)
     _heard_at: float = field(factory=trio.current_time, init=False)
 
     async def run(self, lock: Callable[[], Awaitable[LockedLog]]) -> None:
@@ -110,7 +111,7 @@ class Forwarding:
     async def _keep_asking(self) -> None:
         pause, ask = FIRST_PAUSE, Ask(self._address, "input" if self.item else "rest")
         while True:
-            await letters.post(self.relay, letters.session_address(self.session_id), ask)
+            await letters.post(self.relay, session_address(self.session_id), ask)
             await trio.sleep(pause := min(2 * pause, letters.ASK_EVERY))
 
     async def _converse(self, mailbox: trio.abc.ReceiveChannel[bytes], scope: trio.CancelScope) -> None:

@@ -8,16 +8,14 @@
 Processes of two releases share a store during a deploy: add fields with defaults, and change none.
 """
 
-import hashlib
 import json
-import secrets
 from contextlib import suppress
 from typing import ClassVar, Literal, TypeAlias, get_args
 
 import trio
 from attrs import frozen
 
-from harness.protocols import Relay, Store
+from harness.protocols import Relay
 from harness.records.codec import decode, encode
 from harness.records.log import Rest
 from harness.records.text import JsonObject
@@ -113,27 +111,21 @@ ASK_EVERY = 1
 """The most seconds between two `Ask` letters for one request."""
 
 
-def relay_of(store: Store) -> Relay | None:
-    relay = getattr(store, "relay", None)
-    return relay if hasattr(relay, "listen") and hasattr(relay, "post") else None
-
-
-def session_address(session_id: str) -> str:
-    return hashlib.sha256(session_id.encode()).hexdigest()[:32]
-
-
-def new_address() -> str:
-    return secrets.token_hex(16)
-
-
 async def post(relay: Relay, address: str, letter: Letter) -> None:
     await relay.post(address, json.dumps(encode(letter)).encode())
 
 
+def read(message: bytes) -> Letter | None:
+    """`None` if this release does not understand the message."""
+    with suppress(ValueError, LookupError, TypeError):
+        value = json.loads(message)
+        letter: Letter = decode(value, {kind.tag: kind for kind in get_args(Letter)}[value["type"]])
+        return letter
+    return None
+
+
 async def receive(mailbox: trio.abc.ReceiveChannel[bytes]) -> Letter:
-    """The next letter that this release understands. A cancelled call loses none."""
-    while True:
-        with suppress(ValueError, LookupError, TypeError):
-            value = json.loads(await mailbox.receive())
-            letter: Letter = decode(value, {kind.tag: kind for kind in get_args(Letter)}[value["type"]])
-            return letter
+    """The next letter. A cancelled call loses none."""
+    while not (letter := read(await mailbox.receive())):
+        pass
+    return letter

@@ -12,6 +12,7 @@ import trio
 
 from harness.errors import StorageError
 from harness.logs import letters
+from harness.logs.addresses import new_address, session_address
 from harness.logs.cursor import LogCursor
 from harness.logs.letters import Ask, News
 from harness.protocols import Commit, Relay, Store
@@ -61,7 +62,7 @@ class _Watcher:
 
     async def follow_one_feed(self) -> AsyncGenerator[Commit | Event, None]:
         """End when the log closes, the owner leaves, or a letter is lost."""
-        self._address, self._ask_at = letters.new_address(), 0
+        self._address, self._ask_at = new_address(), 0
         with self._relay.listen(self._address) as mailbox:
             while isinstance(first := await self._commit_or_news(mailbox), Commit):
                 yield first
@@ -116,9 +117,7 @@ class _Watcher:
         while True:
             if trio.current_time() >= self._ask_at:
                 with suppress(StorageError):  # A reader who may not write to the store still gets the log.
-                    await letters.post(
-                        self._relay, letters.session_address(self._id), Ask(self._address, "watch")
-                    )
+                    await letters.post(self._relay, session_address(self._id), Ask(self._address, "watch"))
                 self._ask_at = trio.current_time() + letters.ASK_EVERY
             with trio.move_on_at(self._ask_at):
                 if isinstance(letter := await letters.receive(mailbox), News):

@@ -12,7 +12,7 @@ Kind = TypeVar("Kind", bound=str, covariant=True, default=str)
 Seq = TypeVar("Seq", bound=int | None, covariant=True, default=int | None)
 Logged = TypeVar("Logged", bound=Record | None, covariant=True, default=Record | None)
 
-_PRIVATE = ("instructions", "amendment", "workspace", "launch")
+_PRIVATE = ("instructions", "amendment", "workspace", "launch", "program")
 
 
 @frozen

@@ -77,6 +77,8 @@ class Setup:
     """Which of `before_call`, `after_call` and `validate_answer` the agent has."""
     amendment: str = field(default="", kw_only=True)
     """A change to the instructions. The model reads it in the conversation, so the prefix stays cached."""
+    program: str = field(default="", kw_only=True)
+    """The program that opened the session. Only a host of that name resumes it."""
 
     @property
     def validates(self) -> bool:

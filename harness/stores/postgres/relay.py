@@ -34,6 +34,10 @@ class PostgresRelay(PollingRelay):
     async def _store(self, address: str, message: bytes) -> None:
         await self._database.run(sql.POST, {"address": address, "message": message})
 
+    def _poll(self) -> None:
+        self._connection, self._notified = None, False  # After a fork, the connection is the parent's.
+        super()._poll()
+
     def _collect(self, addresses: Collection[str]) -> list[tuple[str, bytes]]:
         try:
             values = {"addresses": list(addresses), "expiry": float(EXPIRY)}
