@@ -5,6 +5,7 @@ import enum
 import re
 from collections import OrderedDict, abc, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import InitVar
 from decimal import Decimal
 from itertools import count
@@ -20,7 +21,17 @@ from typing_extensions import LiteralString, NotRequired, ReadOnly, Required  # 
 from harness.schema import constraints
 from harness.schema.fields import Field, class_description, class_fields, has_fields, substitute
 from harness.schema.objects import object_shape
-from harness.schema.shape import ANY_KIND, Schema, Shape, any_of, described, is_pydantic, kind_of, parse_each
+from harness.schema.shape import (
+    ANY_KIND,
+    Schema,
+    Shape,
+    any_of,
+    check_pydantic,
+    described,
+    is_pydantic,
+    kind_of,
+    parse_each,
+)
 from harness.schema.unions import union_shape
 
 _STRING, _NUMBER, _ARRAY, _OBJECT = (frozenset({kind}) for kind in ("string", "number", "array", "object"))
@@ -54,6 +65,8 @@ class Compiler:
         self._named: dict[Any, Shape] = {}
 
     def shape(self, hint: Any) -> Shape:
+        if isinstance(hint, list):
+            raise TypeError("a list is not a type: write a choice of types as A | B")
         origin, arguments = get_origin(hint) or hint, get_args(hint)
         if origin is Annotated:
             return self._annotated(arguments[0], arguments[1:])
@@ -98,6 +111,7 @@ class Compiler:
         return constraints.apply(notes, shape, self.definitions)
 
     def _by_pydantic(self, hint: Any, notes: Sequence[Any]) -> Shape:
+        check_pydantic(hint, *notes)
         from harness.schema.pydantic import pydantic_shape
 
         return pydantic_shape(hint, notes, self.shape, self.definitions)
@@ -190,8 +204,12 @@ def _scalar(hint: Any) -> Shape:
         return Shape({"type": "string"} | _FORMATS[hint], lambda value: msgspec.convert(value, hint), _STRING)
     if hint in (Path, PurePath):
         return Shape({"type": "string"}, hint, _STRING)
+    if isinstance(hint, type) and issubclass(hint, enum.Flag):
+        flags = ", ".join(f"{each.value} ({each.name})" for each in hint)
+        text = f"{class_description(hint)} A sum of any of: {flags}.".strip()
+        return Shape({"type": "integer", "description": text}, lambda value: hint(_whole(value)), _NUMBER)
     if isinstance(hint, enum.EnumType):
-        shape = _choice(list(hint))
+        shape = _choice(list(hint), hint)
         return evolve(shape, schema=described(shape.schema, class_description(hint)))
     raise TypeError(f"{hint!r:.200} is not supported")
 
@@ -208,7 +226,8 @@ def _decimal(value: object) -> Decimal:
     return number
 
 
-def _choice(options: Sequence[Any]) -> Shape:
+def _choice(options: Sequence[Any], lookup: Callable[[Any], Any] | None = None) -> Shape:
+    """`lookup` gets a value that is not listed, since an enum may accept more through `_missing_`."""
     values = [each.value if isinstance(each, enum.Enum) else each for each in options]
     if not values or not all(isinstance(each, str | int | float | None) for each in values):
         raise TypeError(f"the choices {values!r:.200} are not text, numbers, booleans or None")
@@ -216,9 +235,12 @@ def _choice(options: Sequence[Any]) -> Shape:
     kinds = frozenset(map(kind_of, values))
 
     def convert(value: object) -> Any:
-        if (key := (kind_of(value), value)) not in by_value:
-            raise ValueError(f"expected one of {values!r:.200}, got {value!r:.80}")
-        return by_value[key]
+        if (key := (kind_of(value), value)) in by_value:
+            return by_value[key]
+        if lookup and value not in values:  # `True` is in `[1]`, and must not be read as 1.
+            with suppress(ValueError):
+                return lookup(value)
+        raise ValueError(f"expected one of {values!r:.200}, got {value!r:.80}")
 
     kind = "integer" if all(type(each) is int for each in values) else min(kinds)
     return Shape(({"type": kind} if len(kinds) == 1 else {}) | {"enum": values}, convert, kinds)

@@ -9,7 +9,15 @@ from typing import Any
 import msgspec
 from attrs import evolve, frozen
 
-from harness.schema.shape import Schema, Shape, described, is_field_info, is_pydantic, resolved
+from harness.schema.shape import (
+    Schema,
+    Shape,
+    check_pydantic,
+    described,
+    is_field_info,
+    is_pydantic,
+    resolved,
+)
 from harness.schema.values import as_json
 
 _NUMBERS = ("integer", "number")
@@ -52,6 +60,7 @@ def flatten(notes: Iterable[Any]) -> Iterator[Any]:
     """Take apart the notes that group others."""
     for note in notes:
         if is_field_info(note):
+            check_pydantic(note)
             yield from flatten(note.metadata)
             extra = note.json_schema_extra if isinstance(note.json_schema_extra, dict) else {}
             yield _Extra(_given(description=note.description, examples=note.examples) | extra)
@@ -89,9 +98,17 @@ def apply(notes: Iterable[Any], shape: Shape, definitions: Mapping[str, Schema])
             raise TypeError(f"the constraint {note!r:.100} cannot be enforced")
         if _is_annotated_type(note) and hasattr(note, "unit"):
             rules.append(f"is in {note.unit}")
-    # A bound that JSON Schema has no keyword for, such as one on a date, is stated in words.
-    text = " ".join(filter(None, [shape.schema.get("description"), *(f"It {rule}." for rule in rules)]))
-    return evolve(shape, schema=described(shape.schema, text))
+    return evolve(shape, schema=with_rules(shape.schema, rules))
+
+
+def in_words(bounds: Mapping[str, Any]) -> list[str]:
+    return [_rule(name, bound)[0] for name, bound in bounds.items()]
+
+
+def with_rules(schema: Schema, rules: Iterable[str]) -> Schema:
+    """State bounds that JSON Schema has no keyword for, such as one on a date, in the description."""
+    sentences = [schema.get("description"), *(f"It {rule}." for rule in rules)]
+    return described(schema, " ".join(filter(None, sentences)))
 
 
 def with_keywords(schema: Schema, bounds: Mapping[str, Any]) -> Schema:

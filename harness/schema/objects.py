@@ -86,15 +86,16 @@ def _member(field: Field, shape_of: Callable[[Any], Shape]) -> _Member:
     hint, default = field.hint, field.default
     if is_field_info(default):
         hint, default = Annotated[hint, default], REQUIRED
+    try:
+        shape = shape_of(hint)
+    except TypeError as error:
+        raise TypeError(f"{field.name}: {error}") from error
     names, source = (field.name,), None
     for info in filter(is_field_info, get_args(hint)[1:] if get_origin(hint) is Annotated else ()):
         names = _aliases(info) or names
         if default is REQUIRED and not info.is_required():
             default, source = IMPLICIT if info.default_factory else info.default, info
-    try:
-        return _Member(field, shape_of(hint), names, default, source)
-    except TypeError as error:
-        raise TypeError(f"{field.name}: {error}") from error
+    return _Member(field, shape, names, default, source)
 
 
 def _aliases(info: Any) -> Any:

@@ -10,15 +10,18 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import pydantic
 from attrs import frozen
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator, core_schema
 
 from harness.schema.constraints import (
     NUMBER_KEYWORDS,
     bounds_in,
     flatten,
+    in_words,
     is_constraint,
     pydantic_enforces,
     with_keywords,
+    with_rules,
 )
 from harness.schema.fields import class_hints, has_fields
 from harness.schema.shape import (
@@ -36,6 +39,8 @@ from harness.schema.shape import (
 _SEE_RAW_INPUT = (pydantic.BeforeValidator, pydantic.WrapValidator, pydantic.PlainValidator)
 _OURS = "x-harness-schema"
 """Holds one of our schemas as text while pydantic works, since it would try to resolve the references."""
+_RULES = "x-harness-rules"
+"""Holds bounds in words until pydantic has set the description, which they then join."""
 
 
 def pydantic_shape(
@@ -50,10 +55,9 @@ def pydantic_shape(
         _refuse_ignored(hint, set())
         adapter: Any = pydantic.TypeAdapter(Annotated[hint, *notes] if notes else hint)
         adapter.rebuild()
-        if any(_instance_checks(adapter.core_schema)):
+        if check := next(_instance_checks(adapter.core_schema), None):
             adapter.core_schema = _bridged_instances(adapter.core_schema, shape_of)
-            # By default, a model's own validator would be used in place of the changed one.
-            adapter.validator = SchemaValidator(adapter.core_schema, _use_prebuilt=False)
+            adapter.validator = _fresh_validator(adapter.core_schema, check["cls"].__name__)
         schema = _schema(adapter, definitions)
     except (RuntimeError, pydantic.PydanticUserError) as error:
         raise TypeError(str(error).partition("\n")[0]) from error
@@ -73,6 +77,17 @@ def pydantic_shape(
     return Shape(schema, convert, frozenset({kind}) if kind in ("object", "array") else _kinds(schema))
 
 
+def _fresh_validator(schema: Any, name: str) -> SchemaValidator:
+    """By default, pydantic uses a model's own validator in place of a changed one. The switch is private."""
+    try:
+        return SchemaValidator(schema, _use_prebuilt=False)
+    except TypeError as error:
+        raise TypeError(
+            f"pydantic {pydantic.VERSION} cannot parse {name} inside a model: upgrade pydantic, "
+            f"or make {name} a model or a dataclass"
+        ) from error
+
+
 def _kinds(schema: Schema) -> frozenset[str]:
     """pydantic would read `true` as the number 1. Whether it takes a string for a number is its affair."""
     kinds = {each.get("type") for each in schema.get("anyOf", [schema])}
@@ -81,11 +96,33 @@ def _kinds(schema: Schema) -> frozenset[str]:
     return frozenset({"string", *("number" if kind == "integer" else kind for kind in kinds)})
 
 
+class _KeepingBounds(GenerateJsonSchema):
+    """Keeps the bounds that pydantic enforces but leaves out of a schema."""
+
+    def generate_inner(self, schema: Any) -> Schema:
+        generated = super().generate_inner(schema)
+        if schema["type"] not in ("date", "time", "datetime", "timedelta", "decimal"):
+            return generated
+        bounds = {name: schema[name] for name in NUMBER_KEYWORDS if schema.get(name) is not None}
+        if schema.get("tz_constraint") in ("aware", "naive"):
+            bounds["tz"] = schema["tz_constraint"] == "aware"
+        rules = in_words(bounds)
+        if "now_op" in schema:
+            rules.append(f"must be in the {schema['now_op']}")
+        if schema.get("max_digits") is not None:
+            rules.append(f"must have at most {schema['max_digits']} digits")
+        if schema.get("decimal_places") is not None:
+            rules.append(f"must have at most {schema['decimal_places']} decimal places")
+        return generated | {_RULES: rules} if rules else generated
+
+
 def _schema(adapter: Any, definitions: dict[str, Schema]) -> Schema:
     """Return the schema in the form that providers accept. Its `$defs` get a suffix if a name is taken."""
     for number in count(1):
         suffix = str(number) if number > 1 else ""
-        schema: Schema = adapter.json_schema(ref_template=f"#/$defs/{{model}}{suffix}")
+        schema: Schema = adapter.json_schema(
+            ref_template=f"#/$defs/{{model}}{suffix}", schema_generator=_KeepingBounds
+        )
         for each in list(subschemas(schema)):
             _make_portable(each)
         named = {name + suffix: each for name, each in schema.pop("$defs", {}).items()}
@@ -106,6 +143,10 @@ def _make_portable(schema: Schema) -> None:
     for name, keyword in NUMBER_KEYWORDS.items():
         if isinstance(schema.get(name), int | float):
             schema[keyword] = schema.pop(name)
+    rules = schema.pop(_RULES, []) + in_words(
+        {name: schema.pop(name) for name in NUMBER_KEYWORDS if name in schema}
+    )
+    schema.update(with_rules(schema, rules))
     if _OURS in schema:
         schema.update(json.loads(schema.pop(_OURS)) | schema)
 

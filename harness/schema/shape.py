@@ -1,5 +1,6 @@
 """A schema paired with its parser, and the error that a parser raises."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -120,6 +121,17 @@ def is_pydantic(thing: object) -> bool:
         or hasattr(cls, "__pydantic_config__")
         or any(base.__module__.partition(".")[0] in ("pydantic", "pydantic_core") for base in cls.__mro__)
     )
+
+
+def check_pydantic(*things: object) -> None:
+    """Raise `TypeError` if pydantic is too old, or if one of these belongs to its first version."""
+    version = getattr(sys.modules.get("pydantic"), "VERSION", "2.12")
+    if tuple(map(int, version.split(".")[:2])) < (2, 12):
+        raise TypeError(f"pydantic {version} is installed, and its types need 2.12 or later")
+    for thing in things:
+        cls = thing if isinstance(thing, type) else type(thing)
+        if any(base.__module__.startswith("pydantic.v1") for base in cls.__mro__):
+            raise TypeError(f"{cls.__name__} is from pydantic.v1, which is not supported")
 
 
 def is_field_info(thing: object) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 import msgspec
 
-from harness.schema.shape import is_pydantic
+from harness.schema.shape import check_pydantic, is_pydantic
 
 _ARRAYS = (list, tuple, Set, deque, ValuesView, range)
 _WRITTEN_AS_TEXT = (
@@ -58,6 +58,10 @@ def _json(value: Any) -> Any:
 def _dump(value: object) -> Any:
     import pydantic
 
+    try:
+        check_pydantic(value)
+    except TypeError as error:
+        raise ValueError(str(error)) from error
     try:
         adapter: Any = pydantic.TypeAdapter(type(value))
         return _json(adapter.dump_python(value, mode="json", fallback=_json))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import enum
 import json
 import subprocess
 import sys
@@ -330,3 +331,72 @@ def test_pydantic_is_not_imported_for_a_program_that_does_not_use_it():
         "assert not {'pydantic', 'annotated_types'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.RED if value == "RED" else None
+
+
+def test_an_enum_takes_every_value_that_its_class_does():
+    assert Output.of(list[Access]).parse("[0, 3]") == [Access(0), Access.READ | Access.WRITE]
+    assert "1 (READ), 2 (WRITE)" in Output.of(Access).schema["description"]
+    assert Output.of(Colour).parse('"RED"') is Colour.RED
+    assert Output.of(Access).problem("4") and Output.of(Access).problem("true")
+    assert "expected one of ['red']" in Output.of(Colour).problem('"blue"')
+
+
+def test_bounds_without_a_keyword_are_stated_inside_a_pydantic_model():
+    day = datetime.date(2030, 1, 2)
+
+    class Booking(BaseModel):
+        start: datetime.date = Field(gt=day, description="The first night.")
+        end: datetime.date | None = Field(None, le=day)
+        paid: Annotated[datetime.date, AfterValidator(lambda value: value), at.Lt(day)]
+        born: pydantic.PastDate
+        at_: pydantic.AwareDatetime
+        euros: Decimal = Field(gt=0, decimal_places=2)
+
+    schema = Output.of(Booking).schema
+    told = {name: json.dumps(each) for name, each in schema["properties"].items()}
+    assert "The first night. It must be > 2030-01-02." in told["start"]
+    assert "It must be <= 2030-01-02." in told["end"]
+    assert "It must be < 2030-01-02." in told["paid"]
+    assert "in the past" in told["born"] and "must have a time zone" in told["at_"]
+    assert "It must be > 0. It must have at most 2 decimal places." in told["euros"]
+    assert "x-harness" not in json.dumps(schema)
+
+
+@pytest.mark.parametrize("hint", [Line, Annotated[int, Field(gt=0)]])
+def test_an_old_pydantic_is_refused_by_name(hint, monkeypatch):
+    monkeypatch.setattr(pydantic, "VERSION", "2.11.9")
+    with pytest.raises(harness.ConfigError, match=r"pydantic 2\.11\.9 is installed.* 2\.12 or later"):
+        Output.of(hint)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="pydantic.v1 does not support this Python")
+def test_pydantic_v1_is_refused_by_name():
+    from pydantic import v1
+
+    class Old(v1.BaseModel):
+        count: int
+
+    def by_default(count: int = v1.Field(gt=0)): ...
+
+    with pytest.raises(harness.ConfigError, match=r"Old is from pydantic\.v1"):
+        Output.of(Old)
+    with pytest.raises(harness.ConfigError, match=r"count: FieldInfo is from pydantic\.v1"):
+        harness.tool(by_default)
+
+
+def test_a_list_of_output_types_is_refused_with_the_way_to_write_it():
+    with pytest.raises(harness.ConfigError, match=r"A \| B"):
+        Output.of([Cat, Dog])
