@@ -4,10 +4,12 @@ import asyncio
 import io
 import json
 import re
+from base64 import b64encode, urlsafe_b64encode
 
 import PIL.Image
 import pytest
 import trio
+from anthropic.types import ToolUseBlock
 from openai.types.chat import ChatCompletionMessage
 
 import harness
@@ -70,6 +72,72 @@ async def test_items_of_the_responses_api_and_objects_of_the_sdk_are_taken(rig, 
     assert rig.seen()[0].endswith("\n\nBe brief.")
     assert rig.seen()[1:] == ["Where?", "A", '{"city": "Oslo"}', "Oslo.", "Sure?", "Yes.", "When?"]
     assert await rig.breaches() == []
+
+
+def png():
+    PIL.Image.new("RGB", (2, 2)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+async def test_messages_of_anthropics_api_and_blocks_of_its_sdk_are_taken(rig, autojump_clock):
+    source = {"type": "base64", "media_type": "image/png", "data": b64encode(png()).decode()}
+    table = {"type": "document", "title": "a.csv", "source": {"type": "text", "data": "a,b"}}
+    blocks = [
+        {"type": "thinking", "thinking": "Hm.", "signature": "x"},
+        ToolUseBlock(type="tool_use", id="a", name="work", input={"n": 1}),
+        {"type": "tool_use", "id": "b", "name": "work", "input": {}},
+    ]
+    results = [
+        {"type": "tool_result", "tool_use_id": "b", "content": "B", "is_error": True},
+        {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "image", "source": source}]},
+        {"type": "text", "text": "Hurry."},
+    ]
+    agent = rig.agent("Tomorrow.")
+    await agent.run("When?", session="s", history=[user([table]), said(blocks), user(results), said("Oslo.")])
+    first, reply, a, b, *_ = await agent.messages("s")
+    assert (first.content[0].name, first.content[0].data) == ("a.csv", b"a,b")
+    assert [each.arguments for each in reply.content] == ['{"n": 1}', "{}"]
+    assert (a.content[0].width, a.failed, b.text, b.failed) == (2, False, "B", True)
+    assert rig.seen()[-3:] == ["Hurry.", "Oslo.", "When?"]
+    assert await rig.breaches() == []
+
+
+async def test_the_json_of_pydantic_ais_messages_is_taken(rig, autojump_clock):
+    def entry(kind, *parts):
+        return {"kind": kind, "parts": list(parts)}
+
+    def part(kind, content=None, call_id=None, **more):
+        named = {"tool_name": "work", "tool_call_id": call_id} if call_id else {}
+        return {"part_kind": kind, "content": content} | named | more
+
+    table = {"kind": "binary", "media_type": "text/csv", "data": "YSxiPz8_Pj4-"}
+    picture = {"kind": "binary", "media_type": "image/png", "data": urlsafe_b64encode(png()).decode()}
+    made = [part("tool-call", call_id=each, args={"n": 1}) for each in "abcd"]
+    history = [
+        entry("request", part("user-prompt", ["Where?", table, {"kind": "cache-point"}])),
+        entry("response", part("thinking", "Hm."), *made),
+        entry(
+            "request",
+            part("tool-return", [{"city": "Oslo"}, 1], "a", outcome="success"),
+            part("user-prompt", "Hurry."),
+            part("tool-return", "B", "b", outcome="retried"),
+            part("retry-prompt", "C", "c"),
+            part("tool-return", ["D", picture], "d"),
+        ),
+        entry("response", part("text", "Somewhere.")),
+        entry("request", part("retry-feedback", "Be exact.")),
+        entry("response", part("text", "Oslo.")),
+    ]
+    agent = rig.agent("Tomorrow.")
+    await agent.run("When?", session="s", history=history)
+    first, _, a, b, c, d, *_ = await agent.messages("s")
+    assert first.content[1].data == b"a,b???>>>" and d.content[1].width == 2
+    assert [each.failed for each in (a, b, c, d)] == [False, True, True, False]
+    assert '[{"city": "Oslo"}, 1]' in rig.seen()
+    assert rig.seen()[-5:] == ["Hurry.", "Somewhere.", "Be exact.", "Oslo.", "When?"]
+    assert await rig.breaches() == []
+    with pytest.raises(harness.InputError, match=r"history\[0\].*'builtin-tool-call'"):
+        await agent.run("When?", history=[entry("response", part("builtin-tool-call"))])
 
 
 async def test_a_greeting_and_odd_or_reused_ids_give_requests_that_every_protocol_accepts(
