@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Generic, Self, TypeAlias, TypedDict, Unpack, overload
 
@@ -12,19 +11,26 @@ from attrs import evolve
 from typing_extensions import TypeForm
 
 from harness.actors.runtime import OpenOptions
-from harness.config import AgentConfig, Instructions, check_tools
+from harness.config import AgentConfig, Instructions
 from harness.core.policies import GraceWindow, WholeContext
 from harness.core.results import Out, Result
 from harness.errors import ConfigError
 from harness.history import History, check_history
 from harness.hooks import AfterCall, BeforeCall, Hooks, ValidateAnswer
-from harness.limited import unlimited
-from harness.llm import catalogue
 from harness.logs.locking import lock_log
 from harness.logs.queries import read_messages
-from harness.methods import Content, check_input_id, check_model, message_parts
+from harness.methods import Content, check_input_id, message_parts
 from harness.operations.local import LocalOperations
 from harness.output import Output
+from harness.parts import (
+    ToolSource,
+    environment_from,
+    fallbacks_from,
+    model_from,
+    resolve_model,
+    tools_from,
+    workspace_from,
+)
 from harness.protocols import (
     Connectable,
     ContextBuilder,
@@ -41,7 +47,6 @@ from harness.records.messages import ChatMessage
 from harness.records.settings import Settings
 from harness.session import Session, open_session, send_or_resume
 from harness.stores import open_store
-from harness.tools.function import FunctionTool, options_of, tool
 from harness.tools.simple import NeedsApproval
 from harness.tools.subagent import Subagent
 from harness.util.checks import check_part
@@ -49,7 +54,6 @@ from harness.util.connections import Shared
 from harness.util.loops import require_trio, run_blocking
 from harness.util.sources import SystemSources
 
-ToolSource: TypeAlias = Tool | Callable[..., Any] | Connectable[Sequence[Tool]]
 StoreSource: TypeAlias = Store | Connectable[Store] | str | os.PathLike[str] | None
 
 
@@ -153,19 +157,19 @@ class Agent(Generic[Out]):
             raise ConfigError(f"inbox must be a function that makes one, not a {type(inbox).__name__}")
         if not isinstance(name, str):
             raise ConfigError(f"name must be text, not {type(name).__name__}")
-        chosen = _model(model)
-        others = _fallbacks(chosen, fallbacks)
+        chosen = model_from(model)
+        others = fallbacks_from(chosen, fallbacks)
         self.config = AgentConfig(
             model=chosen.name,
-            resolve_model=partial(_resolve_model, [chosen, *others]),
+            resolve_model=partial(resolve_model, [chosen, *others]),
             fallbacks=tuple(each.name for each in others),
             name=name,
             instructions=instructions,
-            tools=_tools(tools),
+            tools=tools_from(tools),
             output=None if output is None else Output.of(output),
             hooks=Hooks.of(before_call, after_call, validate_answer),
             workspace=workspace_from(workspace),
-            env=_environment(env or {}),
+            env=environment_from(env or {}),
             store=Shared(store_from(store)),
             settings=settings or Settings(),
             operations=Shared(check_part("operations", operations or LocalOperations(), "open", "connect")),
@@ -333,81 +337,3 @@ def store_from(store: StoreSource) -> Store | Connectable[Store]:
     if isinstance(store, str | os.PathLike):
         return open_store(os.fspath(store))
     return open_store(None) if store is None else check_part("store", store, "acquire", "connect")
-
-
-def _model(model: str | Model | None) -> Model:
-    if model is None:
-        model = os.environ.get("HARNESS_MODEL") or catalogue.default_model()
-    return catalogue.model(model) if isinstance(model, str) else check_model(model)
-
-
-def _fallbacks(first: Model, given: Sequence[str | Model]) -> list[Model]:
-    if not isinstance(given, list | tuple):
-        raise ConfigError(f"fallbacks must be a list of models, not {given!r:.80}")
-    models = [first]
-    for each in given:
-        model = _resolve_model(models, each) if isinstance(each, str) else check_model(each)
-        if any(model.name == other.name for other in models):
-            raise ConfigError(f"two models are named {model.name}, so the log could not tell them apart")
-        models.append(model)
-    return models[1:]
-
-
-def _resolve_model(own: Sequence[Model], name: str) -> Model:
-    """A name goes to the server, and uses the key, of the agent's first model from the same provider."""
-    for model in own:
-        if model.name == name:
-            return model
-    provider = name.strip().partition("/")[0].lower()
-    for model in map(unlimited, own):
-        if isinstance(model, catalogue.HttpModel) and model.name.startswith(f"{provider}/"):
-            return model.sibling(name)
-    return catalogue.model(name)
-
-
-def _tools(given: Iterable[ToolSource]) -> list[Tool | Shared[Sequence[Tool]]]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise ConfigError(f"tools must be a list, not {given!r:.80}")
-    tools: list[Tool | Shared[Sequence[Tool]]] = []
-    for each in given:
-        if type(each) is not FunctionTool and callable(each) and options_of(each):
-            tools.append(tool(each))  # A decorator above `tool` must run, even one that poses as the tool.
-        elif isinstance(each, Tool):
-            tools.append(each)
-        elif isinstance(each, Connectable):
-            tools.append(Shared(each))
-        elif isinstance(each, Agent):
-            raise ConfigError("an agent becomes a tool through agent.as_tool(name, description)")
-        elif not callable(each):
-            raise ConfigError(f"{each!r:.80} is neither a tool nor a function")
-        elif str(getattr(each, "__module__", "")).startswith("harness.tools"):
-            raise ConfigError(f"harness.tools.{each.__name__} makes a tool: call it")
-        else:
-            tools.append(tool(each))
-    check_tools([each for each in tools if isinstance(each, Tool)])
-    return tools
-
-
-def workspace_from(workspace: str | os.PathLike[str]) -> Path:
-    if not isinstance(workspace, str | os.PathLike):
-        raise ConfigError(f"workspace must be a path, not {workspace!r:.80}")
-    try:
-        path = os.path.abspath(os.path.expanduser(workspace))
-    except FileNotFoundError:
-        raise ConfigError("the current directory has been deleted, so it cannot be the workspace") from None
-    if not os.path.isdir(path):
-        raise ConfigError(f"the workspace {path} is not a directory")
-    return Path(path)
-
-
-def _environment(env: Mapping[str, str]) -> dict[str, str]:
-    if not isinstance(env, Mapping):
-        raise ConfigError(f"env must map names to text, and is a {type(env).__name__}")
-    for name, value in env.items():
-        if (
-            not (isinstance(name, str) and isinstance(value, str) and name)
-            or "=" in name
-            or "\0" in name + value
-        ):
-            raise ConfigError(f"env must map names to text without NUL, and {name!r:.80} does not")
-    return dict(env)

@@ -15,7 +15,7 @@ from attrs import evolve
 
 import harness
 from harness.actors.runtime import OpenOptions
-from harness.agent import Agent, workspace_from
+from harness.agent import Agent
 from harness.cli import briefing
 from harness.cli.defaults import mistake, read_defaults
 from harness.cli.options import SETTING_FLAGS, agent_options, command_environment
@@ -26,6 +26,7 @@ from harness.core.state import State
 from harness.errors import ConfigError
 from harness.llm.catalogue import default_model, model
 from harness.logs.locking import lock_log
+from harness.parts import workspace_from
 from harness.records.log import check_session_id
 from harness.records.settings import Settings
 from harness.session import Session, open_session
