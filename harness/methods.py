@@ -47,7 +47,7 @@ class Submission:
     input_id: str | None = field(default=None, converter=check_input_id)
     model: Model | None = None
     """The object behind the name in a `Configure`."""
-    trace: Trace = field(factory=current_trace, init=False, eq=False)
+    trace: Trace = field(factory=current_trace, kw_only=True, eq=False)
     """The sender's trace, which the work on this input joins."""
 
 
