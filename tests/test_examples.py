@@ -1,5 +1,6 @@
 """Each program in examples/ runs without a key, and checks what its model was told."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,5 +17,5 @@ PROGRAMS = sorted(
 def test_a_program_runs_and_is_listed(program, tmp_path):
     ran = subprocess.run([sys.executable, program], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert ran.returncode == 0, ran.stderr
-    assert "model.requests" in program.read_text()
+    assert re.search(r"(model|server)\.requests", program.read_text())
     assert program.name in program.with_name("README.md").read_text()
