@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from harness.records.content import ToolCall
 from harness.records.inputs import Approval, Input
-from harness.records.log import ModelResponse, ToolCallStatus
-from harness.records.operations import Operation, Transition
+from harness.records.log import ModelResponse, ServerStatus, ToolCallStatus
+from harness.records.operations import SERVER_SUFFIX, Operation, Transition
 from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Asked, Effect
 from harness.testing.checkers.requests import turn_of
@@ -19,6 +19,7 @@ MOVES = {
 """A deliberate copy, so that a wrong change to the lifecycle table is caught."""
 _QUEUED = ("checking", "accepted", "needs_approval")
 _REQUIRED_STATUSES = {"started": ("awaiting",), "signalled": ("canceling",), "erased": ENDINGS}
+_REQUIRED_OF_SERVERS = {"signalled": ("ending",), "erased": ("ended",)}
 
 
 def legal_transitions(evidence: Evidence) -> Iterator[str]:
@@ -45,8 +46,13 @@ def commit_before_effect(evidence: Evidence) -> Iterator[str]:
     moves: dict[str, list[tuple[int, str]]] = {}
     for seq, move in evidence.logged(Transition):
         moves.setdefault(move.id, []).append((seq, move.status))
+    servers = {each.call for _, each in evidence.logged(ServerStatus)}
+    for seq, server in evidence.logged(ServerStatus):
+        moves.setdefault(server.call, []).append((seq, server.status))
     for effect in evidence.seen(Effect):
-        call, wanted = effect.operation.id, _REQUIRED_STATUSES[effect.what]
+        call = effect.operation.id
+        serves = effect.operation.key.endswith(SERVER_SUFFIX) and call in servers
+        wanted = (_REQUIRED_OF_SERVERS if serves else _REQUIRED_STATUSES)[effect.what]
         if not any(seq <= effect.on_disk and status in wanted for seq, status in moves.get(call, ())):
             yield f"operation {call} was {effect.what} before the record that calls for it was on disk"
     for asked in evidence.seen(Asked):

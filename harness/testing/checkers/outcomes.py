@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.records.content import ToolCall, text_of
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message
-from harness.records.log import Closed, Halt, ModelResponse, Turn
+from harness.records.log import Closed, Halt, ModelResponse, ServerStatus, Turn
 from harness.records.operations import Operation, Transition
 from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Rested
@@ -41,6 +41,10 @@ def work_survives(evidence: Evidence) -> Iterator[str]:
                 open_calls[call] = status
                 if status in ENDINGS:
                     del open_calls[call]
+            case ServerStatus(call=call, status="ending") if call not in doomed:
+                # A close ends servers only if no call is left to continue with.
+                if open_calls.keys() - doomed:
+                    yield f"record {seq}: the server of call {call} is ended, and nobody asked for that"
             case Closed(reason="failed" | "parked"):
                 for call, state in open_calls.items():
                     if state != "ready" and operations[call].recovery == "report":

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any, TypeVar, get_args
 
+from attrs import evolve
+
 from harness.records.requests import FailureKind
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
@@ -212,7 +214,7 @@ class _Draw:
     def call(self) -> PlannedCall:
         tool = "agent" if self.chance(0.4, "agents") else self.one(("command", "command", "lookup", "action"))
         tool = "Recall" if self.chance(0.15, "bulk") else tool
-        return PlannedCall(
+        call = PlannedCall(
             tool="no such tool!" if self.chance(0.15, "bad_calls") else tool,
             takes=self.time() + self.one((0, 0, 3)),
             ends="never" if self.chance(0.2, "slow") else "failed" if self.chance(0.15) else "completed",
@@ -232,3 +234,5 @@ class _Draw:
             else "",
             garbled=self.chance(0.15, "bad_calls"),
         )
+        serves = call.tool == "command" and call.after_lane and not call.background
+        return evolve(call, serves=1.5 if call.takes % 2 else 10**5) if serves else call

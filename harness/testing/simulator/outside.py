@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from attrs import define
+from attrs import define, evolve
 
 from harness.errors import ServiceUnavailable, ToolError
 from harness.primitives.outcomes import unknown_outcome
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
 from harness.records.content import PDF, Document, ToolCall
 from harness.records.messages import ChatMessage
+from harness.records.operations import SERVER_SUFFIX
 from harness.records.settings import Settings
 from harness.testing.checkers.observations import Effect, Finished
 from harness.testing.simulator.hooks import SECRET
@@ -106,7 +107,7 @@ class Machine:
         await trio.lowlevel.checkpoint()
         world.alive()
         if not (command := self._commands.get(operation.key)):
-            if operation.key in self._tombstones or not job.at_site:
+            if _is_watch(operation) or operation.key in self._tombstones or not job.at_site:
                 return unknown_outcome("it left no evidence")
             if job.canceled.is_set():
                 return Outcome("canceled")
@@ -127,16 +128,25 @@ class Machine:
             self._end_by(command, world.time + DYING)
             world.point("signal")
             await trio.sleep(command.ends_at - world.time)
-        if command.outcome.status != "canceled":
+        if operation.server and command.outcome.status == "completed" and not _is_watch(operation):
+            self._serve(command)
+        if command.outcome.status != "canceled" and not _is_watch(operation):
             world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=False)
         world.point("finish")
         return command.outcome
+
+    def _serve(self, ready: _Command) -> None:
+        watch: Any = evolve(ready.operation, key=ready.operation.key + SERVER_SUFFIX)
+        last_words = Outcome.of("failed", f"the server died{SECRET * self.world.plan.hooks}")
+        server = _Command(watch, ready.boot, ready.ends_at + watch.state["serves"], last_words)
+        self._end_by(server, (watch.deadline or math.inf) - EPOCH)
+        self._commands.setdefault(watch.key, server)
 
     def _note_kept(self, command: _Command) -> None:
         """One that ran to its end on this boot had a result to collect, whether or not anybody did."""
         world, operation = self.world, command.operation
         ended = command.ends_at <= world.time and command.outcome.status != "canceled"
-        if ended and command.boot == len(world.boots):
+        if ended and command.boot == len(world.boots) and not _is_watch(operation):
             world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=True)
 
     def _start(self, job: Job) -> tuple[float, Outcome]:
@@ -167,6 +177,10 @@ class Machine:
         self.world.see(Effect, session, what=what, operation=operation, on_disk=self.world.on_disk(session))
 
 
+def _is_watch(operation: Operation) -> bool:
+    return operation.key.endswith(SERVER_SUFFIX)
+
+
 def _session(operation: Operation) -> str:
     return operation.key.partition("/")[0]
 
@@ -192,4 +206,5 @@ class SimulatedTool:
             lane="lane" if given.get("lane") else None,
             after="lane" if given.get("after_lane") else None,
             needs_approval=given.get("approval", False),
+            server=bool(given.get("serves")) and self.recovery == "reattach",
         )

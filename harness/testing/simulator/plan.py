@@ -145,6 +145,8 @@ class PlannedCall:
     wire_id: str = ""
     garbled: bool = False
     """Whether the arguments are invalid JSON."""
+    serves: float = _seconds()
+    """For a command that completes: how long it then runs on as a server."""
 
 
 @frozen
