@@ -60,7 +60,7 @@ class Servers:
     def finished(self, server: CallState, outcome: Outcome) -> None:
         assert server.operation
         why = server.cancel_reason if _is_ending(server) and outcome.status == "canceled" else ""
-        why = why or ("its outcome is unknown" if outcome.unknown else "it stopped by itself")
+        why = why or ("its outcome is unknown" if outcome.unknown else "it exited or timed out")
         text = f"{why}\n{clip(text_of(outcome.content), OUTPUT_TOKENS)}".strip()
         self._watched.discard(server.id)
         self._step.log(ServerStatus(server.id, "ended", text))

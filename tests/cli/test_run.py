@@ -60,7 +60,7 @@ def test_json_opens_with_the_session_and_closes_with_the_result():
 
 
 def test_a_prompt_on_standard_input_reads_clean_however_it_was_saved():
-    with ProviderServer(["Fine."]) as server, patch("harness.cli.run.sys") as system:
+    with ProviderServer(["Fine."]) as server, patch("harness.cli.piped.sys") as system:
         system.stdin = io.TextIOWrapper(io.BytesIO("\ufeffOne\r\nTwo".encode()))
         command("run", *using(server))
     assert seen(server) == ["One\nTwo"]
@@ -218,7 +218,7 @@ def test_a_base_url_that_was_not_kept_is_asked_for_and_not_replaced_by_the_provi
 
 @pytest.mark.parametrize(("size", "cause"), [(1, "not UTF-8"), (16 * 2**20 + 1, "larger than")])
 def test_json_ends_with_a_result_when_standard_input_is_refused(size, cause):
-    with patch("harness.cli.run.sys") as system:
+    with patch("harness.cli.piped.sys") as system:
         system.stdin = io.TextIOWrapper(io.BytesIO(b"\xff" * size))
         code, out, _ = command("run", "--json", "-m", "openai/x")
     assert (code, cause in lines(out)[-1]["reason"]) == (2, True)
@@ -261,7 +261,7 @@ def test_the_model_option_wins_over_a_change_in_mid_session():
 
     with ProviderServer(["Fine."]) as server:
         trio.run(switch, harness.Agent(harness.model("openai/scripted", base_url=server.url)))
-        command("resume", "s", "Go", *using(server))
+        command("resume", "s", "Go", "--take-over", *using(server))
     assert server.requests[-1].body["model"] == "scripted"
 
 

@@ -96,7 +96,7 @@ async def test_its_death_is_logged_at_rest_passes_the_hook_and_wakes_nobody(rig,
         await until(lambda: not session.snapshot.servers)
         assert (session.snapshot.status, len(model.requests)) == ("done", 2)
         await session.send("Well?")
-    assert "it stopped by itself" in told(model) and "on NN\n[killed by signal 9]" in told(model)
+    assert "it exited or timed out" in told(model) and "on NN\n[killed by signal 9]" in told(model)
 
 
 async def test_a_fork_is_told_that_the_server_stayed_behind(rig, tmp_path):

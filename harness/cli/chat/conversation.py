@@ -10,6 +10,7 @@ import trio
 from harness import logs
 from harness.cli.chat.view import View
 from harness.cli.launch import config_for, launch
+from harness.cli.reports import server_lines
 from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import describe_spend
 from harness.core.results import PendingCall, Result, result_of
@@ -204,6 +205,7 @@ class Conversation:
         if (now := self._snapshot()).seq:
             lines = [f"{now.status}: {describe_spend(now.usage, now.cost)}"]
             lines.append(f"go on with: harness chat --session {now.session_id}")
+            lines += server_lines(now)
             if now.running:
                 lines.append(f"end the calls that still run with: harness stop {now.session_id}")
             self._view.tell("\n".join(lines))
