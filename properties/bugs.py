@@ -314,8 +314,8 @@ def park_without_waiting_for_functions(original, machine):
 
 
 @bug("work_survives", calls, "stop_all")
-def cancel_what_is_safe_to_repeat_with_its_caller(original, step, stop):
-    original(step, evolve(stop, abandoned=False))
+def cancel_what_is_safe_to_repeat_with_its_caller(original, step, stop, **kwargs):
+    original(step, evolve(stop, abandoned=False), **kwargs)
 
 
 @bug("done_means_answered", fold, "_reply_text")

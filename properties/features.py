@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from harness.core.calls import is_subagent
 from harness.records.content import Document, Text, ToolCall, text_of
 from harness.records.inputs import Approval, Cancel, Configure, HardStop, Input, Message, Resume
 from harness.records.log import (
@@ -28,7 +29,9 @@ def cancels_bind(evidence: Evidence) -> Iterator[str]:
     """By the end of the commit that holds a cancel, a denial or a stop, its calls are canceling or over."""
     live: set[str] = set()
     unapproved: set[str] = set()
-    repeatable = {each.id for _, each in evidence.logged(Operation) if each.recovery == "repeat"}
+    repeatable = {
+        each.id for _, each in evidence.logged(Operation) if each.recovery == "repeat" or is_subagent(each)
+    }
     for commit in (each for each in evidence.commits if each.seq > evidence.inherited):
         doomed: set[str] = set()
         for record in commit.records:

@@ -16,6 +16,7 @@ from harness.logs.events import EventBroadcaster
 from harness.protocols import Bill, Exchange, Failure, Model, Reply, Sources
 from harness.records.requests import FailureKind
 from harness.telemetry.observer import RequestObserver
+from harness.util.containment import as_exception, must_pass
 from harness.util.retries import announce_retry
 
 
@@ -94,12 +95,14 @@ class Attempts:
         """A model of the program's own may raise. That must not cost the session its running calls."""
         try:
             return await self.connected.respond(self.action.request, self.exchange)
-        except Exception as error:
-            self._error = error
+        except BaseException as error:
+            if must_pass(error):
+                raise
+            self._error = error if isinstance(error, Exception) else as_exception(error)
             return failure_of(error)
 
 
-def failure_of(error: Exception) -> Failure:
+def failure_of(error: BaseException) -> Failure:
     # Only our own messages are known to hold no secret, and this one is logged.
     detail = f": {error}" if isinstance(error, HarnessError) else ""
     kind: FailureKind = "retryable" if is_transient(error) else "final"

@@ -120,6 +120,8 @@ class Coordinator:
                 machine.operation_finished(message.call, message.outcome)
             case messages.OperationUnreachable():
                 machine.operation_unreachable(message.call, message.reason)
+            case messages.OperationSuspended():
+                machine.operation_suspended(message.call)
             case messages.OperationPaused():
                 machine.operation_paused(message.record, message.delivered)
             case Verdict():

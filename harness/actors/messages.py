@@ -45,6 +45,11 @@ class OperationUnreachable:
 
 
 @frozen
+class OperationSuspended:
+    call: str
+
+
+@frozen
 class OperationPaused:
     record: Paused
     delivered: int
@@ -76,6 +81,7 @@ CoordinatorMessage: TypeAlias = (
     | RequestFinished
     | OperationFinished
     | OperationUnreachable
+    | OperationSuspended
     | OperationPaused
     | Verdict
     | UsageReported

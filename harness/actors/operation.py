@@ -12,6 +12,7 @@ from harness.actors.messages import (
     CoordinatorMessage,
     OperationFinished,
     OperationPaused,
+    OperationSuspended,
     OperationUnreachable,
     OutputSampled,
 )
@@ -19,18 +20,17 @@ from harness.core.step import CancelOperation, OperationAction, ReleaseOperation
 from harness.errors import ServiceUnavailable
 from harness.logs.locking import LockedLog, store_images
 from harness.protocols import Operation, Operations, Outcome, Site, Text
-from harness.records.log import Paused
 from harness.util.retries import retrying
 
 SAMPLE_TIMEOUT = 10
 
 
-class NeedsDecision(ServiceUnavailable):
-    """Raised by a subagent that waits for approval. Managers pass on its base class, and keep the work."""
+class Suspended(ServiceUnavailable):
+    """Raised by a subagent that has closed unfinished. Managers pass on its base class, and keep the work."""
 
-    def __init__(self, record: Paused, delivered: int) -> None:
-        super().__init__("a subagent waits for approval")
-        self.message = OperationPaused(record, delivered)
+    def __init__(self, message: OperationPaused | OperationSuspended) -> None:
+        super().__init__("a subagent waits for approval or for a resume")
+        self.message = message
 
 
 @define(kw_only=True)
@@ -69,7 +69,7 @@ class OperationActor:
     async def _run(self, operation: Operation) -> None:
         try:
             outcome = await self.operations.run(operation)
-        except NeedsDecision as pause:
+        except Suspended as pause:
             return await self.coordinator.send(pause.message)
         except ServiceUnavailable as error:
             if operation.recovery != "report":

@@ -42,6 +42,8 @@ def run_to_rest(
         complain(f"{str(run.error).rstrip('.')}. Your input is kept: harness resume {run.session_id}")
     elif run.error:
         complain(str(run.error))
+    if run.signal and run.result and run.result.status == "detached":
+        complain(f"the stop is logged, but commands may run on: harness stop {run.session_id}")
     if run.signal:
         return 128 + run.signal
     if run.error:

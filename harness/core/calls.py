@@ -104,6 +104,10 @@ def operations(state: State) -> list[tuple[CallState, Operation]]:
     return [(call, call.operation) for call in state.calls.values() if call.operation]
 
 
+def is_subagent(operation: Operation) -> bool:
+    return operation.type.startswith("agent:")
+
+
 def start_queued(step: StepBuilder, sites: Mapping[str, Site | None]) -> None:
     """Start queued calls in order, as far as approvals, lanes and `max_operations` allow."""
     state, settings = step.state, step.config.settings
@@ -134,10 +138,12 @@ def cancel(step: StepBuilder, call: CallState, reason: str) -> None:
             finish(step, call, Outcome("canceled"))
 
 
-def stop_all(step: StepBuilder, stop: HardStop) -> None:
+def stop_all(step: StepBuilder, stop: HardStop, *, was_stopped: bool = False) -> None:
+    """An abandoned session keeps its subagents too. An open one stops itself, by the same rule."""
     for call, op in operations(step.state):
-        repeatable = op.recovery == "repeat" and op.status != "canceling" and not call.needs_approval
-        if not (stop.abandoned and repeatable):
+        stops_itself = is_subagent(op) and (was_stopped or call.id not in step.suspended)
+        keepable = op.status != "canceling" and not call.needs_approval
+        if not (stop.abandoned and keepable and (op.recovery == "repeat" or stops_itself)):
             cancel(step, call, stop.reason or "the session was stopped")
 
 
@@ -190,8 +196,11 @@ def recover(step: StepBuilder) -> None:
 
 def restart_suspended(step: StepBuilder, *, only_to_cancel: bool) -> None:
     for call, op in operations(step.state) if step.suspended else ():
-        if op.id in step.suspended and (op.status == "canceling" or not (only_to_cancel or call.paused)):
+        due = op.status == "canceling" or not (only_to_cancel or call.paused)
+        waits = op.id in step.unreached and step.state.lifecycle.phase != "active"
+        if op.id in step.suspended and due and not waits:
             step.suspended.remove(op.id)
+            step.unreached.discard(op.id)
             if op.status == "awaiting":
                 step.log(Transition(op.id, "awaiting", reason="resumed"))
             else:

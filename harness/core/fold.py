@@ -129,7 +129,7 @@ def _input(state: State, item: Input) -> None:
             state.context.stage(prompts.from_user(payload.content))
             state.news.append(News(state.at, "message"))
             document = next((part for part in payload.content if isinstance(part, Document)), None)
-            state.answer, state.budget.wasted = AnswerState(item.id, first_document=document), 0
+            state.answer, state.budget.wasted = AnswerState(item.id, payload.content, document), 0
             state.turn.unused_wakes = min(state.turn.unused_wakes, 0)  # The new work may be of another kind.
             state.lifecycle.advance("message")
         case inputs.Heartbeat():
@@ -139,6 +139,7 @@ def _input(state: State, item: Input) -> None:
             state.context.stage((Text(payload.text),))
         case inputs.HardStop():
             state.lifecycle.advance("stop")
+            state.lifecycle.abandoned = payload.abandoned
         case inputs.Resume():
             state.lifecycle.advance("retry" if payload.automatic else "resume")
             state.budget.wasted *= payload.automatic

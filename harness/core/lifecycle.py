@@ -63,6 +63,8 @@ class Lifecycle:
     halt: Halt = Halt("failed", "")
     """The latest, which says why the session failed or reached a limit."""
     halt_seq: int = 0
+    abandoned: bool = False
+    """The latest stop came from the caller's cancellation, and nobody asked for it."""
     closed: CloseReason | None = None
     """Set while the log ends in a `closed` record."""
 

@@ -17,6 +17,7 @@ from attrs import evolve
 from harness.core import answers, budget, calls, compaction, fallbacks, long_history, prompts
 from harness.core.checks import Checks
 from harness.core.heartbeats import Heartbeats
+from harness.core.rest import rest_of, stop_is_stuck
 from harness.core.results import Result, result_of
 from harness.core.servers import Servers
 from harness.core.state import State
@@ -55,6 +56,8 @@ from harness.records.usage import Bill
 SETTLE = 0.1
 """A resumed session waits this long before it wakes the model, so that results which are already there, and
 the message that it was opened for, share one turn."""
+PARKED_PAUSE = 120.0
+"""A parked session that running functions keep open tries again after this long, by itself."""
 
 
 def crash_record(state: State, torn_bytes: int) -> Input | None:
@@ -78,6 +81,7 @@ class Machine:
         self._offline = offline
         """It only logs inputs, because its tools or its worker cannot be reached."""
         self._closing = False
+        self._retry_at: float | None = None
         self._detach_by: float | None = None
         self.check_finished = self._checks.finished
 
@@ -126,14 +130,16 @@ class Machine:
         self._dormant = None
         if isinstance(payload, inputs.Message):
             self._before_message(payload)
+        was_stopped = state.lifecycle.phase == "stopped"
         step.log(item)
         match payload:
             case inputs.Message():
                 self._settled_at = step.now
             case inputs.HardStop():
                 self._closing = True
+                step.unreached.clear()
                 self._turns.interrupt()
-                calls.stop_all(step, payload)
+                calls.stop_all(step, payload, was_stopped=was_stopped)
                 if payload.servers:
                     self._servers.end_all(payload.reason or "the session was stopped")
             case inputs.StopWhenIdle():
@@ -167,6 +173,12 @@ class Machine:
         step, state = self._step, self.state
         if message.interrupt and state.turn.current and not state.turn.current.summarise:
             self._turns.interrupt()
+        elif (
+            state.lifecycle.phase == "stopped"
+            and state.lifecycle.abandoned
+            and message.content == state.answer.message
+        ):
+            return  # The run is being repeated, so the calls that were kept go on.
         elif state.lifecycle.phase in ("stopping", "stopped") and (state.news or state.calls):
             calls.stop_all(step, inputs.HardStop())
         else:
@@ -191,13 +203,22 @@ class Machine:
             self._servers.unreachable(server, reason)
         if not ((call := self.state.calls.get(call_id)) and call.operation):
             return
-        if call.operation.status == "canceling":
-            text = Text(prompts.not_confirmed(reason))
-            calls.finish(self._step, call, Outcome("failed", (text,), unknown=True))
-        else:
+        step, operation, phase = self._step, call.operation, self.state.lifecycle.phase
+        canceling = operation.status == "canceling"
+        if canceling and (operation.recovery != "reattach" or phase == "limit_reached"):
+            calls.finish(step, call, Outcome("failed", (Text(prompts.not_confirmed(reason)),), unknown=True))
+            return
+        self.operation_suspended(call_id)
+        step.fail(reason, outage="operation")
+        if canceling:
+            step.unreached.add(call_id)
+            self._closing |= phase in ("stopping", "stopped")
+
+    def operation_suspended(self, call_id: str) -> None:
+        """No task waits for the operation any more, and it has not ended."""
+        if call_id in self.state.calls:
             self._step.suspended.add(call_id)
             self._resumed.add(call_id)
-            self._step.fail(reason, outage="operation")
 
     def operation_paused(self, record: Paused, delivered: int) -> None:
         if record.call in self.state.calls:
@@ -235,7 +256,7 @@ class Machine:
         step.wake_at = math.inf
         if not self._offline:
             self._decide(sites)
-        rest = self._rest()
+        rest = rest_of(step, self._at_risk)
         closed = self._close(rest) if leaving else None
         actions = () if self._offline else tuple(filter(None, map(self._current, step.actions)))
         return Step(step.take_commit(), actions, step.wake_at, rest, closed)
@@ -263,6 +284,7 @@ class Machine:
         if reason := budget.over_time(step, self._opened_at):
             self._reach_limit(reason)
         staying = self._detach_by is None
+        self._retry_if_due(held_open=staying and lifecycle.allows("retry") and self._at_risk())
         calls.restart_suspended(
             step, only_to_cancel=not (staying and lifecycle.phase in ("active", "failed"))
         )
@@ -279,6 +301,12 @@ class Machine:
         calls.restart_suspended(step, only_to_cancel=True)
         self._checks.update(may_start=staying)
         self._servers.watch()
+
+    def _retry_if_due(self, *, held_open: bool) -> None:
+        self._retry_at = (self._retry_at or self._step.now + PARKED_PAUSE) if held_open else None
+        if self._retry_at and self._step.due(self._retry_at):
+            self._retry_at = None
+            self._step.log_input(inputs.Resume(automatic=True))
 
     def _may_ask(self) -> bool:
         state = self.state
@@ -309,6 +337,7 @@ class Machine:
         if self.state.lifecycle.allows("limit_reached"):
             self._turns.interrupt()
             self._step.log(Halt("limit_reached", reason))
+            self._step.unreached.clear()
             for call in [call for call in self.state.calls.values() if call.running]:
                 calls.cancel(self._step, call, reason)
 
@@ -317,30 +346,6 @@ class Machine:
         unsafe = (op.recovery != "reattach" or op.status == "canceling" for op in self._step.running())
         return not self._offline and (self.state.turn.current is not None or any(unsafe))
 
-    def _rest(self) -> Rest | None:
-        state = self.state
-        statuses = {op.status for call, op in calls.operations(state) if call.running}
-        match phase := state.lifecycle.phase:
-            case "stopping" | "stopped":  # Only calls that were kept for a resume are still `awaiting`.
-                return None if "canceling" in statuses else "stopped"
-            case "limit_reached":
-                return None if statuses else "limit_reached"
-            case "failed" | "parked":
-                return None if self._at_risk() else "failed"
-            case "active":
-                checking = state.answer_due or any(call.checking for call in state.calls.values())
-                if state.turn.current or state.news or statuses or checking:
-                    return None
-                if any(call.needs_approval for call in state.calls.values()):
-                    return "needs_approval"
-                return (
-                    "done"
-                    if not state.calls and (state.answer.whole or not state.answer.message_id)
-                    else None
-                )
-            case _:
-                assert_never(phase)
-
     def _close(self, rest: Rest | None) -> CloseReason | None:
         step, state = self._step, self.state
         reason: CloseReason
@@ -348,6 +353,8 @@ class Machine:
             reason = "detached"  # Whoever lists the sessions that need approval must find the parent alone.
         elif rest:
             reason = "parked" if state.lifecycle.phase == "parked" else rest
+        elif stop_is_stuck(step):
+            reason = "detached"  # A host finishes the sessions that closed like this.
         elif self._offline or (
             self._detach_by is not None and (not self._at_risk() or step.due(self._detach_by))
         ):

@@ -11,7 +11,7 @@ from attrs import define, evolve, field, frozen
 from harness.core.context import Context
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
-from harness.records.content import Document
+from harness.records.content import Document, Part
 from harness.records.inputs import Approval, Cancel
 from harness.records.log import CloseReason, Setup, Turn, WaitingCall
 from harness.records.operations import Operation
@@ -101,6 +101,7 @@ class AnswerState:
     """The work on the newest message. The next message starts it afresh."""
 
     message_id: str = ""
+    message: tuple[Part, ...] = ()
     first_document: Document | None = None
     """Of those that came with the message."""
     bill: Bill = Bill()

@@ -142,6 +142,8 @@ class StepBuilder:
     wake_at: float = float("inf")
     suspended: set[str] = field(factory=set)
     """Started calls that no task of this process waits for."""
+    unreached: set[str] = field(factory=set)
+    """Suspended calls whose cancel could not be delivered. A resume, or the next owner, tries again."""
     error: Exception | None = None
     """The program's own exception, if that is why the session last failed."""
 

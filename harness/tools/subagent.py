@@ -1,7 +1,8 @@
 """An agent as a tool. The child's log is the evidence that it ran, so re-attaching means resuming it.
 
 A child that needs approval is closed, and its call paused. Decisions are logged in the parent, and passed
-down from there under ids that make it safe to pass them again.
+down from there under ids that make it safe to pass them again. When the parent's caller is cancelled, the
+child is stopped in the same way, and its call is kept for a resume.
 """
 
 import hashlib
@@ -12,7 +13,8 @@ from typing import Any, cast
 import trio
 from attrs import define, evolve
 
-from harness.actors.operation import NeedsDecision
+from harness.actors.messages import OperationPaused, OperationSuspended
+from harness.actors.operation import Suspended
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
 from harness.core.approvals import waiting_calls
@@ -97,11 +99,14 @@ class Subagent:
         try:
             # In a shared store, a dead owner's lease on the child can outlast its lease on the parent.
             result = await retrying(
-                partial(self._run_child, job), seconds, when=_is_store_failure, until=job.canceled
+                partial(self._run_child, job),
+                seconds,
+                when=lambda error: _is_store_failure(error) and not _is_abandoned(job),
+                until=job.canceled,
             )
         except SessionNotFound:
             return Outcome("canceled")
-        except NeedsDecision:
+        except Suspended:
             raise
         except Exception as error:
             if is_transient(error):
@@ -129,6 +134,7 @@ class Subagent:
             with ungrouped():
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(_pass_cancel_down, job, child)
+                    nursery.start_soon(_pass_abandonment_down, job, child)
                     nursery.start_soon(_pass_usage_up, job, child)
                     nursery.start_soon(decisions.watch)
                     with suppress(SessionClosed):
@@ -137,9 +143,13 @@ class Subagent:
         await parent.link.spend(job.operation.id, child.bill, child.turns)
         if child.result.status == "failed" and is_transient(error := child.failure()):
             raise error
+        if child.result.status == "detached" and child.state.lifecycle.phase == "stopped":
+            raise ServiceUnavailable("its calls cannot be reached, to cancel them")
+        if child.result.status == "stopped" and child.state.lifecycle.abandoned:
+            raise Suspended(OperationSuspended(job.operation.id))
         if child.result.status == "detached":
             record = Paused(job.operation.id, child.id, tuple(waiting_calls(child.state).values()))
-            raise NeedsDecision(record, decisions.delivered)
+            raise Suspended(OperationPaused(record, decisions.delivered))
         return child.result
 
     def _within(self, parent: SessionContext) -> AgentConfig:
@@ -202,7 +212,14 @@ def _is_store_failure(error: Exception) -> bool:
 async def _do_task(job: Job, child: SessionRuntime, decisions: _Decisions) -> None:
     if not job.canceled.is_set():
         await child.submit(Submission(Message((Text(str(job.state["task"])),)), "task"))
-    if child.state.lifecycle.allows("retry"):
+    lifecycle = child.state.lifecycle
+    if (
+        lifecycle.phase == "stopped"
+        and lifecycle.abandoned
+        and not (job.canceled.is_set() or _is_abandoned(job))
+    ):
+        await child.submit(Submission(Resume()))
+    if lifecycle.allows("retry"):
         await child.submit(Submission(Resume(automatic=True)))
     while (await decisions.rest(child)).status == "failed" and child.state.lifecycle.phase == "failed":
         if not any(call.running for call in child.state.calls.values()):
@@ -213,6 +230,19 @@ async def _do_task(job: Job, child: SessionRuntime, decisions: _Decisions) -> No
 async def _pass_cancel_down(job: Job, child: SessionRuntime) -> None:
     await job.canceled.wait()
     await child.stop(Submission(_STOP))
+
+
+def _is_abandoned(job: Job) -> bool:
+    """Whether the parent is stopping, and keeps this call for a resume."""
+    state = _runtime(job.session).state
+    operation = state.calls[job.operation.id].operation
+    return state.lifecycle.phase == "stopping" and operation is not None and operation.status == "awaiting"
+
+
+async def _pass_abandonment_down(job: Job, child: SessionRuntime) -> None:
+    while not _is_abandoned(job):
+        await _runtime(job.session).changed()
+    await child.stop(Submission(HardStop(abandoned=True)))
 
 
 async def _pass_usage_up(job: Job, child: SessionRuntime) -> None:

@@ -13,7 +13,7 @@ MAX_LINES, MAX_COLUMNS = 12, 400
 """The limits for showing a call's arguments or result."""
 MARGIN = " " * 10
 COLOURS = {"user": "yellow", "completed": "green", "compaction": "magenta"}
-ALARMING = ("crash", "failed", "refused", "limit_reached")
+ALARMING = ("crash", "failed", "parked", "refused", "limit_reached")
 
 
 def transcript_lines(transcript: Transcript, *, full: bool) -> Iterator[str]:

@@ -204,8 +204,8 @@ def note_on(record: log.Record, at: float) -> Note | None:
             return Note(at, "note", "", (Text(text),))
         case inputs.HardStop(reason=reason):
             return Note(at, "stop", reason)
-        case inputs.Resume():
-            return Note(at, "resume")
+        case inputs.Resume(automatic=automatic):
+            return Note(at, "resume", "after an outage" * automatic)
         case inputs.Configure(model=model, effort=effort):
             return Note(at, "settings", ", ".join(filter(None, (model, effort and f"effort {effort}"))))
         case inputs.Cancel(call=call, reason=reason):
@@ -236,8 +236,8 @@ def note_on(record: log.Record, at: float) -> Note | None:
             return Note(
                 at, "fallback", f"back to {model}" if cause == "return" else f"{model} takes over ({cause})"
             )
-        case log.Halt(status=status, message=message):
-            return Note(at, status, message)
+        case log.Halt(status=status, message=message, outage=outage):
+            return Note(at, "parked" if outage else status, message)
         case log.Fork(parent=parent, turn=turn):
             return Note(at, "fork", f"all above is a copy of {parent}, up to turn {turn}")
         case log.Closed(reason=reason):

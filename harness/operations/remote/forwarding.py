@@ -37,6 +37,10 @@ class _Entry:
     first_epoch: int | None = None
     """The link's epoch when the operation was first run."""
     sent: bool = False
+    fresh: bool = False
+    """Whether it was first run here, so that no earlier owner can have sent it."""
+    site: Site | None = None
+    """Where a fresh operation was first sent."""
     outcome: Outcome | None = None
 
 
@@ -60,7 +64,7 @@ class RemoteOperations:
         if operation.status == "canceling":
             entry.canceled.set()
         if entry.first_epoch is None:
-            entry.first_epoch = self.link.epoch
+            entry.first_epoch, entry.fresh = self.link.epoch, not operation.resumed
         async with entry.lock:
             try:
                 entry.outcome = (
@@ -121,12 +125,14 @@ class RemoteOperations:
             nursery.cancel_scope.cancel()
 
         def request() -> Request:
-            entry.sent = True
+            if entry.fresh and not entry.sent:  # The worker may have restarted since the site was logged.
+                entry.site = self.site(operation.type)
+            entry.sent, placed = True, evolve(operation, site=entry.site or operation.site)
             if operation.deadline is None or not (operation.resumed or self.link.epoch != entry.first_epoch):
-                return self._request(operation)
+                return self._request(placed)
             # Waiting for the worker must not use up the time of work that has not started. A command that
             # has started keeps its first deadline, which its supervisor enforces.
-            return self._request(evolve(operation, deadline=self.session.sources.now() + timeout))
+            return self._request(evolve(placed, deadline=self.session.sources.now() + timeout))
 
         outcome, timeout = None, effective_timeout(operation, self.session.settings)
         with ungrouped():
@@ -141,7 +147,13 @@ class RemoteOperations:
         may_be_running = operation.recovery == "reattach" and (entry.sent or operation.resumed)
         if not (may_be_running or self.link.connected):
             return Outcome("canceled")
-        return await self._call(partial(self._cancel_request, operation))
+        request = partial(self._cancel_request, operation)
+        try:
+            return await self._call(request)
+        except ServiceUnavailable:
+            if may_be_running:
+                self.undelivered.add(request)
+            raise
 
     async def _call(self, request: Callable[[], Request], due_in: float = 0) -> Outcome:
         """Send a request, with a time limit in case the worker stays connected but hangs."""

@@ -85,6 +85,21 @@ async def test_calls_that_were_never_sent_run_when_the_worker_returns(served, ag
     assert (command.text, image.content[0].width) == ("ran", 3)
 
 
+async def test_a_command_that_was_never_sent_runs_on_a_worker_that_has_rebooted(
+    served, model, store, monkeypatch
+):
+    worker = harness.Worker(served.url, token=TOKEN)
+    agent = harness.Agent(model, tools=[harness.tools.bash()], operations=worker, store=store)
+    async with agent.open("s") as session:
+        served.stop()
+        await trio.sleep(0.1)
+        await session.send(batch(call("Bash", command="echo ran")))
+        await until(lambda: any(each.started_at for each in session.snapshot.running))
+        monkeypatch.setattr("harness.operations.directories.boot_id", lambda: "rebooted")
+        await served.start()
+    assert model.requests[-1].items[-1].text == "ran"
+
+
 async def test_a_resume_does_not_extend_the_time_of_a_running_command(served, agent, model):
     async with agent.open("s") as session:
         await session.send(batch(call("Bash", command="echo $$ >runs; sleep 2; echo late", timeout=1.5)))
