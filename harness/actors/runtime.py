@@ -154,12 +154,12 @@ class SessionRuntime:
         item = Input(submission.input_id or self.sources.new_id(), submission.payload)
         with self._observer.submitting(item.id, submission.trace):
             message = InputSubmitted(item, Future(), submission.model)
-        if not isinstance(item.payload, HardStop):
-            return await self._deliver(message)
-        self._stops += 1
-        if not (new := await self._deliver(message)):
-            self._stops -= 1
-        return new
+            if not isinstance(item.payload, HardStop):
+                return await self._deliver(message)
+            self._stops += 1
+            if not (new := await self._deliver(message)):
+                self._stops -= 1
+            return new
 
     async def receive(self, submission: Submission) -> bool:
         """`submit`, for another process."""
