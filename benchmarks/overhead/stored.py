@@ -1,7 +1,7 @@
 """What a host's start, its scan and a page of `harness ls` cost in a store with many resting sessions.
 
 The stores are filled directly, as release 0.1.0 would have left them: copies of one real session, with no
-index. The first listing, which builds the index, is shown apart.
+index. The first start and listing, which build the index, are shown apart.
 """
 
 import os
@@ -79,7 +79,8 @@ async def _measure(name: str, location: str, count: int, runs: int, server_cpu: 
             raise click.ClickException(f"harness ls printed {found} sessions, not {rows}")
 
     agent = harness.Agent(ScriptedModel([]))
-    await row("first start, with no index yet", start, runs=1)
+    await row("the first start after an upgrade", start, runs=1)
+    await row("the first `harness ls` after that", partial(ls, min(50, count)), runs=1)
     if name == "PostgreSQL":
         execute(location, _SET_METADATA)
         execute(location, "VACUUM ANALYZE")
@@ -125,17 +126,17 @@ def _fill_files(folder: Path, logs: Iterator[tuple[str, list[Commit]]]) -> None:
 
 def _fill_postgres(url: str, template: Sequence[Commit], count: int) -> None:
     trio.run(open_store(url).sessions)
-    sessions = "COPY harness.sessions (id, log, format, expires, last_seq, updated, closed) FROM STDIN"
-    rows = []
-    with psycopg.connect(url) as connection, connection.cursor() as cursor:
-        with cursor.copy("COPY harness.commits FROM STDIN") as copy:
-            for name, commits in _logs(template, count):
-                rows.append((name, 1, 1, "epoch", commits[-1].last_seq, commits[-1].at, "done"))
-                for commit in commits:
-                    copy.write_row((name, 1, commit.last_seq, encode_commit(commit)))
-        with cursor.copy(sessions) as copy:
-            for row in rows:
-                copy.write_row(row)
+    last = template[-1]
+    with psycopg.connect(url) as connection:
+        connection.execute(
+            "INSERT INTO harness.sessions (id, log, format, expires, last_seq, updated, closed) "
+            "SELECT lpad(n::text, 24, '0'), 1, 1, now(), %s, %s - mod(n::bigint * 7919, %s), 'done' "
+            "FROM generate_series(0, %s::integer - 1) n",
+            (last.last_seq, last.at, count, count),
+        )
+        for commit in template:
+            copies = "INSERT INTO harness.commits SELECT id, log, %s, %s FROM harness.sessions"
+            connection.execute(copies, (commit.last_seq, encode_commit(commit)))
     execute(url, "VACUUM ANALYZE")
 
 

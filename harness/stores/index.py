@@ -9,17 +9,19 @@
   read again with the same stamp.
 - Lines are spread over `SHARDS` files, so that deleting a session rewrites little.
 
-    CRC \t ID STAMP \t BOOT \t status \t wake_at \t created \t updated \t last_seq \t parent \t metadata
+    CRC \t id \t stamp \t boot \t status \t wake_at \t created \t updated \t last_seq \t parent \t metadata
 """
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
-from operator import itemgetter
 from pathlib import Path
 from typing import Protocol, cast, runtime_checkable
 from zlib import crc32
+
+from attrs import define, field
 
 from harness.errors import HarnessError
 from harness.protocols import Disk
@@ -30,6 +32,7 @@ from harness.stores.scanner import Scanner
 
 SHARDS = 64
 _FINAL = "-"
+_FIELDS = 11
 
 
 @runtime_checkable
@@ -65,15 +68,19 @@ class Index:
         self._disk, self._folder = disk, folder
 
     def search(self, query: SessionQuery) -> list[SessionEntry]:
-        shards: list[dict[str, str]] = [{} for _ in range(SHARDS)]
-        for name, stamp in self._disk.stamps(self._folder, ".jsonl").items():
-            shards[_shard_of(name)][f"{name} {stamp}"] = name
-        ranked = [
-            row for number, logs in enumerate(shards) for row in _ranked(self._refresh(number, logs), query)
-        ]
-        ranked.sort(key=itemgetter(1))
-        ranked.sort(key=itemgetter(0), reverse=True)
-        return list(islice(filter(query.admits, (_entry(line) for *_, line in ranked)), query.limit))
+        unknown = self._disk.stamps(self._folder, ".jsonl")
+        found = _Found(query)
+        shards = [self._load(number, unknown, found) for number in range(SHARDS)]
+        for name, stamp in sorted(unknown.items()):
+            if entry := describe(self._disk, self._folder, name):
+                shard = shards[_shard_of(name)]
+                boot = _FINAL if (name, stamp) in shard.restarted else self._disk.boot()
+                shard.added.append(_line(entry, stamp, boot))
+                found.add([entry])
+        for number, shard in enumerate(shards):
+            with suppress(OSError):
+                self._save(number, shard)
+        return query.select(found.entries)
 
     def note(self, session_id: str) -> None:
         """Add the line of a log that the caller has locked and synced."""
@@ -83,54 +90,54 @@ class Index:
 
     def forget(self, session_id: str) -> None:
         """Remove a session's lines, since they hold its metadata."""
-        number, key = _shard_of(session_id), f"\t{session_id} "
+        number, key = _shard_of(session_id), f"\t{session_id}\t".encode()
         lines = self._read(number)
-        if len(kept := [line for line in lines if key not in line]) < len(lines):
+        if len(kept := [line for line in lines if not line.startswith(key, 8)]) < len(lines):
             with suppress(OSError):  # The disk is full, or another process is rewriting the file.
                 if kept:
                     return self._rewrite(number, kept)
             self._disk.remove(self._path(number))
         return None
 
-    def _refresh(self, number: int, logs: dict[str, str]) -> list[str]:
-        """Return a line for each log, given by its id and stamp, and bring the file up to date."""
-        lines, boot = self._read(number), self._disk.boot()
-        current: dict[str, str] = {}
-        restarted, unwanted = set(), set()
-        for line in lines:
-            try:
-                crc, key, written_in, _ = line.split("\t", 3)
-                intact = int(crc, 16) == crc32(line[9:].encode())
-            except ValueError:
-                continue
-            if key not in logs:
-                unwanted.add(key.partition(" ")[0])
-            elif intact and written_in in (_FINAL, boot):
-                current[key] = line
-            elif intact:
-                restarted.add(key)
-        added = []
-        for key in sorted(logs.keys() - current.keys()):
-            if entry := describe(self._disk, self._folder, logs[key]):
-                current[key] = _line(entry, key.rpartition(" ")[2], _FINAL if key in restarted else boot)
-                added.append(current[key])
-        with suppress(OSError):
-            deleted = unwanted and unwanted - set(logs.values())
-            if deleted or len(lines) + len(added) > 1.25 * len(current) + 16:
-                self._rewrite(number, list(current.values()))
-            elif added:
-                self._disk.jot(self._path(number), _text(added))
-        return list(current.values())
+    def _load(self, number: int, unknown: dict[str, str], found: "_Found") -> "_Shard":
+        """Take the logs that a file describes out of `unknown`, and give their lines to `found`.
 
-    def _read(self, number: int) -> list[str]:
+        This loop is most of a search's time, beside the stamps.
+        """
+        shard, trusted, rows = _Shard(), (_FINAL, self._disk.boot()), []
+        for line in self._read(number):
+            row = line.decode("latin-1").split("\t")
+            if b"%08x" % crc32(line[9:]) != line[:8] or len(row) != _FIELDS:
+                shard.dropped.append("")
+            elif unknown.get(row[1]) != row[2]:
+                shard.dropped.append(row[1])
+            elif row[3] in trusted:
+                del unknown[row[1]]
+                shard.lines.append(line)
+                rows.append(row)
+            else:
+                shard.dropped.append(row[1])
+                shard.restarted.add((row[1], row[2]))
+        found.add_rows(rows)
+        if shard.dropped:
+            shard.missing = set(shard.dropped).difference((row[1] for row in rows), unknown, [""])
+        return shard
+
+    def _save(self, number: int, shard: "_Shard") -> None:
+        if shard.missing or len(shard.dropped) > len(shard.lines) / 4 + 16:
+            self._rewrite(number, shard.lines + shard.added)
+        elif shard.added:
+            self._disk.jot(self._path(number), _text(shard.added))
+
+    def _read(self, number: int) -> list[bytes]:
         path = self._path(number)
         try:
             data = self._disk.read(path, 0, self._disk.size(path))
         except OSError:
             return []
-        return list(filter(None, data.decode("latin-1").split("\n")))
+        return list(filter(None, data.split(b"\n")))
 
-    def _rewrite(self, number: int, lines: list[str]) -> None:
+    def _rewrite(self, number: int, lines: list[bytes]) -> None:
         """A line that another process appends meanwhile is lost, and its log is read again."""
         path = self._path(number)
         handle = self._disk.open(draft := path.with_suffix(".new"), create=True)
@@ -152,23 +159,23 @@ def _shard_of(session_id: str) -> int:
     return crc32(session_id.encode(errors="replace")) % SHARDS
 
 
-def _text(lines: list[str]) -> bytes:
+def _text(lines: list[bytes]) -> bytes:
     """The newline comes first too, to end a line that was torn."""
-    return "\n".join(["", *lines, ""]).encode("latin-1")
+    return b"\n".join([b"", *lines, b""])
 
 
-def _line(entry: SessionEntry, stamp: str, boot: str) -> str:
+def _line(entry: SessionEntry, stamp: str, boot: str) -> bytes:
     times = "" if entry.wake_at is None else entry.wake_at, entry.created, entry.updated
     parent, metadata = json.dumps(entry.parent), json.dumps(entry.metadata)
-    fields = f"{entry.id} {stamp}", boot, entry.status, *times, entry.last_seq, parent, metadata
-    rest = "\t".join(map(str, fields))
-    return f"{crc32(rest.encode()):08x}\t{rest}"
+    fields = entry.id, stamp, boot, entry.status, *times, entry.last_seq, parent, metadata
+    rest = "\t".join(map(str, fields)).encode()
+    return b"%08x\t%b" % (crc32(rest), rest)
 
 
-def _entry(line: str) -> SessionEntry:
-    _, key, _, status, wake_at, created, updated, last_seq, parent, metadata = line.split("\t")
+def _entry(row: list[str]) -> SessionEntry:
+    _, name, _, _, status, wake_at, created, updated, last_seq, parent, metadata = row
     return SessionEntry(
-        id=key.partition(" ")[0],
+        id=name,
         status=cast(SessionStatus, status),
         created=float(created),
         updated=float(updated),
@@ -179,19 +186,49 @@ def _entry(line: str) -> SessionEntry:
     )
 
 
-def _ranked(lines: list[str], query: SessionQuery) -> Iterator[tuple[float, str, str]]:
-    """Yield the time, id and line of each likely match. Building every entry would take ten times as long."""
-    for name, value in query.metadata.items():
-        pair = json.dumps({name: value})[1:-1]
-        lines = [line for line in lines if pair in line]
-    for line in lines:
-        _, key, _, status, wake_at, created, updated, _, parent, _ = line.split("\t")
-        if not query.admits_status(status, float(wake_at) if wake_at else None):
-            continue
-        time = float(created if query.order == "created" else updated)
-        if (
-            (query.subagents or parent == '""')
-            and (query.after is None or time <= query.after[0])
-            and (query.updated_before is None or float(updated) < query.updated_before)
-        ):
-            yield time, key.partition(" ")[0], line
+@define
+class _Shard:
+    """What a search has found in one file of the index."""
+
+    lines: list[bytes] = field(factory=list)
+    added: list[bytes] = field(factory=list)
+    dropped: list[str] = field(factory=list)
+    """The id in each line that is of no use."""
+    missing: set[str] = field(factory=set)
+    """Those among them that have no log."""
+    restarted: set[tuple[str, str]] = field(factory=set)
+    """The ids and stamps of the lines that a reader made before the machine restarted."""
+
+
+@define
+class _Found:
+    """The best matches so far. Building an entry for every line would take ten times as long."""
+
+    query: SessionQuery
+    entries: list[SessionEntry] = field(factory=list)
+    _oldest: float = -math.inf
+    """No earlier session can be within the limit."""
+
+    def add(self, entries: Iterable[SessionEntry]) -> None:
+        query = self.query
+        self.entries += islice(filter(query.admits, entries), query.limit)
+        if query.limit and len(self.entries) >= 2 * query.limit:
+            self.entries = query.select(self.entries)
+            self._oldest = query.position(self.entries[-1])[0]
+
+    def add_rows(self, rows: list[list[str]]) -> None:
+        query, oldest = self.query, self._oldest
+        if query.statuses is not None:
+            rows = [
+                row
+                for row in rows
+                if row[4] in query.statuses or (row[5] and query.admits_status(row[4], float(row[5])))
+            ]
+        for name, value in query.metadata.items():
+            pair = json.dumps({name: value})[1:-1]
+            rows = [row for row in rows if pair in row[10]]
+        if query.updated_before is not None:
+            rows = [row for row in rows if float(row[7]) < query.updated_before]
+        column, newest = 6 if query.order == "created" else 7, query.after[0] if query.after else math.inf
+        ranked = [(-time, row[1], row) for row in rows if oldest <= (time := float(row[column])) <= newest]
+        self.add(_entry(row) for *_, row in sorted(ranked) if query.subagents or row[9] == '""')

@@ -1,7 +1,7 @@
 """Answers a `SessionQuery` from the table of sessions, without reading a log.
 
 The columns `created`, `parent` and `metadata` are written with a log's first commit. A process of release
-0.1.0 leaves them null, also after the migration, so each search first fills in any that are.
+0.1.0 leaves them null, also after the migration, so each search first fills in those that it may need.
 """
 
 import json
@@ -14,12 +14,14 @@ from harness.stores import common
 if TYPE_CHECKING:
     from harness.stores.postgres.database import Database
 
-_UNFILLED = """
+_STATUS = """(%(statuses)s::text[] IS NULL OR coalesce(closed, 'open') = ANY (%(statuses)s::text[])
+        OR (closed IS NOT NULL AND wake_at <= %(due_by)s::float8))"""
+_UNFILLED = f"""
 SELECT s.id, s.log, (
     SELECT substring(body FOR 512) FROM harness.commits
     WHERE session = s.id AND log = s.log ORDER BY last_seq LIMIT 1
 )
-FROM harness.sessions s WHERE created IS NULL AND last_seq > 0 LIMIT 5000
+FROM harness.sessions s WHERE created IS NULL AND last_seq > 0 AND {_STATUS} LIMIT 5000
 """
 """That release's first record has no metadata, and so is short."""
 _FILL = """
@@ -28,18 +30,17 @@ FROM unnest(%(ids)b::text[], %(logs)b::bigint[], %(created)b::float8[], %(parent
     AS new (id, log, created, parent)
 WHERE s.id = new.id AND s.log = new.log AND s.created IS NULL
 """
-_SEARCH = """
+_SEARCH = f"""
 SELECT id, coalesce(closed, 'open'), created, updated, last_seq, metadata, parent, wake_at
 FROM harness.sessions
 WHERE last_seq > 0 AND created IS NOT NULL
     AND metadata @> %(metadata)s::text[]
-    AND (%(statuses)s::text[] IS NULL OR coalesce(closed, 'open') = ANY (%(statuses)s::text[])
-        OR (closed IS NOT NULL AND wake_at <= %(due_by)s::float8))
+    AND {_STATUS}
     AND (%(before)s::float8 IS NULL OR updated < %(before)s::float8)
     AND (%(subagents)s OR parent = '')
-    AND (%(time)s::float8 IS NULL OR {order} < %(time)s::float8
-        OR ({order} = %(time)s::float8 AND id > %(id)s::text))
-ORDER BY {order} DESC, id LIMIT %(limit)s::bigint
+    AND (%(time)s::float8 IS NULL OR {{order}} < %(time)s::float8
+        OR ({{order}} = %(time)s::float8 AND id > %(id)s::text))
+ORDER BY {{order}} DESC, id LIMIT %(limit)s::bigint
 """
 
 
@@ -54,11 +55,6 @@ def opening_columns(session_id: str, body: bytes) -> dict[str, object]:
 
 
 async def search(database: "Database", query: SessionQuery) -> list[SessionEntry]:
-    while rows := await database.run(_UNFILLED, {}):
-        ids, logs, bodies = map(list, zip(*rows, strict=True))
-        columns = [opening_columns(name, body or b"") for name, body in zip(ids, bodies, strict=True)]
-        created, parents = ([each[name] for each in columns] for name in ("created", "parent"))
-        await database.run(_FILL, {"ids": ids, "logs": logs, "created": created, "parents": parents})
     time, after_id = query.after or (None, None)
     values = {
         "metadata": _pairs(query.metadata),
@@ -70,6 +66,11 @@ async def search(database: "Database", query: SessionQuery) -> list[SessionEntry
         "id": after_id,
         "limit": query.limit,
     }
+    while rows := await database.run(_UNFILLED, values):
+        ids, logs, bodies = map(list, zip(*rows, strict=True))
+        columns = [opening_columns(name, body or b"") for name, body in zip(ids, bodies, strict=True)]
+        created, parents = ([each[name] for each in columns] for name in ("created", "parent"))
+        await database.run(_FILL, {"ids": ids, "logs": logs, "created": created, "parents": parents})
     statement = _SEARCH.format(order="created" if query.order == "created" else "updated")
     return [
         SessionEntry(
