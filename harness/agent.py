@@ -52,6 +52,7 @@ from harness.tools.subagent import Subagent
 from harness.util.checks import check_part
 from harness.util.connections import Shared
 from harness.util.loops import require_trio, run_blocking
+from harness.util.programs import calling_program
 from harness.util.sources import SystemSources
 
 StoreSource: TypeAlias = Store | Connectable[Store] | str | os.PathLike[str] | None
@@ -177,6 +178,7 @@ class Agent(Generic[Out]):
             wake_policy=check_part("wake_policy", wake_policy or GraceWindow(), "wake_at"),
             context_builder=check_part("context_builder", context_builder or WholeContext(), "build"),
             sources=check_part("sources", sources or SystemSources(), "new_id"),
+            program=calling_program(),
         )
         self._held: AsyncExitStack | None = None
 

@@ -110,6 +110,7 @@ class Host(HostMethods, Generic[Out]):
         resume: bool = True,
         max_open: int = MAX_OPEN,
         detach_timeout: float = DETACH_TIMEOUT,
+        program: str | None = None,
     ) -> None:
         self._inner = host.Host(
             store,
@@ -118,6 +119,7 @@ class Host(HostMethods, Generic[Out]):
             resume=resume,
             max_open=max_open,
             detach_timeout=detach_timeout,
+            program=program,
         )
 
     async def __aenter__(self) -> Self:

@@ -1,5 +1,6 @@
 """The handle that a service holds."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
@@ -9,6 +10,7 @@ from typing import Generic, Self, TypeAlias
 from weakref import WeakValueDictionary
 
 import trio
+from attrs import evolve
 
 from harness.agent import Agent, StoreSource, store_from
 from harness.config import AgentConfig
@@ -26,12 +28,14 @@ from harness.protocols import SessionInfo
 from harness.records.inputs import Resume
 from harness.records.log import check_session_id
 from harness.records.messages import ChatMessage
+from harness.records.text import well_formed
 from harness.util.checks import check_seconds
 from harness.util.connections import Shared
 from harness.util.containment import as_exception, call_for_program, describe, message_of, must_pass
 from harness.util.exceptions import ungrouped
 from harness.util.future import Future
 from harness.util.loops import require_trio
+from harness.util.programs import calling_program
 from harness.util.sources import SystemSources
 
 AgentFor: TypeAlias = Callable[[str], Agent[Out] | Awaitable[Agent[Out]]]
@@ -54,6 +58,9 @@ class Host(HostMethods, Generic[Out]):
         resume: Look for unfinished sessions and resume them, on entering and from then on.
         max_open: How many sessions are open at once. Inputs for others wait.
         detach_timeout: Seconds that leaving gives running functions and requests to finish.
+        program: The service's name. A host resumes only the sessions that were last opened under this name.
+            By default `PROJECT:MODULE`: the name in the nearest `pyproject.toml`, if there is one, and the
+            top-level package or script that creates the host.
 
     Raises:
         ConfigError: An argument is invalid.
@@ -68,12 +75,16 @@ class Host(HostMethods, Generic[Out]):
         resume: bool = True,
         max_open: int = MAX_OPEN,
         detach_timeout: float = DETACH_TIMEOUT,
+        program: str | None = None,
     ) -> None:
         for name, function in (("agent_for", agent_for), ("deps_for", deps_for)):
             if not callable(function):
                 raise ConfigError(f"{name} must be a function of a session's id, not {function!r:.80}")
         if type(max_open) is not int or max_open < 1:
             raise ConfigError(f"max_open must be a whole number from 1 up, not {max_open!r}")
+        if not (program is None or (isinstance(program, str) and re.fullmatch(r"\S{1,200}", program))):
+            raise ConfigError(f"program must be 1 to 200 characters without spaces, not {program!r:.80}")
+        self._program = well_formed(program) if program else calling_program()
         self._store, self._agent_for, self._deps_for = Shared(store_from(store)), agent_for, deps_for
         self._resume, self._max_open = resume, max_open
         self._detach_timeout = check_seconds("detach_timeout", detach_timeout)
@@ -189,7 +200,7 @@ class Host(HostMethods, Generic[Out]):
             )
             stack.callback(self._end_streams)
             self._variables = copy_context()
-            self._recovery = RecoveryScanner(self._context, self._supervisors, self._finish)
+            self._recovery = RecoveryScanner(self._context, self._program, self._supervisors, self._finish)
             found = await unfinished(self.store) if self._resume else ()
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
@@ -276,4 +287,4 @@ class Host(HostMethods, Generic[Out]):
     async def _config_for(self, session_id: str) -> AgentConfig:
         if not isinstance(agent := await call_for_program(self._agent_for, session_id), Agent):
             raise ConfigError(f"agent_for must return a harness.Agent, not {agent!r:.80}")
-        return agent.config
+        return evolve(agent.config, program=self._program)

@@ -12,6 +12,7 @@ from attrs import define
 
 from harness.core.retry import backoff
 from harness.errors import SessionBusy, SessionClosed, SessionNotFound, StorageError
+from harness.host.own_sessions import OwnSessions
 from harness.host.supervisor import HostContext, logger
 from harness.logs.listing import unfinished
 from harness.logs.queries import parent_of
@@ -37,10 +38,12 @@ class RecoveryScanner:
     def __init__(
         self,
         host: HostContext,
+        program: str,
         supervised: Container[str],
         finish: Callable[[SessionInfo], Awaitable[object]],
     ) -> None:
         self._host, self._supervised, self._finish = host, supervised, finish
+        self._own = OwnSessions(host.store, program)
         self._resuming: set[str] = set()
         self._failures: dict[str, _Failures] = {}
         self.ignored: set[str] = set()
@@ -63,6 +66,7 @@ class RecoveryScanner:
             else:
                 self.ignored -= ignored - now.keys()
                 self._failures = {key: each for key, each in self._failures.items() if key in now}
+                self._own.forget_all_but(now)
                 pause = min(max(PAUSE, (trio.current_time() - began) / LISTING_SHARE), LONGEST_PAUSE)
 
     def _start(self, info: SessionInfo, nursery: trio.Nursery) -> None:
@@ -76,6 +80,8 @@ class RecoveryScanner:
             async with self._host.readers:
                 if await parent_of(self._host.store, info.id):
                     self.ignored.add(info.id)
+                elif not await self._own.include(info):
+                    return
             if info.id not in self.ignored:
                 await self._finish(info)
                 self._back_off(info.id)  # If it has parked again, it is still listed.

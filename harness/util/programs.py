@@ -16,7 +16,7 @@ def calling_program() -> str:
     `pyproject.toml`. Neither depends on the machine, the directory of a deploy, or the server that runs it.
     """
     frame = inspect.currentframe()
-    while frame and _package(frame.f_globals.get("__name__")) in ("harness", "contextlib"):
+    while frame and _package(frame.f_globals.get("__name__")) in ("harness", "contextlib", "typing"):
         frame = frame.f_back
     names = frame.f_globals if frame else {}
     file = Path(str(names.get("__file__") or "interactive"))

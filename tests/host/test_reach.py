@@ -214,6 +214,14 @@ async def test_lost_and_repeated_letters_and_changing_owners_lose_double_and_reo
     await assert_sound(store)
 
 
+async def test_a_broken_relay_costs_the_owner_nothing(store, monkeypatch, caplog, autojump_clock):
+    monkeypatch.setattr(store.relay, "listen", lambda address: 1 / 0)
+    async with host_on(store, Desk()) as host:
+        await host.send("s", "hello")
+        assert (await host.wait("s")).text == "saw hello"
+    assert "cannot reach session s" in caplog.text
+
+
 class OwnStore:
     """Has the methods that the documentation of release 0.1.0 lists for a store, and no more."""
 
