@@ -50,7 +50,7 @@ class WakePolicy(Protocol):
 class GraceWindow:
     """Wake once the batch has ended, or after a window that is longer when a wake costs more.
 
-    A model that has gone on working beside older calls is likely to use an early wake, so it waits less.
+    A model that works beside older calls, or has used early wakes, is likely to use the next, and waits less.
     One that has gone back to sleep after its last early wakes waits longer for each of them.
     """
 
@@ -60,7 +60,7 @@ class GraceWindow:
             return pending.since
         if settings.grace is not None:
             return pending.since + settings.grace
-        overlapping = pending.running > pending.batch_running
+        overlapping = pending.running > pending.batch_running or pending.unused_wakes < 0
         rate = TOKENS_PER_OVERLAPPING_SECOND if overlapping else TOKENS_PER_GRACE_SECOND
         window = max(1, pending.context_tokens / rate) * UNUSED_WAKE_FACTOR ** min(
             max(pending.unused_wakes, 0), 3

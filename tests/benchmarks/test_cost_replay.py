@@ -153,6 +153,11 @@ def test_defaults_stay_near_the_critical_path_where_a_blocking_loop_does_not(nam
     )
 
 
+def test_a_model_that_uses_its_early_wakes_is_not_kept_waiting_in_a_large_context():
+    graph = graphs(seed=2)["edit-while-testing-100k"]
+    assert replay(graph, DEFAULT, SHEETS[0]).seconds <= 1.1 * graph.critical_path
+
+
 @pytest.mark.parametrize("name", [name for name, graph in graphs().items() if not overlaps(graph)])
 def test_waiting_costs_little_more_than_blocking_where_waking_early_only_loses(name):
     sheet = SHEETS[0]
