@@ -165,7 +165,7 @@ class HttpModel:
             priced=prices is not None,
             refresh=self._endpoint.provider.wire.refresh(self._target, settings.cache_ttl, prices),
             rates=rates_of(self._target, protocol, prices, listing),
-            appends_effort=protocol == "responses" and self._target.family.appends_effort,
+            appends_effort=protocol in ("responses", "messages") and self._target.family.appends_effort,
         )
 
     async def listing(self) -> Listing:

@@ -37,6 +37,8 @@ class Dialect:
     """The most tools that a Chat Completions request may have."""
     takes_betas: bool = True
     """Whether the `anthropic-beta` header is understood."""
+    takes_effort_messages: bool = True
+    """Whether Messages takes a change of effort as a message. Clouds offer that for fewer models."""
     truncates: bool = False
     """Whether a prompt that is too long is cut without an error. `/api/ps` then gives the window."""
     takes_pdfs: bool = True
@@ -73,6 +75,7 @@ LESSONS: Mapping[str, Mapping[str, Any]] = {
     r"tool call id.* (length of 9|length 9)": {"short_ids": True},
     r"use .max_completion_tokens. instead": {"limit_field": "max_completion_tokens"},
     r"anthropic.beta|invalid beta flag|thinking\.(\w+\.)?display": {"takes_betas": False},
+    r"messages\.\d+\.output_config|per-turn effort": {"takes_effort_messages": False},
 }
 """The words of an error, and the change of dialect that avoids it."""
 
@@ -124,6 +127,8 @@ FAMILIES: Mapping[str, Mapping[str, Any]] = {
     r"^(ft:)?(chat)?gpt-([34]|.*-chat)": {"encrypts_reasoning": False},
     r"gpt-(5\.[6-9]|[6-9])\b": {"prewarms": True, "chat_tools_need_no_effort": True},
     r"gpt-[6-9]\b": {"appends_effort": True},
+    r"(fable|mythos)-(5-[1-9]|[6-9])\b|opus-[5-9]\b": {"appends_effort": True},
+    r"(sonnet|haiku)-(5-[5-9]|[6-9])\b": {"appends_effort": True},
     r"gpt-(6\.[2-9]|[7-9])\b": {"binds_reasoning": True},
     r"gpt-(6-astra|6\.1-sol|6\.[2-9]-(sol|astra))": {"no_thinking": None},
 }

@@ -48,6 +48,7 @@ from harness.records.usage import Usage
 
 HEADERS = {"anthropic-version": "2026-10-21"}
 UPDATES_BETA = "thinking-display-updates-2026-08-18"
+EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
 
 _OPENERS = {False: b'{"role":"user","content":[', True: b'{"role":"assistant","content":['}
 
@@ -72,12 +73,16 @@ def cache_marker(ttl: CacheTtl) -> Json:
 class _Messages(History[bytes]):
     """Merges consecutive items with the same role into one message."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._pieces: list[bytes] = []
+        self._starts: list[int] = []
+        """Where each item's pieces begin."""
         self._in_reply: bool | None = None
         self._previous_end = -1
 
     def add(self, item: Item, encoded: bytes) -> None:
+        self._starts.append(len(self._pieces))
         if (is_reply := isinstance(item, AssistantItem)) is self._in_reply:
             self._pieces += (b",", encoded)
             return
@@ -92,6 +97,11 @@ class _Messages(History[bytes]):
         for end in {self._previous_end, -1} if request.cache_items and request.cache_ttl != "off" else ():
             pieces[end] = pieces[end][:-1] + marker
         pieces.append(b"]}")
+        for after, effort in _efforts(self._target, request)[1].items():
+            # This closes the user's message and opens an empty one, which the next piece must close.
+            at = self._starts[after] if after < len(self._starts) else -1
+            change = b']},{"role":"system","output_config":%b,"content":[' % dumps({"effort": _level(effort)})
+            pieces[at] = change + (b"]}," + _OPENERS[False] if pieces[at] == b"," else pieces[at])
         return pieces
 
 
@@ -115,14 +125,17 @@ class MessagesEncoder(Encoder[bytes]):
             "max_tokens": request.max_output_tokens or self.target.family.max_output,
             "tools": tools or None,
             "system": system or None,
-            **_thinking(self.target, request.effort),
+            **_thinking(self.target, _efforts(self.target, request)[0]),
         }
 
     def headers(self, request: Request, headers: Mapping[str, str]) -> Mapping[str, str]:
         betas = headers.get("anthropic-beta", "")
-        if _sent_thinking(self.target, request).get("display") != "updates" or UPDATES_BETA in betas:
-            return headers
-        return {**headers, "anthropic-beta": f"{betas},{UPDATES_BETA}".lstrip(",")}
+        used = {
+            UPDATES_BETA: _sent_thinking(self.target, request).get("display") == "updates",
+            EFFORT_BETA: bool(_efforts(self.target, request)[1]),
+        }
+        added = [beta for beta, is_used in used.items() if is_used and beta not in betas]
+        return {**headers, "anthropic-beta": ",".join([betas, *added]).lstrip(",")} if added else headers
 
     def opening(self, request: Request) -> bytes:
         return b'"messages":['
@@ -140,14 +153,36 @@ class MessagesEncoder(Encoder[bytes]):
                 assert_never(item)
 
     def history(self) -> History[bytes]:
-        return _Messages()
+        return _Messages(self.target)
+
+
+def _efforts(target: Target, request: Request) -> tuple[str | None, dict[int, str | None]]:
+    """The effort for the body's field, and each later one by the number of items that it follows.
+
+    A message can neither turn thinking on or off, nor take effect after results alone. Such a change goes in
+    the field, and so starts the cache afresh.
+    """
+    first, later = request.effort, dict[int, str | None]()
+    takes = target.dialect.takes_betas and target.dialect.takes_effort_messages
+    if not (takes and target.family.appends_effort) or {"thinking", "output_config"} & target.body.keys():
+        return first, later
+    for after, before in reversed(request.earlier_efforts):
+        if "none" in (before, first) or not isinstance(request.items[after - 1], UserItem):
+            break
+        later.setdefault(after, first)
+        first = before
+    return first, later
+
+
+def _level(effort: str | None) -> str | None:
+    return "low" if effort in ("none", "minimal") else effort
 
 
 def _thinking(target: Target, effort: str | None) -> Json:
     """Map an effort to fields. `none` selects the model's minimum, as newer models reject `disabled`."""
     if effort == "none" and target.family.no_thinking:
         return {"thinking": {"type": target.family.no_thinking}}
-    level = "low" if effort in ("none", "minimal") else effort
+    level = _level(effort)
     fields: Json = {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}} if level else {}
     match target.body:
         case {"thinking": {"type": kind}} if kind != "adaptive":

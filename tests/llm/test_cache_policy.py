@@ -7,6 +7,7 @@ import harness
 from harness.llm.rates import deadlines
 from harness.llm.wire import Target
 from harness.testing import call
+from harness.testing.server import HttpError, Slow, thinking
 from tests.llm.kit import LONG, client
 from tests.llm.sessions import serving
 
@@ -61,8 +62,12 @@ async def test_an_abandoned_session_wastes_a_third_of_a_miss_at_most(wire, refre
     assert len(rig.received("refresh")) == refreshes
 
 
-async def test_a_change_of_effort_keeps_the_cache_of_gpt_6(clock):
-    async with serving("responses", ["Ok"] * 4) as rig, rig.agent(effort="low").open("s") as session:
+@CACHING
+async def test_a_change_of_effort_keeps_the_cache(wire, clock):
+    async with (
+        serving(wire, [[thinking("Hm."), "Ok"]] * 4) as rig,
+        rig.agent(effort="low").open("s") as session,
+    ):
         for effort in ("low", "high", "high", "medium"):
             await session.configure(effort=effort)
             await session.send(LONG)
@@ -70,6 +75,43 @@ async def test_a_change_of_effort_keeps_the_cache_of_gpt_6(clock):
     asked = rig.received()
     assert [each.request.effort for each in asked] == ["low", "high", "high", "medium"]
     assert [each.usage.cached for each in asked[1:]] == [each.usage.prompt for each in asked[:-1]]
+    assert not rig.server.refusals
+
+
+async def test_an_effort_that_claude_would_not_take_from_a_message_goes_in_the_field(clock):
+    script = ["Ok", call("work", say="a", seconds=10), "Ok", "Ok", "Ok"]
+    async with serving("messages", script) as rig, rig.agent(effort="low").open("s") as session:
+        for effort in ("low", "high", "none", "high"):
+            await session.configure(effort=effort)
+            await session.send(LONG)
+            await trio.sleep(5)
+            await session.configure(effort="max")  # On the second round, only a result follows.
+            await session.wait()
+    sent = [(each.body.get("output_config"), each.body["messages"][-1]["role"]) for each in rig.received()]
+    low, most, high = ({"effort": effort} for effort in ("low", "max", "high"))
+    assert sent == [(low, "user"), (low, "system"), (most, "user"), (None, "user"), (high, "user")]
+
+
+async def test_a_host_that_refuses_an_effort_in_a_message_gets_it_in_the_field(clock):
+    script = ["Ok", HttpError(400, "messages.3.output_config: Extra inputs are not permitted"), "Ok"]
+    async with serving("messages", script) as rig, rig.agent(effort="low").open("s") as session:
+        for effort in ("low", "high"):
+            await session.configure(effort=effort)
+            await session.send(LONG)
+            await session.wait()
+    last = rig.received()[-1].body
+    assert (last["output_config"], len(last["messages"])) == ({"effort": "high"}, 3)
+
+
+async def test_an_effort_stays_in_place_when_a_message_interrupts_its_request(clock):
+    script = ["Ok", Slow("Lost", 60), "Ok"]
+    async with serving("messages", script) as rig, rig.agent(effort="low").open("s") as session:
+        for effort in ("low", "high", "high"):
+            await session.configure(effort=effort)
+            await session.send(LONG, interrupt=True)
+            await trio.sleep(5)
+    roles = [message["role"] for message in rig.received()[-1].body["messages"]]
+    assert (roles, rig.server.refusals) == (["user", "assistant", "user", "system", "user"], [])
 
 
 @CACHING

@@ -201,6 +201,8 @@ def _messages(body: Json) -> Iterator[Block]:
     for message in body["messages"]:
         index += message["role"] != role  # Consecutive messages with the same role merge.
         role = message["role"]
+        if "output_config" in message and not message["content"]:
+            continue  # A change of effort leaves the cached prefix alone.
         for part in parts_of(message["content"] or ""):
             match role, part["type"]:
                 case "assistant", "tool_use":

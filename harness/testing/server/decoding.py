@@ -20,6 +20,8 @@ def request_of(body: Json, blocks: Sequence[Block]) -> Request:
     options = body.get("reasoning") or body.get("output_config") or {}
     for item in body["input"] if isinstance(body.get("input"), list) else ():
         options = item["reasoning"] if item.get("type") == "configuration_update" else options
+    for message in body.get("messages", ()):
+        options = message.get("output_config", options)
     limits = (body.get(name) for name in ("max_output_tokens", "max_completion_tokens", "max_tokens"))
     return Request(
         model=body["model"],

@@ -43,6 +43,11 @@ def _messages(body: Json) -> Iterator[Refusal]:
     thinking = body.get("thinking", {})
     if thinking.get("type") in ("disabled", "between_tools") and len(thinking) > 1:
         yield Refusal(f"thinking.{thinking['type']}: Extra inputs are not permitted.")
+    for change in (message for message in body["messages"] if "output_config" in message):
+        if not models.takes_effort_messages(body["model"]):
+            yield Refusal("output_config.effort requires a model that supports per-turn effort.")
+        if change["role"] != "system" or thinking.get("type", "adaptive") != "adaptive":
+            yield Refusal("A change of effort is a system message, and needs adaptive thinking.")
 
 
 def _chat(body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:

@@ -33,5 +33,10 @@ def min_cached(model: str) -> int:
     return sizes.get((line, version), 1024)
 
 
+def takes_effort_messages(model: str) -> bool:
+    line, version = claude_version(model)
+    return version >= {"opus": (5, 0), "fable": (5, 1), "mythos": (5, 1)}.get(line, (5, 5))
+
+
 def is_mistral(model: str) -> bool:
     return bool(re.search("(mi|mix|magi|dev|code|mini)s?tral", model, re.IGNORECASE))

@@ -36,6 +36,7 @@ _WIRES: dict[str, Wire] = {
 _WRITERS = {"responses": responses, "messages": messages, "chat": chat}
 _CLOUD_PREFIX = re.compile("^/(openai|anthropic)")
 _UPDATES_BETA = "thinking-display-updates-2026-08-18"
+_EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
 _JSON = {"content-type": "application/json"}
 
 
@@ -235,6 +236,10 @@ class ProviderServer:
                 "anthropic-beta", ""
             ):
                 return Refusal("thinking.adaptive.display: Input should be 'summarized' or 'omitted'.")
+            case {"messages": list(said)} if _EFFORT_BETA not in headers.get("anthropic-beta", ""):
+                for index, message in enumerate(said):
+                    if isinstance(message, dict) and "output_config" in message:
+                        return Refusal(f"messages.{index}.output_config: Extra inputs are not permitted.")
         return refusal(received.wire, received.body, window=None if self._truncate else self.window)
 
     async def _next_step(self, body: Json, blocks: list[Block]) -> Any:

@@ -146,7 +146,7 @@ def _responses(body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:
 def _messages(body: Json, blocks: Sequence[Block]) -> Iterator[Refusal]:
     if body["max_tokens"] < (1 if body.get("stream") else 0):
         yield Refusal("max_tokens: must be at least 1, or 0 without streaming.")
-    roles = [message["role"] for message in body["messages"]]
+    roles = [message["role"] for message in body["messages"] if "output_config" not in message]
     if roles[0] != "user" or not set(roles) <= {"user", "assistant"}:
         yield Refusal("messages: roles must be user and assistant, and the first must be user.")
     markers = [marker for marker in (*(block.marker for block in blocks), marker_of(body)) if marker]
