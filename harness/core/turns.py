@@ -4,11 +4,10 @@ from typing import assert_never
 
 from attrs import define, frozen
 
-from harness.core import answers, cache, calls, compaction, documents, eviction, prompts
+from harness.core import answers, cache, calls, compaction, documents, eviction, overflow, prompts
 from harness.core.fold import is_heartbeat_turn
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
-from harness.core.state import State
 from harness.core.step import InterruptRequest, SendRequest, StepBuilder
 from harness.records.content import Opaque, ToolCall, text_of
 from harness.records.log import ModelResponse, Notice, Repair, Spend, Summarise, Turn
@@ -76,8 +75,8 @@ class Turns:
         if plan := compaction.plan_summary(step):
             return self.begin(plan)
         if state.compaction.tried.overflowed:
-            if not (repair := compaction.plan_truncation(state)):
-                return step.fail(_too_large(state))
+            if not (repair := overflow.plan_repair(state)):
+                return step.fail(overflow.explain(state))
             step.log(repair)
         eviction.mask_if_it_pays(step)
         answers.before_turn(step)
@@ -177,18 +176,6 @@ class Turns:
                     answers.after_text(step)
             case _:
                 assert_never(reply.stop)
-
-
-def _too_large(state: State) -> str:
-    """Clipping stops while some conversation is left, so the instructions may not be to blame."""
-    if documents.must_keep(state):
-        return f"the message's documents overflow the window of {state.model}"
-    context = state.context
-    return (
-        f"the instructions and tools (about {context.fixed_tokens:,} tokens) and what is left of the "
-        f"conversation (about {context.delivered_tokens + context.undelivered_tokens:,}) together overflow "
-        f"the window of {state.model}"
-    )
 
 
 def why_refused(reply: Reply) -> str:

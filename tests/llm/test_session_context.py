@@ -54,6 +54,24 @@ async def test_a_window_that_is_smaller_than_believed_compacts_on_overflow(wire,
     assert not any(each.items_unread for each in await rig.records("compaction"))
 
 
+async def test_a_result_that_looks_small_is_clipped_until_it_fits_and_the_task_stays(wire, clock):
+    task = "Count the words. " * 20
+    async with serving(wire, [bulk(900), "Done"], window=800, refused=OVERFLOW) as rig:
+        assert (await rig.run(task)).text == "Done"
+    assert any(task in item.text for item in rig.last)
+    assert 100 < rig.last[-1].text.count("word") < 900
+
+
+async def test_a_short_task_that_overflows_is_left_whole_and_its_size_is_named(wire, clock):
+    task = "word" * 900
+    async with serving(wire, ["Done"], window=800, refused=OVERFLOW) as rig:
+        with pytest.raises(ModelError, match=r"conversation \(about 9\d\d\) together overflow"):
+            await rig.run(task)
+        rig.server.window = 8000
+        await rig.run(None)
+    assert rig.last[0].text == task
+
+
 @pytest.mark.parametrize(("window", "loses"), [(30_000, False), (4000, True)])
 async def test_a_summary_request_that_overflows_shrinks(wire, window, loses, clock):
     async with serving(wire, [*[bulk(3100)] * 10, "Done", "Yes"], refused=OVERFLOW) as rig:
