@@ -123,7 +123,8 @@ class Turns:
         elif isinstance(answer.last, Failure):
             self._failed(turn, answer.last, answer.bill, answer.error)
         elif turn.summarise:
-            self.step.log(ModelResponse(turn.id, answer.last.content, answer.last.stop, answer.bill))
+            last = answer.last
+            self.step.log(ModelResponse(turn.id, last.content, last.stop, answer.bill, refusal=last.refusal))
             # Text beside a call is a remark on the way to more work, not a summary.
             works_on = any(isinstance(part, ToolCall) for part in answer.last.content)
             if answer.last.stop == "end" and self.step.state.compaction.summary and not works_on:
@@ -157,9 +158,8 @@ class Turns:
     def _replied(self, turn: Turn, reply: Reply, bill: Bill) -> None:
         step, state = self.step, self.step.state
         content = tuple(calls.name_calls(state, reply.content))
-        step.log(
-            ModelResponse(turn.id, content, reply.stop, bill, None, reply.usage.total if reply.usage else 0)
-        )
+        tokens = reply.usage.total if reply.usage else 0
+        step.log(ModelResponse(turn.id, content, reply.stop, bill, None, tokens, reply.refusal))
         made = [part for part in content if isinstance(part, ToolCall)]
         for call in made:
             if reply.stop == "end":

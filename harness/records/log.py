@@ -137,6 +137,8 @@ class ModelResponse:
     """The cause, if the turn failed."""
     context_tokens: int = 0
     """The size of the request and the reply, if the provider reported it."""
+    refusal: str = ""
+    """The explanation of a refusal. No model reads it."""
 
     @property
     def answered(self) -> bool:

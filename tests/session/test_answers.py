@@ -19,12 +19,13 @@ async def test_a_refusal_fails_with_its_explanation(rig, calls, autojump_clock):
     assert (await agent.run(session="s")).text == "Done."
 
 
-async def test_a_providers_explanation_is_quoted_and_never_replayed(rig, autojump_clock):
+async def test_a_providers_explanation_is_quoted_and_logged_but_never_replayed(rig, autojump_clock):
     agent = rig.agent(Reply((Text("First,"),), "refusal", refusal="It is against policy."))
     with pytest.raises(harness.ModelError, match="refused: It is against policy"):
         await agent.run("Go.", session="s")
     await agent.run("Try another way.", session="s")
     assert rig.seen() == ["Go.", "First,", "Try another way."]
+    assert [each.refusal for each in await rig.records("model_response")] == ["It is against policy.", ""]
 
 
 async def test_an_empty_reply_is_asked_for_once_more(rig, autojump_clock):

@@ -174,6 +174,8 @@ class Transcript:
         turn.problem = stops.get(response.stop, response.stop)
         if response.failure:
             turn.problem += f": {response.failure.message}"
+        elif response.refusal:
+            turn.problem += f": {response.refusal}"
         if response.answered and not turn.summary:
             turn.number = self._answered = self._answered + 1
             made = (part for part in response.content if isinstance(part, ToolCall))
