@@ -13,8 +13,8 @@ from harbor.agents.options import Cli, InstalledAgentOptions
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 from harbor.models.trajectories import Trajectory
-from harness.cli.drive import EXIT_CODES
 
+from harness.cli.runner import EXIT_CODES
 from harness.llm.providers import PROVIDERS
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -27,8 +27,8 @@ uv tool install --no-config --compile-bytecode --python '>=3.11' {HOME}/source
 """
 HARNESS = f'"$(PATH="{HOME}/bin:$PATH" command -v harness || echo harness)"'
 """The task's commands keep the image's own PATH."""
-SETTINGS = "--set keep_background=true --set cache_ttl=5m"
-"""Verifiers look for the servers that the agent started, and nobody pauses a trial."""
+SETTINGS = "--sandbox off --set keep_background=true --set cache_ttl=5m"
+"""Tasks write anywhere in their container, verifiers look for the agent's servers, and nobody pauses."""
 STOP = 'kill "$(cat {pid})" && for _ in $(seq 200); do [ -e {pid} ] || break; sleep 0.1; done'
 
 

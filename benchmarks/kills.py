@@ -50,7 +50,9 @@ class Trial:
         mark, seconds = next(self.marks), self.chance.choice([0, 0.05, 0.2, 0.5, 1.5])
         child = "sleep 600 & " if self.chance.random() < 0.2 else ""
         family = "$$ $! $PPID $(ps -o ppid= -p $PPID)"
-        return f"echo {mark} >>ran; {child}echo {family} >>pids; sleep {seconds}; echo result-$(({mark}))."
+        outside = f"(echo {mark} >>../{self.folder.name}.outside) 2>/dev/null"
+        noted = f"echo {mark} >>ran; {outside}; {child}echo {family} >>pids"
+        return f"{noted}; sleep {seconds}; echo result-$(({mark}))."
 
     async def start(self) -> trio.Process:
         message = f"message-{self.acknowledged}."
@@ -124,6 +126,7 @@ class Trial:
         seen = Counter(re.findall(r"(?:result|message)-\d+\.", " ".join(item.text for item in items)))
         issued = sum(isinstance(part, ToolCall) for item in items for part in item.content)
         self.moments.update({"commands": issued, "acknowledged messages": self.acknowledged})
+        self.moments["commands without a sandbox"] += len(self.words(f"../{self.folder.name}.outside"))
         return {
             "ran twice": sum(times > 1 for times in ran.values()),
             "never ran, or ran unasked": abs(issued - len(ran)),

@@ -33,6 +33,7 @@ from harness.primitives.images import image
 from harness.records.events import Event
 from harness.records.listing import SessionEntry
 from harness.records.messages import ChatMessage
+from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings
 from harness.records.usage import Usage
 from harness.session import Session
@@ -78,6 +79,7 @@ __all__ = [
     "PostgresStore",
     "Prices",
     "Result",
+    "Sandbox",
     "ServiceUnavailable",
     "Session",
     "SessionBusy",

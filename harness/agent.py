@@ -44,6 +44,7 @@ from harness.protocols import (
 )
 from harness.records.log import check_session_id
 from harness.records.messages import ChatMessage
+from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings
 from harness.session import Session, open_session, send_or_resume
 from harness.stores import open_store
@@ -68,6 +69,7 @@ class _Options(TypedDict, total=False):
     validate_answer: ValidateAnswer | None
     workspace: str | os.PathLike[str]
     env: Mapping[str, str] | None
+    sandbox: Sandbox | bool
     store: StoreSource
     settings: Settings | None
     operations: OperationManager | Connectable[OperationManager] | None
@@ -103,6 +105,8 @@ class Agent(Generic[Out]):
             raise `AnswerRejected` to send the answer back.
         workspace: The directory that commands run in, and that relative paths start at.
         env: Environment variables for commands, besides `PATH`, `HOME`, `LANG` and `TMPDIR`.
+        sandbox: `True` or a `Sandbox` confines the writes of commands and file tools, in subagents and on a
+            worker too. Where no sandbox works, each command needs approval.
         store: A store, a directory or a PostgreSQL URL. By default `sessions` in `$HARNESS_HOME`.
         settings: Budgets, timeouts and other settings.
         operations: Decides where operations run, such as a `Worker`. By default, on this machine.
@@ -142,6 +146,7 @@ class Agent(Generic[Out]):
         validate_answer: ValidateAnswer | None = None,
         workspace: str | os.PathLike[str] = ".",
         env: Mapping[str, str] | None = None,
+        sandbox: Sandbox | bool = False,
         store: StoreSource = None,
         settings: Settings | None = None,
         operations: OperationManager | Connectable[OperationManager] | None = None,
@@ -158,6 +163,8 @@ class Agent(Generic[Out]):
             raise ConfigError(f"inbox must be a function that makes one, not a {type(inbox).__name__}")
         if not isinstance(name, str):
             raise ConfigError(f"name must be text, not {type(name).__name__}")
+        if not isinstance(sandbox, Sandbox | bool):
+            raise ConfigError(f"sandbox must be True, False or a harness.Sandbox, not {sandbox!r:.80}")
         chosen = model_from(model)
         others = fallbacks_from(chosen, fallbacks)
         self.config = AgentConfig(
@@ -171,6 +178,8 @@ class Agent(Generic[Out]):
             hooks=Hooks.of(before_call, after_call, validate_answer),
             workspace=workspace_from(workspace),
             env=environment_from(env or {}),
+            sandbox=Sandbox() if sandbox is True else sandbox or None,
+            runs_here=isinstance(operations, LocalOperations | None),
             store=Shared(store_from(store)),
             settings=settings or Settings(),
             operations=Shared(check_part("operations", operations or LocalOperations(), "open", "connect")),

@@ -1,11 +1,12 @@
 """An agent's configuration: checked once, frozen, and shared by all of its sessions."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from attrs import field, frozen
 
@@ -14,6 +15,8 @@ from harness.core.policies import GraceWindow, WholeContext
 from harness.errors import ConfigError
 from harness.hooks import Hooks
 from harness.output import Output
+from harness.primitives.descriptors import with_descriptors
+from harness.primitives.process.probe import sandbox_problem
 from harness.protocols import (
     ContextBuilder,
     Inbox,
@@ -26,13 +29,27 @@ from harness.protocols import (
     WakePolicy,
 )
 from harness.records.log import Setup
+from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings
+from harness.sandbox.layout import layout_for
 from harness.util.checks import check_tool_name
 from harness.util.connections import Shared
 from harness.util.containment import call_for_program
+from harness.util.environment import inherited_environment
 from harness.util.sources import SystemSources
 
 Instructions: TypeAlias = str | Callable[[Any], str | Awaitable[str]]
+
+
+@runtime_checkable
+class Confinable(Protocol):
+    """A tool that starts programs, and so has another form in a session with a sandbox."""
+
+    def confined(self, sandbox: Sandbox, *, enforced: bool) -> Tool: ...
+
+
+def _log_missing_sandbox(problem: str) -> None:
+    logging.getLogger("harness").warning("%s, so each command needs approval", problem)
 
 
 @frozen(kw_only=True)
@@ -50,6 +67,10 @@ class AgentConfig:
     output: Output | None = None
     hooks: Hooks = Hooks()
     env: Mapping[str, str] = field(factory=dict, repr=False)
+    sandbox: Sandbox | None = None
+    runs_here: bool = True
+    """Whether commands are known to run on this machine, so that its sandbox is the one to try."""
+    on_missing_sandbox: Callable[[str], None] = _log_missing_sandbox
     settings: Settings = Settings()
     inbox: Callable[[Iterable[str]], Inbox] | None = None
     wake_policy: WakePolicy = field(factory=GraceWindow)
@@ -78,6 +99,19 @@ class AgentConfig:
                 tools.append(each)
         check_tools(tools)
         return tools
+
+    async def confine(self, tools: list[Tool], store: Store, *, probe: bool) -> list[Tool]:
+        """Return the tools as the sandbox has them. With `probe`, first try whether one works here."""
+        if not ((sandbox := self.sandbox) and any(isinstance(tool, Confinable) for tool in tools)):
+            return tools
+        env, problem = inherited_environment() | dict(self.env), ""
+        if probe and self.runs_here:
+            problem = await with_descriptors(
+                lambda: sandbox_problem(layout_for(sandbox, self.workspace, env, store))
+            )
+        if problem:
+            self.on_missing_sandbox(problem)
+        return [t.confined(sandbox, enforced=not problem) if isinstance(t, Confinable) else t for t in tools]
 
     async def setup(self, tools: Sequence[Tool], deps: object) -> Setup:
         given = self.instructions

@@ -27,6 +27,7 @@ from harness.records.requests import (
     ToolSpec,
     UserItem,
 )
+from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings
 from harness.records.text import JsonObject
 from harness.records.usage import Bill
@@ -464,6 +465,8 @@ class SessionContext:
     """The session's store; `None` on a worker."""
     depth: int = 0
     """The number of parent sessions; 0 unless this is a subagent."""
+    sandbox: Sandbox | None = None
+    """Confines `run_process` and `write_file`, and so the built-in tools."""
     detach_time_left: Callable[[], float] = lambda: 0
     """Returns the seconds that an executor has left to clean up, once Trio has cancelled its task."""
 

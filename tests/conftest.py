@@ -3,6 +3,10 @@ import signal
 
 import pytest
 
+from harness.primitives.process.probe import sandbox_problem
+from harness.records.sandbox import Sandbox
+from harness.sandbox.layout import layout_for
+
 
 @pytest.fixture(autouse=True, scope="session")
 def default_sigint():
@@ -14,8 +18,14 @@ def default_sigint():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session")
+def no_sandbox(tmp_path_factory):
+    """Why this machine has no sandbox, if it has none. `HARNESS_TEST_SANDBOX=none` takes it away."""
+    return sandbox_problem(layout_for(Sandbox(network=False), tmp_path_factory.mktemp("probe"), {}, None))
+
+
 @pytest.fixture(autouse=True)
-def private_home(tmp_path_factory, monkeypatch):
+def private_home(tmp_path_factory, monkeypatch, no_sandbox):
     """Hide the user's sessions, defaults, keys and proxies from every test."""
     for name in list(os.environ):
         ours = name.startswith("HARNESS_") and not name.startswith(("HARNESS_LIVE", "HARNESS_TEST"))
@@ -24,4 +34,6 @@ def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HARNESS_HOME", str(home))
     monkeypatch.setenv("HARNESS_CONFIG", str(home / "config"))
+    if no_sandbox:
+        monkeypatch.setenv("HARNESS_SANDBOX", "off")
     return home

@@ -1,6 +1,6 @@
 """Runs the program's hooks and validator, each in a task, so that a slow one holds up nothing else.
 
-- With `after_call`, no text leaves an operation except through `redact`.
+- No text leaves an operation except through here: secrets are masked, and then `after_call` sees it.
 - A hook that raises, hangs or returns nonsense fails closed. The model learns only the exception's type,
   since its message may quote the very text that was to be hidden.
 """
@@ -31,6 +31,7 @@ from harness.records.text import clip
 from harness.util.calling import call_function
 from harness.util.containment import message_of, signal_behind
 from harness.util.secrets import log_traceback, mask
+from harness.util.variables import mask_outcome, mask_variables
 
 CANCEL_TIMEOUT = 2
 """Seconds that `after_call` gets for a call that is being cancelled, since a stop waits for it."""
@@ -69,7 +70,7 @@ class HookActor:
 
     def progress(self, call: str, text: str) -> None:
         if not self._redacts:
-            self.events.tell("progress", text, call)
+            self.events.tell("progress", mask_variables(text, self.config.env), call)
         elif call in self.log.state.calls:
             if call not in self._progress:
                 self.tasks.start_soon(self._pass_progress, call)
@@ -77,11 +78,13 @@ class HookActor:
 
     async def redact_output(self, call: str, text: str) -> str:
         """The output of a running call, as others may see it."""
+        text = mask_variables(text, self.config.env)
         if not (self._redacts and text):
             return text
         return (await self._redact(call, CallOutput("running", text)))[0]
 
     async def redact(self, call: str, outcome: Outcome) -> Outcome:
+        outcome = mask_outcome(outcome, self.config.env)
         if not self._redacts:
             return outcome
         given = text_of(outcome.content)

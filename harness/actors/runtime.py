@@ -88,6 +88,7 @@ async def open_runtime(
         to_stop = {op.type for _, op in calls.operations(log.state) if op.recovery == "reattach"}
         if not options.offline and (not options.stop or to_stop - {tool.executor.type for tool in tools}):
             tools = await config.connect_tools(stack)
+        tools = await config.confine(tools, log.store, probe=not (options.stop or options.offline))
         manager = None if options.offline else await config.operations.enter(stack)
         runtime = SessionRuntime(config, log, options)
         with ungrouped():
@@ -313,6 +314,7 @@ class SessionRuntime:
             deps=self._options.deps,
             store=self.store,
             depth=self._options.depth,
+            sandbox=config.sandbox,
             detach_time_left=lambda: max(0, self._detach_by - trio.current_time()),
         )
 

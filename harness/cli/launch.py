@@ -7,6 +7,7 @@ import datetime
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from harness.agent import Agent
 from harness.cli import briefing
 from harness.cli.defaults import mistake, read_defaults
 from harness.cli.options import SETTING_FLAGS, agent_options, command_environment
+from harness.cli.sandboxing import SANDBOX_OPTIONS, default_sandbox, sandbox_from
+from harness.cli.terminal import complain
 from harness.cli.toolset import CommandTools, built_ins
 from harness.config import AgentConfig
 from harness.core import prompts
@@ -35,7 +38,17 @@ from harness.util.connections import Shared
 from harness.util.repository import same_project
 from harness.util.sources import SystemSources
 
-REMEMBERED = ("base_url", "body", "instructions", "mcp", "ask", "output_schema", "worker", "preset")
+REMEMBERED = (
+    "base_url",
+    "body",
+    "instructions",
+    "mcp",
+    "ask",
+    "output_schema",
+    "worker",
+    "preset",
+    *SANDBOX_OPTIONS,
+)
 """With `settings`, these are `Setup.launch`. The model, workspace and tools are in the setup itself."""
 
 
@@ -107,6 +120,10 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
         raise ConfigError(
             "this session's base URL may hold a secret, and was not kept: give --base-url again"
         )
+    chosen.setdefault("sandbox", default_sandbox())
+    for path in () if "worker" in chosen else given.get("writable", ()):
+        if not os.path.isdir(path):
+            raise ConfigError(f"--writable names {path}, which is not a directory")
     flags = {key: given[key] for key in SETTING_FLAGS if key in given}
     chosen["settings"] = logged.get("settings", {}) | given.get("settings", {}) | flags
     workspace = workspace_from(given.get("workspace") or setup.workspace or ".")
@@ -133,6 +150,7 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
         output=chosen.get("output_schema"),
         workspace=workspace,
         env={} if "worker" in chosen else command_environment(),
+        sandbox=sandbox_from(chosen) or False,
         store=given["store"],
         settings=Settings.preset(chosen.get("preset", "default"), **chosen["settings"]),
         operations=harness.Worker(chosen["worker"]) if "worker" in chosen else None,
@@ -142,9 +160,16 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
     return evolve(
         agent.config,
         launch=chosen,
+        on_missing_sandbox=_say_no_sandbox,
         system_prompt=setup.instructions if same_prompt else None,
         amendment=prompts.agents_md_changed(guidance) if changed else "",
     )
+
+
+@cache
+def _say_no_sandbox(problem: str) -> None:
+    """Cached, since the chat opens its session again after each interruption."""
+    complain(f"{problem}, so each command needs approval. To run them unasked, give --sandbox off.")
 
 
 def _over_defaults(given: dict[str, Any], model_name: str | None) -> dict[str, Any]:

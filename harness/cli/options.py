@@ -9,6 +9,7 @@ import click
 from attrs import fields_dict
 
 from harness.cli.defaults import default_store
+from harness.cli.sandboxing import sandbox_options
 from harness.core.arguments import parse_arguments
 from harness.errors import ToolError
 from harness.llm.catalogue import KEY_VARIABLES
@@ -60,6 +61,7 @@ def agent_options(command: F) -> F:
         _option("--tools", "NAMES", "Tools to enable, such as Bash,Edit, or 'none'.", callback=_parse_names),
         _option("--mcp", "FILE", "Add the tools of the servers in this mcpServers file.", type=file),
         _option("--ask", "NAMES", "Tools that need approval, or 'all' or 'none'.", callback=_parse_names),
+        sandbox_options("on"),
         _option("--output-schema", "FILE", "The answer's JSON Schema.", type=file, callback=_parse_schema),
         _option("--worker", "URL", "Run commands and file tools on this worker."),
         *(

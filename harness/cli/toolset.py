@@ -7,9 +7,11 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.cli.terminal import complain
+from harness.config import Confinable
 from harness.core.state import State
 from harness.errors import ConfigError, ServiceUnavailable
 from harness.protocols import Executor, JsonObject, Tool, ToolSpec, Work
+from harness.records.sandbox import Sandbox
 from harness.tools.mcp.config_file import read_servers
 from harness.tools.mcp.portable import tool_name
 from harness.tools.mcp.tools import McpTools
@@ -44,6 +46,16 @@ class _Overridden:
         return evolve(self.tool.translate(arguments), needs_approval=self.needs_approval)
 
 
+class _AskedCommand(_Overridden):
+    def confined(self, sandbox: Sandbox, *, enforced: bool) -> Tool:
+        assert isinstance(self.tool, Confinable)
+        return _asked(self.tool.confined(sandbox, enforced=enforced))
+
+
+def _asked(tool: Tool) -> Tool:
+    return (_AskedCommand if isinstance(tool, Confinable) else _Overridden)(tool, tool.spec, True)
+
+
 @frozen
 class CommandTools:
     """A source of all the command's tools. An MCP server that cannot be used is named and left out."""
@@ -76,4 +88,4 @@ class CommandTools:
             if unknown := asked - {"all", *map(str.lower, BUILT_IN), *(t.spec.name.lower() for t in tools)}:
                 known = ", ".join(tool.spec.name for tool in tools) or "none"
                 raise ConfigError(f"--ask names {min(unknown)!r}, but the tools are: {known}")
-            yield [_Overridden(t, t.spec, True) if asked & {"all", t.spec.name.lower()} else t for t in tools]
+            yield [_asked(t) if asked & {"all", t.spec.name.lower()} else t for t in tools]

@@ -4,14 +4,18 @@ import ipaddress
 import signal
 import ssl
 from pathlib import Path
+from typing import Any
 
 import click
 import trio
 
 from harness.cli.options import command_environment
+from harness.cli.sandboxing import sandbox_from, sandbox_options
 from harness.errors import ConfigError
 from harness.operations.remote import wire
 from harness.operations.remote.server import Server
+from harness.primitives.process.probe import sandbox_problem
+from harness.sandbox.layout import layout_for
 
 _DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -25,7 +29,10 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("-C", "--workspace", type=_DIRECTORY, default=".", help="The directory to run commands in.")
 @click.option("--cert", type=_FILE, help="Serve TLS with this PEM certificate chain.")
 @click.option("--key", type=_FILE, help="The certificate's private key, if it is not in the --cert file.")
-def worker(port: int, host: str, workspace: Path, cert: Path | None, key: Path | None) -> None:
+@sandbox_options("what each session asks for")
+def worker(
+    port: int, host: str, workspace: Path, cert: Path | None, key: Path | None, **options: Any
+) -> None:
     """Run commands and file tools for a harness on another machine or outside a sandbox.
 
     Set HARNESS_WORKER_TOKEN to the same secret on both sides. The first line of output is the worker's URL.
@@ -34,16 +41,23 @@ def worker(port: int, host: str, workspace: Path, cert: Path | None, key: Path |
         raise click.UsageError("--key needs --cert")
     if not host.strip():
         raise click.UsageError("--host needs an address")
+    if options["writable"] and options["sandbox"] != "on":
+        raise click.UsageError("--writable needs --sandbox on")
     server = Server(
         workspace=workspace,
         env=command_environment(),
         authorization=wire.authorization(None),
         tls=_tls(cert, key) if cert else None,
+        sandbox=sandbox_from(options),
     )
     try:
         server.dirs.site()
     except OSError as error:
         raise ConfigError(f"cannot write the worker's state: {error}; set HARNESS_HOME") from error
+    if server.sandbox and (
+        problem := sandbox_problem(layout_for(server.sandbox, workspace, server.env, None))
+    ):
+        raise ConfigError(f"{problem}, and a worker has nobody to ask: give --sandbox off")
     raise SystemExit(128 + trio.run(_serve, server, host, port))
 
 

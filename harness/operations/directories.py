@@ -15,6 +15,7 @@ from harness.primitives.process.directory import cleanup, notify_supervisor, rea
 from harness.primitives.replaced import copies_of
 from harness.protocols import Site
 from harness.records.settings import Settings
+from harness.sandbox.layout import temporary_directory
 from harness.util.boot import boot_id
 from harness.util.home import home
 
@@ -83,13 +84,15 @@ class DiskOperationDirs:
         session_dir = self._session(scope)
         if not settings.keep_background:
             await _end_processes(session_dir, settings.kill_grace)
+            with suppress(OSError):  # Files in it stay for a resume.
+                temporary_directory(scope).rmdir()
         await with_descriptors(_cleanup_session, session_dir)
 
     async def remove(self, scope: str) -> None:
         """Terminate a session's processes and delete its files, including kept output and replaced files."""
         session_dir = self._session(scope)
         await _end_processes(session_dir, Settings().kill_grace)
-        for directory in (session_dir, copies_of(session_dir)):
+        for directory in (session_dir, copies_of(session_dir), temporary_directory(scope)):
             await trio.to_thread.run_sync(partial(shutil.rmtree, directory, ignore_errors=True))
         with suppress(OSError):
             await trio.Path(_released_list(session_dir)).unlink()

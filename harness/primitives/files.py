@@ -18,8 +18,10 @@ import hashlib
 import json
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -32,6 +34,7 @@ from harness.primitives.process.directory import CLAIM, KEPT_OUTPUT, read_link
 from harness.primitives.versions import FileChanged, version_of
 from harness.protocols import Job, Outcome
 from harness.records.text import well_formed
+from harness.sandbox.layout import layout_of
 from harness.util.nearest import nearest_path
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -116,8 +119,8 @@ async def write_file(
         A `completed` outcome, or a `canceled` one if the job was canceled before the write.
 
     Raises:
-        ToolError: If the write fails, the file keeps changing, or the write was interrupted on another host
-            or by a reboot.
+        ToolError: If the write fails, the session's sandbox forbids it, the file keeps changing, or the write
+            was interrupted on another host or by a reboot.
         ConfigError: If the recovery is not `"reattach"`, or the operation has written another file.
     """
     if job.operation.recovery != "reattach":
@@ -159,7 +162,7 @@ def restore_file(target: Path, expected: bytes | None, content: bytes | None) ->
             raise FileChanged
         try:
             if content is not None:
-                _stage(staged, _check_replaceable(target), content)
+                _stage(parent, staged.name, _check_replaceable(target), content)
             version.check()
             target.unlink() if content is None else os.replace(staged, target)
         finally:
@@ -186,6 +189,9 @@ def _write(
         raise OutcomeUnknown(
             "the write was interrupted on another host or by a reboot, or its result was lost"
         )
+    if layout := layout_of(job):
+        layout.check_write(target)
+        layout.prepare()
     if not target.parent.exists():
         if job.canceled.is_set():
             return False
@@ -204,7 +210,9 @@ def _write(
             watched = callable(data) or copy
             version = stack.enter_context(version_of(target, MAX_FILE_BYTES)) if watched else None
             old, new = _check_replaceable(target), data() if callable(data) else data
-            _stage(staged, old, new)
+            if layout and not _is_at(parent, target.parent):
+                raise FileChanged
+            _stage(parent, staged.name, old, new)
             if copy and version:
                 content = b"" if not old else version.content if old.st_size <= MAX_FILE_BYTES else None
                 replaced.keep(copy, target, old.st_nlink if old else 0, content, new)
@@ -213,7 +221,7 @@ def _write(
             claim.symlink_to(staged)
             if version:
                 version.check()
-            os.replace(staged, target)
+            os.replace(staged.name, target.name, src_dir_fd=parent, dst_dir_fd=parent)
         except Exception:
             _roll_back(claim, staged)
             if copy:
@@ -258,8 +266,15 @@ def _check_replaceable(target: Path) -> os.stat_result | None:
     return found
 
 
-def _stage(staged: Path, old: os.stat_result | None, data: bytes) -> None:
-    with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
+def _is_at(directory: int, path: Path) -> bool:
+    """Whether an open directory is the one that the sandbox allowed. A command may be changing symlinks."""
+    if sys.platform == "linux":
+        return os.readlink(f"/proc/self/fd/{directory}") == str(path)
+    return os.path.realpath(path) == str(path) and os.path.samestat(os.fstat(directory), path.stat())
+
+
+def _stage(parent: int, name: str, old: os.stat_result | None, data: bytes) -> None:
+    with open(name, "xb", opener=partial(os.open, mode=0o600 if old else 0o666, dir_fd=parent)) as file:
         file.write(data)
         file.flush()
         if old:

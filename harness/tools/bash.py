@@ -12,7 +12,9 @@ from harness.core import prompts
 from harness.errors import ToolError
 from harness.primitives import run_process, timeout_outcome, unknown_outcome
 from harness.protocols import Job, JsonObject, Outcome, Text, Tool, ToolSpec, Work
+from harness.records.sandbox import Sandbox
 from harness.tools import serving
+from harness.tools.confined import OUTSIDE, ConfinedBash, with_explanation
 from harness.tools.files import LANE
 from harness.tools.simple import NeedsApproval, SimpleExecutor, asks, flag
 
@@ -58,7 +60,11 @@ async def _run_shell(job: Job) -> Outcome:
 async def _run_command(job: Job) -> Outcome:
     """Run a command in Bash. The operation's state is `{"command": TEXT}`."""
     argv = [_bash(), "--norc", "-c", _READ_AND_RUN, "bash"]
-    result = await run_process(job, argv, stdin=str(job.state["command"]).encode(), env=_NON_INTERACTIVE_ENV)
+    sandbox = None if job.state.get(OUTSIDE) is True else job.session.sandbox
+    command = str(job.state["command"]).encode()
+    result = await run_process(job, argv, stdin=command, env=_NON_INTERACTIVE_ENV, confined=bool(sandbox))
+    if sandbox:
+        result = evolve(result, output=with_explanation(result.output, sandbox))
     if result.left_running:
         note = prompts.left_running(kept=job.session.settings.keep_background)
         result = evolve(result, output=f"{result.output}\n{note}".removeprefix("\n"))
@@ -94,7 +100,11 @@ class Bash:
         "Bash", _DESCRIPTION, {"type": "object", "properties": _ARGUMENTS, "required": ["command"]}
     )
 
+    def confined(self, sandbox: Sandbox, *, enforced: bool) -> Tool:
+        return ConfinedBash(self, sandbox, enforced)
+
     def translate(self, arguments: JsonObject) -> Work:
+        arguments = {name: value for name, value in arguments.items() if name != OUTSIDE}
         command = arguments.get("command")
         # Models that were trained on other harnesses add a description, which changes nothing.
         if extra := [name for name in arguments if name not in (*_ARGUMENTS, "description")]:
@@ -136,8 +146,8 @@ def _seconds(timeout: object) -> float | None:
 def bash(*, needs_approval: NeedsApproval = False) -> Tool:
     """Make the `Bash` tool, which runs shell commands in the workspace.
 
-    A command runs at most once, and keeps running if the harness exits. Without a sandbox, it can do anything
-    that the harness's user can.
+    A command runs at most once, and keeps running if the harness exits. Without `Agent(sandbox=)`, it can do
+    anything that the harness's user can.
 
     Args:
         needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,

@@ -4,12 +4,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from attrs import evolve
+
 from harness.errors import ToolError
 from harness.primitives import compute, fit_image, read_file, read_file_sync, resolve_path, write_file
 from harness.primitives.descriptors import with_descriptors
-from harness.protocols import Job, JsonObject, Outcome, Tool, Work
+from harness.protocols import Job, JsonObject, Outcome, Text, Tool, Work
 from harness.tools.editing import match_style, replace_text
 from harness.tools.simple import NeedsApproval, SimpleExecutor, SimpleTool, asks
+from harness.util.variables import MASK, mask_variables
 
 LANE = "files"
 """All files share one lane, because symlinks and letter case can give one file several names."""
@@ -21,7 +24,7 @@ _SAMPLE_BYTES = 2**16
 def write(*, needs_approval: NeedsApproval = False) -> Tool:
     """Make the `Write` tool, which creates or overwrites a text file atomically.
 
-    The tool is not confined to the workspace: it can write wherever the harness's user can.
+    It keeps a copy of what it replaces. Without `Agent(sandbox=)`, it can write wherever the user can.
 
     Args:
         needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
@@ -40,7 +43,7 @@ def write(*, needs_approval: NeedsApproval = False) -> Tool:
 def edit(*, needs_approval: NeedsApproval = False) -> Tool:
     """Make the `Edit` tool, which replaces exact text in a file atomically.
 
-    The tool is not confined to the workspace: it can write wherever the harness's user can.
+    It keeps a copy of what it replaces. Without `Agent(sandbox=)`, it can write wherever the user can.
 
     Args:
         needs_approval: Whether each call waits for approval. This may be a function of the call's arguments,
@@ -89,18 +92,45 @@ async def _run_write(job: Job) -> Outcome:
     """Write a file, keeping the byte-order mark and line endings of the file that it replaces."""
     path, content = str(job.state["path"]), str(job.state["content"]).encode()
     old = await with_descriptors(_sample, resolve_path(job, path))
-    return await write_file(job, path, match_style(content, old), keep=True)
+
+    def checked() -> bytes:
+        if MASK.encode() in content and os.path.isfile(file := resolve_path(job, path)):
+            _check_mask(job, read_file_sync(file))
+        return match_style(content, old)
+
+    return _noting_mask(await write_file(job, path, checked, keep=True), MASK.encode() in content)
 
 
 async def _run_edit(job: Job) -> Outcome:
     """Replace text in a file."""
     path, old, new = (str(job.state[name]) for name in ("path", "old", "new"))
-    everywhere = bool(job.state.get("all"))
+    everywhere, adds_mask = bool(job.state.get("all")), new.count(MASK) > old.count(MASK)
 
     def edited() -> bytes:
-        return replace_text(read_file_sync(resolve_path(job, path)), old.encode(), new.encode(), everywhere)
+        data = read_file_sync(resolve_path(job, path))
+        if adds_mask or (MASK in old and MASK.encode() not in data):
+            _check_mask(job, data)
+        return replace_text(data, old.encode(), new.encode(), everywhere)
 
-    return await write_file(job, path, edited, keep=True)
+    return _noting_mask(await write_file(job, path, edited, keep=True), adds_mask)
+
+
+def _check_mask(job: Job, data: bytes) -> None:
+    """The model has read this file with its secrets masked, and must not write the mask over them."""
+    if mask_variables(text := data.decode(errors="replace"), job.session.env) != text:
+        raise ToolError(
+            f"Not changed: {MASK} stands for a secret that the file holds and you cannot see. "
+            "Use Edit on the text around it, or a command that uses the secret's variable."
+        )
+
+
+def _noting_mask(outcome: Outcome, has_mask: bool) -> Outcome:
+    note = Text(f"The file holds {MASK} as plain text. To write a secret, use its variable in a command.")
+    return (
+        evolve(outcome, content=(*outcome.content, note))
+        if has_mask and outcome.status == "completed"
+        else outcome
+    )
 
 
 def _sample(path: Path) -> bytes:

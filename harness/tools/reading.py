@@ -1,6 +1,7 @@
 """The `Read` tool, which shows numbered lines of a text file."""
 
 import io
+from collections.abc import Mapping
 from itertools import islice
 
 from attrs import frozen
@@ -11,6 +12,7 @@ from harness.protocols import Job, JsonObject, Outcome, Tool, ToolSpec, Work
 from harness.records.text import BYTES_PER_TOKEN
 from harness.tools.files import LANE, check_path
 from harness.tools.simple import SimpleExecutor
+from harness.util.variables import mask_variables
 
 _FOOTER_BYTES = 200
 _ARGUMENTS = {"path": {"type": "string"}, "offset": {"type": "integer"}, "limit": {"type": "integer"}}
@@ -30,10 +32,11 @@ async def _run_read(job: Job) -> Outcome:
     if b"\0" in data:
         raise ToolError(f"Cannot read {path}: it is binary or UTF-16, not UTF-8 text.")
     first, limit = _count(job.state, "offset") or 1, _count(job.state, "limit")
-    return Outcome.of("completed", await compute(_page, data, first, limit, max(40, room - _FOOTER_BYTES)))
+    room = max(40, room - _FOOTER_BYTES)
+    return Outcome.of("completed", await compute(_page, data, first, limit, room, job.session.env))
 
 
-def _page(data: bytes, first: int, limit: int | None, room: int) -> str:
+def _page(data: bytes, first: int, limit: int | None, room: int, env: Mapping[str, str]) -> str:
     """Lines end at LF alone, so that their numbers are those of `grep -n` and `sed`."""
     if not data:
         return "[the file is empty]"
@@ -47,6 +50,7 @@ def _page(data: bytes, first: int, limit: int | None, room: int) -> str:
         line = (f"{number}\t" + text.removesuffix("\n").removesuffix("\r")).encode()
         if len(line) >= room:
             if not shown:
+                line = mask_variables(line.decode(), env).encode()  # The cut could fall in a secret.
                 shown.append(line[:room].decode(errors="ignore"))
                 note = f"; this line has {len(raw):,} bytes, and only its start is shown"
             break

@@ -153,12 +153,14 @@ class Subagent:
         return child.result
 
     def _within(self, parent: SessionContext) -> AgentConfig:
-        """The parent's limits and hooks hold below it. A cost budget makes a child without prices refuse."""
+        """The parent's limits, hooks and sandbox hold below it. With a cost budget, a child needs prices."""
         own, above = self._config.settings, parent.settings
         limits = {name: _lower(getattr(own, name), getattr(above, name)) for name in _INHERITED_LIMITS}
         settings = evolve(own, **limits)
         hooks = self._config.hooks.within(_runtime(parent).config.hooks)
-        return evolve(self._config, settings=settings, hooks=hooks)
+        return evolve(
+            self._config, settings=settings, hooks=hooks, sandbox=parent.sandbox or self._config.sandbox
+        )
 
 
 def _runtime(session: SessionContext) -> SessionRuntime:

@@ -5,18 +5,12 @@ Every pattern takes time in proportion to the text.
 """
 
 import logging
-import os
 import re
 import traceback
-from collections.abc import Iterable, Mapping
 
-MASK = "[masked]"
-MIN_LENGTH = 8
-"""A shorter value, such as "true" or "1", would mask ordinary text."""
+from harness.util.variables import MASK, URL_PASSWORD, mask_variables
 
 _WORDS = r"pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?:api|access|private|secret|account)[_-]?key"
-_SECRET_NAME = re.compile(rf"(?i)(?!(?:OLD)?PWD$).*(?:{_WORDS}|_key|_pass)")
-_URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)(?!\d{1,5}/)(?:[^\s/'\"]{1,256}|\S{1,256}?)(?=@[\w\[/])")
 _LABELLED = re.compile(
     rf"""(?ix)
     ( (?: {_WORDS} | [?&](?:key|sig|signature|x-amz-signature) ) ["']? (?: = | [ ]?[:=][ ]? (?=["']) )
@@ -44,26 +38,11 @@ def mask(text: str) -> str:
     That is a password in a URL, a value with a label such as `password=` or `Authorization:`, a private key,
     and a token in a well-known form. Labels also occur in source code, so this suits error messages.
     """
-    text = _KNOWN_FORMS.sub(MASK, mask_values(text, secrets_in(os.environ)))
-    return _LABELLED.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+    text = _KNOWN_FORMS.sub(MASK, mask_variables(text))
+    return _LABELLED.sub(rf"\1{MASK}", URL_PASSWORD.sub(rf"\1{MASK}", text))
 
 
 def log_traceback(what: str, error: BaseException) -> None:
     """Log a tool's traceback as masked text. With `exc_info`, handlers would get its secrets."""
     text = "".join(traceback.format_exception(error)).rstrip()
     logging.getLogger("harness.tools").error("%s\n%s", what, mask(text))
-
-
-def mask_values(text: str, secrets: Iterable[str]) -> str:
-    """Mask each of these values, and nothing else."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
-
-
-def secrets_in(environment: Mapping[str, str]) -> set[str]:
-    """Return the values of the variables with names such as `GITHUB_TOKEN`, and the passwords in URLs."""
-    found = {value for name, value in environment.items() if _SECRET_NAME.fullmatch(name)}
-    for value in environment.values():
-        found.update(match[0].removeprefix(match[1]) for match in _URL_PASSWORD.finditer(value))
-    return {each for each in found if len(each) >= MIN_LENGTH}

@@ -70,12 +70,12 @@ EDIT_AND_DIE = """
 import os, sys, harness
 from harness.testing import ScriptedModel, call
 
-def replace(source, target, real=os.replace):
+def replace(source, target, real=os.replace, **where):
     if str(target).endswith("notes"):
         if sys.argv[1] == "after":
-            real(source, target)
+            real(source, target, **where)
         os.kill(os.getpid(), 9)
-    real(source, target)
+    real(source, target, **where)
 
 os.replace = replace
 model = ScriptedModel([call("Edit", path="notes", old="a", new="a+")])

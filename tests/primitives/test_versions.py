@@ -67,7 +67,7 @@ async def test_the_edit_waits_for_a_save_that_is_half_done(job, path):
 
 async def test_a_change_at_the_instant_of_the_rename_is_kept_and_reported(job, path, monkeypatch):
     replace = os.replace
-    monkeypatch.setattr(os, "replace", lambda *names: (path.write_text("theirs"), replace(*names)))
+    monkeypatch.setattr(os, "replace", lambda *a, **k: (path.write_text("theirs"), replace(*a, **k)))
     with pytest.raises(ToolError, match=f"version is in {job.directory}/output.txt"):
         await write_file(job, path, edit(path))
     assert (job.directory / "output.txt").read_text() == "theirs"

@@ -167,7 +167,15 @@ class RemoteOperations:
         # Inherited variables describe this machine and may be secret, so they are not sent.
         local = {(name, os.environ.get(name)) for name in INHERITED}
         env = tuple(pair for pair in session.env.items() if pair not in local)
-        return Request("run", operation.key, operation, session.settings, env, session.sources.now())
+        return Request(
+            "run",
+            operation.key,
+            operation,
+            session.settings,
+            env,
+            session.sources.now(),
+            sandbox=session.sandbox,
+        )
 
     def _cancel_request(self, operation: Operation) -> Request:
         return self._request(evolve(operation, status="canceling"))

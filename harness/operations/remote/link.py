@@ -44,6 +44,7 @@ class Link:
     def __init__(self, address: Address, reconnect_timeout: float) -> None:
         self.address, self.reconnect_timeout = address, reconnect_timeout
         self.site: Site | None = None
+        self.confines = False
         self.epoch = 0
         """The number of times that the link has connected or disconnected."""
         self._connection: _Connection | None = None
@@ -125,7 +126,8 @@ class Link:
                 )
                 if socket.subprotocol != wire.SUBPROTOCOL:
                     raise ValueError("what answers there is not a worker")
-                self.site = wire.unpack(await socket.get_message(), Response).site
+                greeting = wire.unpack(await socket.get_message(), Response)
+                self.site, self.confines = greeting.site, greeting.confines
                 handshake.deadline = float("inf")
                 self._connection = connection = _Connection(socket)
                 self._connected.set()

@@ -95,6 +95,8 @@ class _WorkerManager:
         # The worker is not asked what it serves, so a command can never fall back to running locally.
         types = frozenset(tool.executor.type for tool in workspace_tools())
         forwarded = [each for each in session.executors if each.type in types]
+        if forwarded and session.sandbox and not self.link.confines:
+            raise ConfigError("the worker is too old to have a sandbox: upgrade it, or give --sandbox off")
         remote = RemoteOperations(self.link, self.undelivered, evolve(session, executors=forwarded))
         kept = [each for each in session.executors if each.type not in types]
         async with LocalOperations().open(evolve(session, executors=kept)) as local:

@@ -23,9 +23,13 @@ from harness.operations.local import NullSessionLink, SessionOperations
 from harness.operations.remote import wire
 from harness.operations.remote.wire import Request, Response
 from harness.primitives import error_outcome
+from harness.primitives.process.directory import CLAIM
 from harness.protocols import Operation, Outcome, SessionContext, Site
+from harness.records.sandbox import Sandbox
+from harness.tools.confined import OUTSIDE
 from harness.tools.registry import workspace_tools
 from harness.util.sources import SystemSources
+from harness.util.variables import mask_outcome
 
 _SCOPE = r"[A-Za-z0-9][\w.:@-]*/\w+"
 
@@ -38,6 +42,8 @@ class Server:
     env: Mapping[str, str] = field(repr=False)
     authorization: bytes = field(repr=False)
     tls: SSLContext | None = None
+    sandbox: Sandbox | None = None
+    """Replaces the one that a session asks for, and no approval lifts it."""
     dirs: DiskOperationDirs = field(factory=DiskOperationDirs)
     sources: SystemSources = field(factory=SystemSources, init=False)
     _managers: WeakValueDictionary[str, SessionOperations] = field(factory=WeakValueDictionary, init=False)
@@ -65,6 +71,7 @@ class Server:
                 executors=[tool.executor for tool in workspace_tools()],
                 sources=self.sources,
                 link=NullSessionLink(),
+                sandbox=self.sandbox or request.sandbox,
             )
             manager = self._managers[request.subject] = SessionOperations(session, self.dirs)
         return manager
@@ -119,7 +126,7 @@ class _ClientConnection:
 
     async def _send_heartbeats(self) -> None:
         while True:
-            await self.socket.send_message(wire.pack(Response(0, self.server.site())))
+            await self.socket.send_message(wire.pack(Response(0, self.server.site(), confines=True)))
             await trio.sleep(wire.HEARTBEAT_INTERVAL)
 
     async def _respond(self, request: Request, manager: SessionOperations | None) -> None:
@@ -127,7 +134,7 @@ class _ClientConnection:
             outcome = await self._execute(request, manager)
         except Exception as error:
             outcome = error_outcome(error)
-        site = self.server.site()
+        site, outcome = self.server.site(), mask_outcome(outcome, self.server.env, dict(request.env))
         try:
             data = wire.pack(Response.of(request.id, site, outcome))
         except wire.MessageTooLarge as error:
@@ -140,6 +147,9 @@ class _ClientConnection:
             raise ValueError(f"{request.subject!r:.200} is not a valid operation key or session scope")
         match request:
             case Request("run", operation=Operation() as operation) if manager:
+                started = (self.server.dirs.directory(request.subject) / CLAIM).is_symlink
+                if self.server.sandbox and (operation.state or {}).get(OUTSIDE) and not started():
+                    return Outcome.of("failed", "Not run: this worker runs no command outside its sandbox.")
                 skew = self.server.sources.now() - request.now
                 deadline = None if operation.deadline is None else operation.deadline + skew
                 return await manager.run(evolve(operation, key=request.subject, deadline=deadline))

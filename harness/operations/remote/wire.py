@@ -17,6 +17,7 @@ from harness.errors import ConfigError
 from harness.protocols import Operation, Outcome, Site
 from harness.records.codec import decode, encode
 from harness.records.content import Attachment
+from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings
 from harness.records.text import dumps
 
@@ -48,6 +49,7 @@ class Request:
     id: int = 0
     remove: bool = False
     """A sweep also deletes saved output and tombstones. A worker of release 0.1.0 ignores this."""
+    sandbox: Sandbox | None = None
 
 
 @frozen
@@ -59,6 +61,8 @@ class Response:
     outcome: Outcome = Outcome("completed")
     images: tuple[str, ...] = ()
     """The bytes of the outcome's images, in Base64."""
+    confines: bool = False
+    """In a greeting: the worker reads `Request.sandbox`, which an earlier release would ignore."""
 
     @classmethod
     def of(cls, id: int, site: Site | None, outcome: Outcome) -> Self:

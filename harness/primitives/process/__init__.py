@@ -6,12 +6,11 @@
 - This module never stores or signals a process id, and never writes the environment to disk.
 """
 
-import marshal
 import math
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -25,21 +24,27 @@ from harness.primitives.process.directory import (
     ALIVE,
     CLAIM,
     DISK_FULL,
+    KEPT_OUTPUT,
     LEFT,
     STATUS,
     notify_supervisor,
     read_link,
     take_claim,
 )
-from harness.primitives.process.launcher import launch
+from harness.primitives.process.launcher import launch, request_for
 from harness.primitives.process.output import latest_output, render_output
+from harness.primitives.process.probe import working_backend
 from harness.protocols import Job
+from harness.sandbox.backends import Confinement
+from harness.sandbox.layout import layout_of
 from harness.util.exceptions import ungrouped
 
 Ending: TypeAlias = Literal["exited", "stopped", "expired", "unstarted", "lost"]
 
 _LEFT_TOKENS = 50
 """Room for the note that a command left processes running."""
+_SANDBOX_TOKENS = 80
+"""Room for the note that the sandbox refused something."""
 _SPACE_RETRY = 0.25
 _WAITING = "Not started yet: the disk that holds the records of commands is full."
 _POLL_INTERVAL = 1 if sys.platform == "darwin" else math.inf
@@ -68,7 +73,12 @@ class ProcessResult:
 
 
 async def run_process(
-    job: Job, argv: Sequence[str], *, stdin: bytes = b"", env: Mapping[str, str] | None = None
+    job: Job,
+    argv: Sequence[str],
+    *,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    confined: bool = True,
 ) -> ProcessResult:
     """Run a program in the workspace, or re-attach to it if this operation has already started it.
 
@@ -81,6 +91,7 @@ async def run_process(
         argv: The program and its arguments.
         stdin: The program's standard input.
         env: Variables to add to the session's environment.
+        confined: Run the program in the session's sandbox, if it has one. If none works, it is not started.
 
     Returns:
         How the program ended, and its output.
@@ -90,19 +101,24 @@ async def run_process(
     """
     directory, session = job.directory.absolute(), job.session
     deadline = math.inf if job.operation.deadline is None else job.operation.deadline
-    request = (
-        os.fsencode(directory),
-        session.settings.max_output_bytes,
-        session.settings.kill_grace,
-        stdin,
-        [os.fsencode(argument) for argument in argv],
-        os.fsencode(session.workspace.absolute()),
-        {os.fsencode(name): os.fsencode(value) for name, value in {**session.env, **(env or {})}.items()},
-        time.time() + deadline - session.sources.now(),
-    )
+    deadline += time.time() - session.sources.now()
+
+    def request() -> bytes:
+        variables, confinement = {**session.env, **(env or {})}, Confinement()
+        if confined and (layout := layout_of(job)):
+            backend = working_backend(layout)
+            layout.prepare()
+            variables["TMPDIR"] = str(layout.temporary)
+            # Lazy, since most sandboxes leave these files in sight anyway.
+            kept = (layout.operations / directory.parent.name).glob(f"*/{KEPT_OUTPUT}")
+            confinement = backend(layout, kept)
+        return request_for(
+            directory, argv, session.workspace, variables, deadline, confinement, session.settings, stdin
+        )
+
     while True:
         try:
-            launch_error = await with_descriptors(_ensure_claimed, job, marshal.dumps(request))
+            launch_error = await with_descriptors(_ensure_claimed, job, request)
             break
         except OSError as error:
             if error.errno not in DISK_FULL or job.canceled.is_set():
@@ -112,17 +128,18 @@ async def run_process(
         await trio.sleep(_SPACE_RETRY)
     job.peek = partial(with_descriptors, latest_output, directory)
     await _wait_for_supervisor(directory, job.canceled)
-    return await with_descriptors(_collect, directory, session.settings.max_result_tokens, launch_error)
+    tokens = session.settings.max_result_tokens - _SANDBOX_TOKENS * bool(session.sandbox)
+    return await with_descriptors(_collect, directory, tokens, launch_error)
 
 
-def _ensure_claimed(job: Job, request: bytes) -> str:
+def _ensure_claimed(job: Job, request: Callable[[], bytes]) -> str:
     """Launch a supervisor if the process should start, else take the claim. Return any launch error."""
     fallback: Ending = "lost" if not job.at_site else "stopped" if job.canceled.is_set() else "unstarted"
     launch_error = ""
     for _ in range(2):  # The first attempt may find that the fork server was killed.
         if fallback == "unstarted" and read_link(job.directory / CLAIM) is None:
             try:
-                launch(request)
+                launch(request())
             except OSError as error:
                 if error.errno in (*EXHAUSTED, *DISK_FULL):
                     raise

@@ -5,12 +5,18 @@ command would take ten times as long.
 """
 
 import atexit
+import marshal
 import os
 import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from harness.records.settings import Settings
+from harness.sandbox.backends import Confinement
+from harness.util.variables import masks_for
 
 _LAUNCH_TIMEOUT = 60
 
@@ -73,6 +79,34 @@ def _start_server() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
 _launcher = _Launcher()
 atexit.register(_launcher.close)
 os.register_at_fork(after_in_child=_launcher.reset_after_fork)
+
+
+def request_for(
+    directory: Path,
+    argv: Sequence[str],
+    workspace: Path,
+    env: Mapping[str, str],
+    deadline: float,
+    confinement: Confinement,
+    settings: Settings | None = None,
+    stdin: bytes = b"",
+) -> bytes:
+    """Encode a request for `launch`. The deadline is on this machine's clock."""
+    settings = settings or Settings()
+    return marshal.dumps(
+        (
+            os.fsencode(directory),
+            settings.max_output_bytes,
+            settings.kill_grace,
+            stdin,
+            [(os.fsencode(secret), os.fsencode(mask)) for secret, mask in masks_for(env)],
+            [os.fsencode(argument) for argument in (*confinement.prefix, *argv)],
+            os.fsencode(workspace.absolute()),
+            {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            confinement.rules,
+            deadline,
+        )
+    )
 
 
 def launch(request: bytes) -> None:

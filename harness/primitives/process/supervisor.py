@@ -1,7 +1,7 @@
 """The fork server: a script that forks one supervisor for each socket it is sent, until the harness exits.
 
-The script runs under `python -I -S` and imports nothing from this package. `directory.py` describes the
-files.
+The script runs under `python -I -S` and loads only two files of this package, by their paths.
+`directory.py` describes the files.
 
 - A supervisor opens `alive` and `control` before it takes the claim, and starts nothing without the claim.
 - A supervisor leads a process session, so the session's id cannot be reused while it lives. The process runs
@@ -10,6 +10,7 @@ files.
 - The status is created after the last byte of output and, if the process was terminated, after all its
   descendants are gone.
 - A supervisor enforces the deadline, caps the output and drains the pipe without help from the harness.
+- Only the process is confined, so it cannot write its own records. Its secrets never reach them.
 - Output beyond `LEAST` bytes never takes the last of a disk, which the session's log may need.
 """
 
@@ -24,6 +25,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+if __package__:
+    from harness.primitives.process.masking import HARMLESS, Masker
+    from harness.sandbox.linux import confine
+else:
+    sys.path += [here := os.path.dirname(__file__), os.path.join(here, "..", "..", "sandbox")]
+    from linux import confine  # type: ignore[import-not-found, no-redef]
+    from masking import HARMLESS, Masker  # type: ignore[import-not-found, no-redef]
+
+Rules = tuple[list[bytes], list[bytes], list[bytes], bytes, list[bytes], bool]
+"""The arguments of `confine`."""
 IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
 CHUNK = 2**20
 """No pipe holds more than this, so one read empties it."""
@@ -69,6 +80,11 @@ class Output:
         self.tail += data[-TAIL:]
         del self.tail[:-TAIL]
 
+    def preview(self, data: bytes) -> None:
+        """Show a few bytes that the next `add` overwrites, so that a prompt is not left incomplete."""
+        if self.file is not None and 0 < len(data) <= HARMLESS and self.total + HARMLESS < self.cap:
+            attempt(os.pwrite, self.file, data, self.total)
+
     def room(self, file: int, wanted: int) -> int:
         """Return how many of `wanted` more bytes the disk can spare."""
         if self.total + wanted <= self.least or not (disk := os.fstatvfs(file)).f_blocks:
@@ -107,8 +123,8 @@ class Output:
 class Supervisor:
     """Runs one process, records its output and status, and terminates it when asked or at the deadline."""
 
-    def __init__(self, directory: bytes, cap: int, grace: float, stdin: bytes) -> None:
-        self.directory, self.grace = directory, grace
+    def __init__(self, directory: bytes, cap: int, grace: float, stdin: bytes, masker: Masker) -> None:
+        self.directory, self.grace, self.masker = directory, grace, masker
         os.makedirs(os.path.dirname(directory), 0o700, exist_ok=True)
         os.makedirs(directory, 0o700, exist_ok=True)
         self.alive, self.control = self.fifo(b"/alive"), self.fifo(b"/control")
@@ -130,9 +146,11 @@ class Supervisor:
             os.mkfifo(self.directory + name, 0o600)
         return os.open(self.directory + name, os.O_RDWR | os.O_NONBLOCK)
 
-    def run(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], deadline: float) -> None:
+    def run(
+        self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], rules: Rules, deadline: float
+    ) -> None:
         try:
-            self.spawn(argv, cwd, env)
+            self.spawn_confined(argv, cwd, env, rules) if rules else self.spawn(argv, cwd, env)
         except (OSError, ValueError) as error:
             self.output.add(str(error).replace(": b'", ": '").encode(errors="replace"))
             return self.report("unstarted", deadline)
@@ -169,6 +187,31 @@ class Supervisor:
         os.close(self.sink)
         os.chdir("/")
 
+    def spawn_confined(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], rules: Rules) -> None:
+        errors, report = os.pipe()
+        if (pid := os.fork()) == 0:
+            try:
+                os.setpgid(0, 0)
+                for name in IGNORED:
+                    signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_SETMASK, ())
+                os.dup2(os.open(self.directory + b"/input", os.O_RDONLY), 0)
+                os.dup2(self.sink, 1)
+                os.dup2(self.sink, 2)
+                confine(*rules)
+                os.chdir(cwd)  # Only now, or the directory would lie under the new mounts.
+                os.execvpe(argv[0], argv, env)
+            except Exception as error:
+                os.write(report, str(error).encode(errors="replace")[:2000])
+            finally:
+                os._exit(127)
+        os.close(report)
+        with open(errors, "rb") as file:
+            if problem := file.read():
+                raise OSError(problem.decode(errors="replace"))
+        self.pid = pid
+        os.close(self.sink)
+
     @property
     def stop_requested(self) -> bool:
         return self.control not in self.watched
@@ -180,7 +223,8 @@ class Supervisor:
             if ready == self.control or not data:
                 self.watched.remove(ready)
             elif ready == self.pipe:
-                self.output.add(data)
+                self.output.add(self.masker.feed(data))
+                self.output.preview(self.masker.pending)
         if time.monotonic() >= self.output.due:
             self.output.save_tail()
         if self.code is None and self.pid:
@@ -217,6 +261,7 @@ class Supervisor:
             self.wait(0.25, lambda: self.stop_requested)
 
     def report(self, reason: str, deadline: float) -> None:
+        self.output.add(self.masker.finish(cut_short=reason != "exited" or (self.code or 0) < 0))
         self.when_there_is_room(self.output.save_head, deadline)
         self.output.close()
         status = f"{self.code or 0} {reason} {self.output.total}"
@@ -263,11 +308,11 @@ def supervise(harness: socket.socket) -> None:
     """
     with harness:
         request = b"".join(iter(lambda: harness.recv(2**16), b""))
-        directory, cap, grace, stdin, *process = marshal.loads(request)
+        directory, cap, grace, stdin, masks, *process = marshal.loads(request)
         if os.path.lexists(directory + b"/claim"):
             return
         try:
-            supervisor = Supervisor(directory, cap, grace, stdin)
+            supervisor = Supervisor(directory, cap, grace, stdin, Masker(masks))
             os.symlink("supervisor", directory + b"/claim")
         except OSError as error:
             harness.sendall(b"%d" % (error.errno or errno.EIO))

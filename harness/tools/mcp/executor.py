@@ -16,6 +16,7 @@ from harness.tools.mcp.results import content_of
 from harness.tools.mcp.transports import one_line
 from harness.util.exceptions import ungrouped
 from harness.util.retries import retrying
+from harness.util.variables import mask_outcome, mask_variables
 
 HUNG_SECONDS = 120
 """How long a call that was sent behind another waits for a server that answers no ping."""
@@ -49,14 +50,15 @@ class McpExecutor:
         except ConnectionClosedError:
             return unknown_outcome(f"the connection to the MCP server {name!r} was lost")
         except MCPError as error:
-            raise ToolError(f"The MCP server {name!r} answered: {error}") from error
+            raise ToolError(f"The MCP server {name!r} answered: {self._masked(str(error))}") from error
         except ValueError as error:
             return unknown_outcome(f"the answer of the MCP server {name!r} is malformed ({one_line(error)})")
-        return Outcome("failed" if result.is_error else "completed", await content_of(result))
+        outcome = Outcome("failed" if result.is_error else "completed", await content_of(result))
+        return mask_outcome(outcome, self.connection.server.env)
 
     async def _call(self, job: Job) -> types.CallToolResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            job.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
+            job.progress(self._masked(message or "") or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
         server = self.connection.server
         async with self.connection.for_call() as (attempt, client):
@@ -80,6 +82,9 @@ class McpExecutor:
                     self.connection.retire(attempt)
                 raise
         return result
+
+    def _masked(self, text: str) -> str:
+        return mask_variables(text, self.connection.server.env)
 
     async def _watch(self, attempt: Attempt) -> None:
         while True:

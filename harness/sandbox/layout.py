@@ -1,0 +1,160 @@
+"""Which directories a session may write. Every function here blocks."""
+
+import hashlib
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.errors import ToolError
+from harness.protocols import Job
+from harness.records.sandbox import Sandbox
+from harness.sandbox.places import git_directory, package_caches
+from harness.util.home import config_directory, home
+
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+@frozen(kw_only=True)
+class Layout:
+    """A sandbox for one session. Every path is free of symlinks."""
+
+    workspace: Path
+    temporary: Path
+    own: tuple[Path, ...]
+    """The directories that both the file tools and commands may write."""
+    shared: tuple[Path, ...] = ()
+    """What only commands may write: the package caches and the repository's `.git`."""
+    protected: tuple[Path, ...] = ()
+    """The harness's own directories, outermost first."""
+    operations: Path
+    """The protected directory that holds the supervisors' records."""
+    network: bool = True
+
+    @property
+    def writable(self) -> tuple[Path, ...]:
+        return (*self.own, *self.shared)
+
+    @property
+    def nested(self) -> list[Path]:
+        """The protected directories that lie inside a writable one."""
+        return [path for path in self.protected if _inside(path, self.writable)]
+
+    @property
+    def pinned(self) -> list[Path]:
+        """The directories that must keep their names, or a protected one would move with them."""
+        above = {parent for path in self.nested for parent in path.parents}
+        return sorted(p for p in above if _inside(p.parent, self.writable) and not _inside(p, self.nested))
+
+    def check_write(self, target: Path) -> None:
+        """Raise `ToolError` unless a file tool may write `target`, whose symlinks have been resolved."""
+        # Compared by identity, since a file system may ignore letter case.
+        parents = {_identity(path) for path in (target, *target.parents)}
+        if any(target.is_relative_to(path) or (_identity(path) or path) in parents for path in self.nested):
+            raise ToolError(f"Not changed: {target} belongs to the harness, and the sandbox protects it.")
+        if not _inside(target, self.own):
+            raise ToolError(
+                f"Not changed: the sandbox allows writes only in {', '.join(map(str, self.own))}, and "
+                f"this is {target}. To ask the user to allow it, use Bash with outside set to true."
+            )
+
+    def prepare(self) -> None:
+        """Create the directories that a rule needs to name. Raises `OSError`."""
+        for path in (self.temporary, self.operations, *self.nested):
+            path.mkdir(0o700, parents=True, exist_ok=True)
+        found = self.temporary.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+            raise PermissionError(f"{self.temporary} is not this user's directory")
+
+
+def temporary_directory(scope: str) -> Path:
+    """Return the path of a session's temporary directory. It is short, since sockets are made in it."""
+    return _real(tempfile.gettempdir()) / f"harness-{hashlib.sha256(scope.encode()).hexdigest()[:12]}"
+
+
+def layout_of(job: Job) -> Layout | None:
+    """Return the layout of the job's session, or `None` if the session has no sandbox."""
+    session = job.session
+    if session.sandbox is None:
+        return None
+    operations = job.directory.absolute().parent.parent
+    return layout_for(
+        session.sandbox, session.workspace, session.env, session.store, session.scope, operations
+    )
+
+
+def layout_for(
+    sandbox: Sandbox,
+    workspace: Path,
+    env: Mapping[str, str],
+    store: object,
+    scope: str = "",
+    operations: Path | None = None,
+) -> Layout:
+    """Return the layout for the session `scope`. The disk is read once, and the answer then stands."""
+    records = [home(), home() / "sessions", config_directory()]
+    if isinstance(path := getattr(store, "path", None), Path):
+        records.append(path)
+    base = _layout(sandbox, _real(workspace), tuple(env.items()), tuple(records), operations)
+    temporary = temporary_directory(scope)
+    return evolve(base, temporary=temporary, own=(*base.own, temporary))
+
+
+@lru_cache(256)
+def _layout(
+    sandbox: Sandbox,
+    workspace: Path,
+    env: tuple[tuple[str, str], ...],
+    records: tuple[Path, ...],
+    operations: Path | None,
+) -> Layout:
+    """The part that sessions share. The temporary directory is yet to be set."""
+    operations = _real(operations or records[0] / "operations")
+    added = [workspace / os.path.expanduser(path) for path in sandbox.writable]
+    caches = list(package_caches(dict(env)))
+    others = [*caches, *filter(None, [git_directory(workspace)]), _SHARED_MEMORY]
+    every = {path: _real(path) for path in (workspace, *added, *others)}
+    own = [workspace, *(_real(path) for path in added if not _replaceable(path, every))]
+    shared = [_real(path) for path in others if not _replaceable(path, every)]
+    for path in set(shared) & set(map(_real, caches)):
+        with suppress(OSError):
+            path.mkdir(parents=True, exist_ok=True)
+    # A home that is also the workspace is protected by its parts.
+    protected = {operations, *map(_real, records[workspace.is_relative_to(_real(records[0])) :])}
+    return Layout(
+        workspace=workspace,
+        temporary=workspace,
+        own=tuple(dict.fromkeys(own)),
+        shared=tuple(path for path in dict.fromkeys(shared) if os.path.exists(path)),
+        protected=tuple(sorted(protected)),
+        operations=operations,
+        network=sandbox.network,
+    )
+
+
+def _replaceable(path: Path, writable: Mapping[Path, Path]) -> bool:
+    """Whether a command could put a symlink on the way to `path`, and so choose what it grants."""
+    roots = [real for each, real in writable.items() if each != path]
+    steps = (step for step in (path, *path.parents) if os.path.islink(step))
+    return _inside(_real(path).parent, roots) or any(_inside(_real(step.parent), roots) for step in steps)
+
+
+def _inside(path: Path, directories: Iterable[Path]) -> bool:
+    # Much quicker than `is_relative_to`, and this runs for every command.
+    return any(f"{path}/".startswith(f"{directory}".rstrip("/") + "/") for directory in directories)
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    return None
