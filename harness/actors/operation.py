@@ -18,7 +18,7 @@ from harness.actors.messages import (
 )
 from harness.core.step import CancelOperation, OperationAction, ReleaseOperation, SampleOutput, StartOperation
 from harness.errors import ServiceUnavailable
-from harness.logs.locking import LockedLog, store_images
+from harness.logs.locking import LockedLog, store_attachments
 from harness.protocols import Operation, Operations, Outcome, Site, Text
 from harness.util.retries import retrying
 
@@ -77,7 +77,7 @@ class OperationActor:
             outcome = Outcome("failed", (Text(f"Outcome unknown: {error}"),), unknown=True)
         outcome = await self.hooks.redact(operation.id, outcome)
         content = await retrying(
-            partial(store_images, self.log.store, self.log.id, outcome.content), self.retry_timeout
+            partial(store_attachments, self.log.store, self.log.id, outcome.content), self.retry_timeout
         )
         return await self.coordinator.send(OperationFinished(operation.id, evolve(outcome, content=content)))
 

@@ -80,7 +80,7 @@ async def append_offline(
         await log.append(decision_commit(log.state, sources.new_id(), decision, log.owner.torn_bytes, now))
 
 
-async def store_images(store: Store, session_id: str, content: tuple[Part, ...]) -> tuple[Part, ...]:
+async def store_attachments(store: Store, session_id: str, content: tuple[Part, ...]) -> tuple[Part, ...]:
     """Move the images' bytes to the store, which must have them before a record names them."""
     parts = []
     for part in content:
@@ -92,12 +92,12 @@ async def store_images(store: Store, session_id: str, content: tuple[Part, ...])
 
 
 async def store_message(store: Store, session_id: str, message: Message) -> Message:
-    """`store_images`, for a message and its history."""
+    """`store_attachments`, for a message and its history."""
     history = [
         each
         if each.role == "assistant"
-        else evolve(each, content=await store_images(store, session_id, each.parts))
+        else evolve(each, content=await store_attachments(store, session_id, each.parts))
         for each in message.history
     ]
-    content = await store_images(store, session_id, message.content)
+    content = await store_attachments(store, session_id, message.content)
     return evolve(message, content=content, history=tuple(history))
