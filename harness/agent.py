@@ -44,6 +44,7 @@ from harness.protocols import (
 )
 from harness.records.log import check_session_id
 from harness.records.messages import ChatMessage
+from harness.records.metadata import Metadata, check_metadata
 from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings
 from harness.session import Session, open_session, send_or_resume
@@ -210,7 +211,13 @@ class Agent(Generic[Out]):
 
     @asynccontextmanager
     async def open(
-        self, session: str | None = None, *, deps: object = None, create: bool = True, resume: bool = True
+        self,
+        session: str | None = None,
+        *,
+        deps: object = None,
+        create: bool = True,
+        resume: bool = True,
+        metadata: Metadata | None = None,
     ) -> AsyncIterator[Session[Out]]:
         """Open a session for an `async with` block.
 
@@ -224,6 +231,8 @@ class Agent(Generic[Out]):
             create: Create the session if it does not exist.
             resume: Continue a session that was stopped, has failed or has reached a limit. If false, a
                 new or resting session is left as it is until it accepts an input.
+            metadata: Names and values, such as the user, to create the session with. A session that exists
+                must have them already, or `InputError` is raised.
 
         Raises:
             SessionBusy: Another owner has the session open.
@@ -231,7 +240,8 @@ class Agent(Generic[Out]):
             ModelError: On leaving, if the model failed and `Session.wait` has not raised that.
             StorageError: The store failed.
         """
-        async with self._open(session, OpenOptions(deps=deps, resume=resume), create=create) as opened:
+        options = OpenOptions(deps=deps, resume=resume, metadata=check_metadata(metadata))
+        async with self._open(session, options, create=create) as opened:
             yield opened
 
     @asynccontextmanager
@@ -257,6 +267,7 @@ class Agent(Generic[Out]):
         input_id: str | None = None,
         deps: object = None,
         history: History | None = None,
+        metadata: Metadata | None = None,
     ) -> Result[Out]:
         """Send a message, wait until the session rests, and close it.
 
@@ -269,6 +280,8 @@ class Agent(Generic[Out]):
                 any work that is left on that message is finished, and the result is that message's.
             deps: Any object, for tools to read as `ToolContext.deps`. It is never logged.
             history: The conversation before `prompt`, to start a new session from. See `Session.send`.
+            metadata: Names and values, such as the user, to create the session with. A session that exists
+                must have them already, or `InputError` is raised.
 
         Raises:
             InputError: The message is blank or does not fit the model's window. Nothing was logged.
@@ -285,7 +298,12 @@ class Agent(Generic[Out]):
             raise ConfigError("a history needs a prompt: give the last user message as that")
         check_input_id(input_id)
         history = check_history(history)
-        options = OpenOptions(deps=deps, resume=prompt is None, single_message=session is None)
+        options = OpenOptions(
+            deps=deps,
+            resume=prompt is None,
+            single_message=session is None,
+            metadata=check_metadata(metadata),
+        )
         async with self._open(session, options, create=prompt is not None) as opened:
             if prompt is None:
                 return await opened.wait()
@@ -300,10 +318,19 @@ class Agent(Generic[Out]):
         input_id: str | None = None,
         deps: object = None,
         history: History | None = None,
+        metadata: Metadata | None = None,
     ) -> Result[Out]:
         """`run`, for a script or a notebook. It blocks, and Ctrl-C stops the session hard."""
         return run_blocking(
-            partial(self.run, prompt, session=session, input_id=input_id, deps=deps, history=history)
+            partial(
+                self.run,
+                prompt,
+                session=session,
+                input_id=input_id,
+                deps=deps,
+                history=history,
+                metadata=metadata,
+            )
         )
 
     async def messages(self, session: str) -> list[ChatMessage]:

@@ -16,6 +16,7 @@ from harness.history import History, check_history
 from harness.protocols import Model, Part, Text
 from harness.records.content import MAX_ATTACHED_BYTES, Attachment, Document
 from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
+from harness.records.metadata import Metadata, check_metadata
 from harness.records.settings import Settings
 from harness.records.text import clip, well_formed
 from harness.util.tracing import Trace, current_trace
@@ -63,6 +64,7 @@ class SessionMethods(ABC):
         input_id: str | None = None,
         interrupt: bool = False,
         history: History | None = None,
+        metadata: Metadata | None = None,
     ) -> bool:
         """Send a message, and return once it is durable.
 
@@ -74,17 +76,21 @@ class SessionMethods(ABC):
             interrupt: Drop a reply that is in progress, instead of waiting for it.
             history: The conversation so far, to start a new session from: `ChatMessage`s, or dicts in
                 OpenAI's formats. Nothing in it runs. Giving the same history again changes nothing.
+            metadata: Names and values, such as the user, for a host to create the session with. A session
+                that exists, or is open, must have them already.
 
         Returns:
             Whether the input was new.
 
         Raises:
             InputError: The message is blank or does not fit the model's window, or the history is malformed
-                or comes too late. Nothing was logged.
+                or comes too late, or the session has other metadata. Nothing was logged.
             SessionClosed: The session has closed, or its host has left. Nothing was logged.
             StorageError: The store failed. Repeat the call with the same `input_id`.
         """
-        message = Message(message_parts(content), bool(interrupt), check_history(history))
+        message = Message(
+            message_parts(content), bool(interrupt), check_history(history), check_metadata(metadata)
+        )
         return await self.submit(Submission(message, input_id))
 
     async def approve(

@@ -13,7 +13,7 @@ from functools import partial
 from typing import cast
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from harness.actors.coordinator import Coordinator
 from harness.actors.hooks import HookActor
@@ -46,6 +46,7 @@ from harness.logs.recall import RecallExecutor
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
 from harness.records.inputs import Cancel, HardStop, Input
+from harness.records.metadata import Metadata, check_same_metadata
 from harness.telemetry import observer_for
 from harness.util.environment import inherited_environment
 from harness.util.exceptions import ungrouped, unwrap_group
@@ -73,6 +74,8 @@ class OpenOptions:
     single_message: bool = False
     """The session is unlikely to get a second message."""
     parent: str = ""
+    metadata: Metadata = field(factory=dict)
+    """For a new session. One that exists must have these entries already."""
     depth: int = 0
     events: EventBroadcaster | None = None
     """For readers that outlive this opening."""
@@ -83,6 +86,8 @@ async def open_runtime(
     config: AgentConfig, log: LockedLog, options: OpenOptions
 ) -> AsyncIterator["SessionRuntime"]:
     """Connect the tools and run the session. Leaving the block closes it once it rests."""
+    if log.state.seq:
+        check_same_metadata(log.state.metadata, options.metadata)
     async with AsyncExitStack() as stack:
         tools = config.local_tools
         to_stop = {op.type for _, op in calls.operations(log.state) if op.recovery == "reattach"}
@@ -291,6 +296,7 @@ class SessionRuntime:
             self.sources.new_id(),
             torn_bytes=self._log.owner.torn_bytes,
             parent=options.parent,
+            metadata=options.metadata,
             resume=options.resume,
             reset_model=options.reset_model,
         )

@@ -16,12 +16,13 @@ from harness.agent import Agent, StoreSource
 from harness.aio.bridge import Stream, call, entered
 from harness.core.results import Out, Result
 from harness.history import History
-from harness.host.host import MAX_OPEN, AgentFor
+from harness.host.host import MAX_OPEN, AgentFor, DepsFor
 from harness.logs import streaming
 from harness.methods import DETACH_TIMEOUT, Content, HostMethods, SessionMethods
 from harness.protocols import Store
 from harness.records.events import Event
 from harness.records.messages import ChatMessage
+from harness.records.metadata import Metadata
 
 __all__ = ["Host", "Session", "TextStream", "call", "connect", "messages", "open", "read_events", "run"]
 
@@ -106,7 +107,7 @@ class Host(HostMethods, Generic[Out]):
         store: StoreSource,
         agent_for: AgentFor[Out],
         *,
-        deps_for: Callable[[str], object] = lambda session_id: None,
+        deps_for: DepsFor = lambda session_id: None,
         resume: bool = True,
         max_open: int = MAX_OPEN,
         detach_timeout: float = DETACH_TIMEOUT,
@@ -136,6 +137,10 @@ class Host(HostMethods, Generic[Out]):
     submit = _method(host.Host.submit)
     detach = _method(host.Host.detach)
     messages = _method(host.Host.messages)
+    metadata = _method(host.Host.metadata)
+    sessions = _method(host.Host.sessions)
+    delete = _method(host.Host.delete)
+    delete_old = _method(host.Host.delete_old)
 
     async def wait(self, session_id: str, *, input_id: str | None = None) -> Result[Out]:
         """`harness.Host.wait`, for asyncio."""
@@ -148,9 +153,12 @@ class Host(HostMethods, Generic[Out]):
         *,
         input_id: str | None = None,
         history: History | None = None,
+        metadata: Metadata | None = None,
     ) -> TextStream[Out]:
         """`harness.Host.stream`, for asyncio."""
-        return TextStream(self._inner.stream(session_id, content, input_id=input_id, history=history))
+        return TextStream(
+            self._inner.stream(session_id, content, input_id=input_id, history=history, metadata=metadata)
+        )
 
     def events(self, session_id: str, after: int = 0) -> Stream[Event]:
         """`harness.Host.events`, for asyncio."""
@@ -165,9 +173,12 @@ async def run(
     input_id: str | None = None,
     deps: object = None,
     history: History | None = None,
+    metadata: Metadata | None = None,
 ) -> Result[Out]:
     """`Agent.run`, for asyncio. Cancelling it stops the session hard, and gives its tools 2 s to end."""
-    return await call(agent.run, prompt, session=session, input_id=input_id, deps=deps, history=history)
+    return await call(
+        agent.run, prompt, session=session, input_id=input_id, deps=deps, history=history, metadata=metadata
+    )
 
 
 async def messages(agent: Agent[Out], session: str) -> list[ChatMessage]:
@@ -183,9 +194,12 @@ async def open(
     deps: object = None,
     create: bool = True,
     resume: bool = True,
+    metadata: Metadata | None = None,
 ) -> AsyncIterator[Session[Out]]:
     """`Agent.open`, for asyncio. An exception or a cancellation in the block stops the session hard."""
-    async with entered(agent.open(session, deps=deps, create=create, resume=resume)) as inner:
+    async with entered(
+        agent.open(session, deps=deps, create=create, resume=resume, metadata=metadata)
+    ) as inner:
         yield Session(inner)
 
 

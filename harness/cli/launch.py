@@ -65,7 +65,7 @@ async def launch(
             open_session(
                 config_for(options, log.state, anywhere=not create),
                 log,
-                OpenOptions(resume=resume, reset_model=True),
+                OpenOptions(metadata=options.get("metadata", {}), resume=resume, reset_model=True),
             ) as session,
         ):
             yield session

@@ -7,6 +7,7 @@ import click
 
 from harness.cli import piped
 from harness.cli.launch import launch
+from harness.cli.metadata import metadata_option
 from harness.cli.options import agent_options, json_option
 from harness.cli.runner import run_to_rest
 from harness.methods import check_input_id, message_parts
@@ -42,6 +43,7 @@ _stdin_wait = click.option(
 @_images
 @_files
 @_stdin_wait
+@metadata_option("Create the session with this metadata.")
 @json_option
 @agent_options
 def run(prompt: str, session: str | None, **options: Any) -> int:

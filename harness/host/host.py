@@ -1,7 +1,7 @@
 """The handle that a service holds."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
 from functools import partial
@@ -17,35 +17,39 @@ from harness.config import AgentConfig
 from harness.core.results import Out, Result
 from harness.errors import ConfigError, HarnessError, SessionBusy, SessionClosed, SessionNotFound
 from harness.history import History
+from harness.host.keeping import Keeping
+from harness.host.program import ForSession, for_session
 from harness.host.recovery import RecoveryScanner
 from harness.host.supervisor import Command, HostContext, Rested, SessionSupervisor, logger
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.listing import unfinished
 from harness.logs.queries import answer_to, read_messages
 from harness.logs.streaming import Sent, TextStream
-from harness.methods import DETACH_TIMEOUT, Content, HostMethods, Submission, check_input_id
-from harness.protocols import SessionInfo
+from harness.methods import DETACH_TIMEOUT, Content, Submission, check_input_id
+from harness.protocols import SessionInfo, Store
 from harness.records.inputs import Resume
 from harness.records.log import check_session_id
 from harness.records.messages import ChatMessage
+from harness.records.metadata import Metadata
 from harness.records.text import well_formed
 from harness.util.checks import check_seconds
 from harness.util.connections import Shared
-from harness.util.containment import as_exception, call_for_program, describe, message_of, must_pass
+from harness.util.containment import as_exception, describe, message_of, must_pass
 from harness.util.exceptions import ungrouped
 from harness.util.future import Future
 from harness.util.loops import require_trio
 from harness.util.programs import calling_program
 from harness.util.sources import SystemSources
 
-AgentFor: TypeAlias = Callable[[str], Agent[Out] | Awaitable[Agent[Out]]]
+AgentFor: TypeAlias = ForSession[Agent[Out] | Awaitable[Agent[Out]]]
+DepsFor: TypeAlias = ForSession[object]
 
 MAX_OPEN = 200
 BACKLOG = 10_000
 """Inputs that are accepted and not yet logged. Past it, senders wait."""
 
 
-class Host(HostMethods, Generic[Out]):
+class Host(Keeping, Generic[Out]):
     """Owns the sessions of one store, for a service. Use it in an `async with` block.
 
     A host opens a session when it has work, and closes it when it rests. Only `send` creates a session.
@@ -53,8 +57,9 @@ class Host(HostMethods, Generic[Out]):
 
     Args:
         store: A store, a directory or a PostgreSQL URL. Overrides each agent's store.
-        agent_for: A function, sync or async, from a session's id to its `Agent`.
-        deps_for: A function, sync or async, from a session's id to its `ToolContext.deps`.
+        agent_for: A function, sync or async, from a session's id to its `Agent`. If it has a second
+            parameter without a default, that gets the session's metadata.
+        deps_for: Likewise, a function from a session's id to its `ToolContext.deps`.
         resume: Look for unfinished sessions and resume them, on entering and from then on.
         max_open: How many sessions are open at once. Inputs for others wait.
         detach_timeout: Seconds that leaving gives running functions and requests to finish.
@@ -71,21 +76,20 @@ class Host(HostMethods, Generic[Out]):
         store: StoreSource,
         agent_for: AgentFor[Out],
         *,
-        deps_for: Callable[[str], object] = lambda session_id: None,
+        deps_for: DepsFor = lambda session_id: None,
         resume: bool = True,
         max_open: int = MAX_OPEN,
         detach_timeout: float = DETACH_TIMEOUT,
         program: str | None = None,
     ) -> None:
-        for name, function in (("agent_for", agent_for), ("deps_for", deps_for)):
-            if not callable(function):
-                raise ConfigError(f"{name} must be a function of a session's id, not {function!r:.80}")
+        self._agent_for = for_session("agent_for", agent_for)
+        self._deps_for = for_session("deps_for", deps_for)
         if type(max_open) is not int or max_open < 1:
             raise ConfigError(f"max_open must be a whole number from 1 up, not {max_open!r}")
         if not (program is None or (isinstance(program, str) and re.fullmatch(r"\S{1,200}", program))):
             raise ConfigError(f"program must be 1 to 200 characters without spaces, not {program!r:.80}")
         self._program = well_formed(program) if program else calling_program()
-        self._store, self._agent_for, self._deps_for = Shared(store_from(store)), agent_for, deps_for
+        self._store = Shared(store_from(store))
         self._resume, self._max_open = resume, max_open
         self._detach_timeout = check_seconds("detach_timeout", detach_timeout)
         self._supervisors: dict[str, SessionSupervisor] = {}
@@ -143,6 +147,7 @@ class Host(HostMethods, Generic[Out]):
         *,
         input_id: str | None = None,
         history: History | None = None,
+        metadata: Metadata | None = None,
     ) -> TextStream[Out]:
         """Send a message, and iterate over the text of its answer as it grows.
 
@@ -151,7 +156,7 @@ class Host(HostMethods, Generic[Out]):
         message_id = check_input_id(input_id) or SystemSources().new_id()
 
         async def send() -> Sent:
-            await self.send(session_id, content, input_id=message_id, history=history)
+            await self.send(session_id, content, input_id=message_id, history=history, metadata=metadata)
             # Taken once: a second look could reopen a session that has been detached meanwhile.
             rest = self._supervisor(session_id).follow()
             return self.events(session_id), partial(self._answer, rest, message_id)
@@ -193,7 +198,7 @@ class Host(HostMethods, Generic[Out]):
             self._context = HostContext(
                 store=self.store,
                 config_for=self._config_for,
-                deps_for=partial(call_for_program, self._deps_for),
+                deps_for=self._deps_for,
                 detach_timeout=self._detach_timeout,
                 slots=trio.CapacityLimiter(self._max_open),
                 backlog=trio.Semaphore(BACKLOG),
@@ -230,6 +235,10 @@ class Host(HostMethods, Generic[Out]):
         if info.closed == "parked":
             await self.submit(info.id, Submission(Resume(automatic=True)))
         await self._supervisor(info.id, unfinished=True).rest.get()
+
+    def _connected(self) -> Store:
+        self._check("any")
+        return self.store
 
     def _check(self, session_id: str) -> trio.Nursery:
         require_trio()
@@ -284,7 +293,7 @@ class Host(HostMethods, Generic[Out]):
         for broadcaster in list(self._broadcasters.values()):
             broadcaster.end(SessionClosed(self._death) if self._death else None)
 
-    async def _config_for(self, session_id: str) -> AgentConfig:
-        if not isinstance(agent := await call_for_program(self._agent_for, session_id), Agent):
+    async def _config_for(self, session_id: str, metadata: Metadata) -> AgentConfig:
+        if not isinstance(agent := await self._agent_for(session_id, metadata), Agent):
             raise ConfigError(f"agent_for must return a harness.Agent, not {agent!r:.80}")
         return evolve(agent.config, program=self._program)

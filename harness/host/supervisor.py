@@ -41,6 +41,7 @@ from harness.methods import Submission
 from harness.output import Output
 from harness.protocols import Relay, Store
 from harness.records.inputs import HardStop, Input, Message, Payload
+from harness.records.metadata import Metadata
 from harness.util.future import Future
 from harness.util.sources import SystemSources
 
@@ -65,8 +66,8 @@ class HostContext:
     """The parts that all supervisors of one host share."""
 
     store: Store
-    config_for: Callable[[str], Awaitable[AgentConfig]]
-    deps_for: Callable[[str], Awaitable[object]]
+    config_for: Callable[[str, Metadata], Awaitable[AgentConfig]]
+    deps_for: Callable[[str, Metadata], Awaitable[object]]
     detach_timeout: float
     slots: trio.CapacityLimiter
     backlog: trio.Semaphore
@@ -179,7 +180,7 @@ class SessionSupervisor:
             return forwarding.log
         async with self._host.readers:
             state = await replay(self._host.store, self.id)
-        output = (await self._host.config_for(self.id)).output
+        output = (await self._host.config_for(self.id, state.metadata)).output
         if self._commands or (state.seq != rest.seq and not resting_result(self.id, state)):
             return None
         return Rested(resting_result(self.id, state) or result_of(self.id, state, rest.status), state, output)
@@ -199,7 +200,7 @@ class SessionSupervisor:
     async def _rested(self, state: State) -> Rested | None:
         if not (result := resting_result(self.id, state)):
             return None
-        return Rested(result, state, (await self._host.config_for(self.id)).output)
+        return Rested(result, state, (await self._host.config_for(self.id, state.metadata)).output)
 
     def _refuse_subagent(self, parent: str) -> None:
         if parent:
@@ -218,10 +219,12 @@ class SessionSupervisor:
 
     async def _open(self, log: LockedLog) -> Rested | Exception:
         host = self._host
-        config = await host.config_for(self.id)
         first = _payload(self._commands[0][0]) if self._commands else None
+        metadata = first.metadata if isinstance(first, Message) and not log.state.seq else log.state.metadata
+        config = await host.config_for(self.id, metadata)
         options = OpenOptions(
-            deps=await host.deps_for(self.id),
+            metadata=metadata,
+            deps=await host.deps_for(self.id, metadata),
             resume=first is None and log.state.closed == "copied",
             stop=first if isinstance(first, HardStop) else None,
             detach_timeout=lambda: host.detach_timeout,

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -21,7 +21,7 @@ from harness.aio.bridge import entered
 from harness.core.retry import is_transient
 from harness.errors import HarnessError, ModelError, ServiceUnavailable, SessionClosed, SessionNotFound
 from harness.host import Host
-from harness.host.host import MAX_OPEN, AgentFor
+from harness.host.host import MAX_OPEN, AgentFor, DepsFor
 from harness.logs.queries import parent_of, replay
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.records.inputs import Resume
@@ -41,7 +41,7 @@ async def worker(
     agent_for: AgentFor,
     *,
     task_queue: str = "harness",
-    deps_for: Callable[[str], object] = lambda session_id: None,
+    deps_for: DepsFor = lambda session_id: None,
     max_open: int = MAX_OPEN,
     detach_timeout: float = DETACH_TIMEOUT,
 ) -> AsyncIterator[None]:

@@ -123,6 +123,7 @@ class Subagent:
             stop=_STOP if canceled else None,
             detach_timeout=parent.detach_time_left,
             parent=parent.session_id,
+            metadata=_runtime(parent).state.metadata,
             depth=parent.depth + 1,
         )
         async with (

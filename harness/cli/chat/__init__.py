@@ -12,6 +12,7 @@ import trio
 from harness.cli.chat.conversation import Conversation, read_session
 from harness.cli.chat.screen import Screen
 from harness.cli.chat.view import View
+from harness.cli.metadata import metadata_option
 from harness.cli.options import agent_options
 from harness.cli.retries import RETRIES
 from harness.util.exceptions import ungrouped
@@ -19,6 +20,7 @@ from harness.util.exceptions import ungrouped
 
 @click.command()
 @click.option("--session", metavar="ID", help="Create or continue this session.")
+@metadata_option("Create the session with this metadata.")
 @agent_options
 def chat(session: str | None, **options: Any) -> int:
     """Talk to an agent, even while it works. Type /help for the keys and commands."""
