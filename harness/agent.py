@@ -305,10 +305,10 @@ class Agent(Generic[Out]):
             metadata=check_metadata(metadata),
         )
         async with self._open(session, options, create=prompt is not None) as opened:
-            if prompt is None:
-                return await opened.wait()
-            await send_or_resume(opened, prompt, input_id, history)
-            return await opened.wait(input_id=input_id)
+            if prompt is not None:
+                await send_or_resume(opened, prompt, input_id, history)
+            result = await opened.wait(input_id=None if prompt is None else input_id)
+        return evolve(result, servers=opened.snapshot.servers)  # Closing may have ended them.
 
     def run_sync(
         self,

@@ -106,3 +106,7 @@ async def test_a_fork_is_told_that_the_server_stayed_behind(rig, tmp_path):
         await session.wait()
         await agent.run("Well?", session=await harness.fork(harness.FileStore(), "s"))
         assert ("it stayed with s" in told(model), lives(pid(tmp_path))) == (True, True)
+
+
+async def test_the_result_of_run_lists_no_server_that_closing_has_ended(rig):
+    assert (await rig(START, "Up.")[0].run("Serve.")).servers == ()
