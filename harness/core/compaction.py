@@ -60,11 +60,11 @@ def evict_images(step: StepBuilder) -> None:
     def fitting(share: int) -> int:
         return min(most // share, sum(size <= MAX_ATTACHED_BYTES // share for size in sizes))
 
-    recall.offer(step)
     step.log(
         Repair(
             "images",
             keep=max(fitting(2), min(fitting(1), len(sizes) - seen), documents.must_keep(step.state)),
+            recall=recall.offer(step),
         )
     )
 
@@ -133,25 +133,31 @@ def compact(step: StepBuilder, plan: Summarise) -> None:
     room = min(
         MAX_MESSAGE_TOKENS, step.window // 16, _threshold(step) // 6, free_tokens(state, step.window) // 4
     )
-    messages = _messages_to_keep(items[: plan.cut], room)
+    tool = recall.offer(step)
+    messages, incomplete = _messages_to_keep(items[: plan.cut], room, tool)
     skills = tuple(dict.fromkeys([*state.compaction.skills, *_skills_in(items[: plan.cut])]))
     closing = prompts.summary_closing(named, unread)
     closing += f"\n{state.setup.amendment}" * bool(state.setup.amendment)
-    closing += prompts.after_summary(recall.offer(step), skills, messages=bool(messages))
+    closing += prompts.after_summary(tool, skills, messages=bool(messages), left_out=incomplete)
     step.log(Compaction(plan.cut, prompts.SUMMARY_OPENING, closing, left_out, unread, messages, skills))
 
 
-def _messages_to_keep(items: Sequence[Item], room: int) -> tuple[str, ...]:
-    """The first message, which usually sets the task, and then the newest that fit. None is ever cut."""
-    texts = [prompts.kept_message(item.text) for item in items if prompts.is_from_user(item) and item.text]
+def _messages_to_keep(items: Sequence[Item], room: int, tool: str | None) -> tuple[tuple[str, ...], bool]:
+    """The first message, which usually sets the task, and then the newest that fit. None is ever cut.
+
+    Also returns whether any message is missing, from this summary or from an earlier one.
+    """
+    texts = [prompts.kept_message(item, tool) for item in items if prompts.is_from_user(item)]
+    incomplete = False
     if items[0].text.startswith(prompts.SUMMARY_OPENING):
+        incomplete = prompts.MESSAGES_LEFT_OUT in items[0].text
         texts[:0] = (part.text for part in items[0].content[1:] if isinstance(part, Text))
     kept = []
     for index in (0, *range(len(texts) - 1, 0, -1)) if texts else ():
         if (tokens := count_tokens(texts[index])) <= room:
             kept.append(index)
             room -= tokens
-    return tuple(texts[index] for index in sorted(kept))
+    return tuple(texts[index] for index in sorted(kept)), incomplete or len(kept) < len(texts)
 
 
 def _skills_in(items: Sequence[Item]) -> list[str]:

@@ -13,7 +13,7 @@ from attrs import define, evolve, field
 
 from harness.core import prompts
 from harness.core.items import clipped, content_tokens, has_calls, replayable, rewritten, unsigned
-from harness.records.content import Attachment, Document, Opaque, Part, ReplyPart, Text, ToolCall
+from harness.records.content import Attachment, Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.log import Masking, Repair
 from harness.records.requests import Item, ResultItem, UserItem
 
@@ -110,7 +110,9 @@ class Context:
                 left = iter(range(len(self.images), 0, -1))
                 self.rewrite(
                     lambda part: (
-                        _dropped(part) if isinstance(part, Attachment) and next(left) > repair.keep else part
+                        Text(prompts.file_dropped(part, repair.recall))
+                        if isinstance(part, Attachment) and next(left) > repair.keep
+                        else part
                     )
                 )
             case _:
@@ -139,7 +141,3 @@ class Context:
             self.unseen_tokens = self.unseen_tokens * self.delivered_tokens // before
         self.images = [part for part in self.parts() if isinstance(part, Attachment)]
         self.wire_ids = {part.wire_id for part in self.parts() if isinstance(part, ToolCall)}
-
-
-def _dropped(part: Attachment) -> Text:
-    return Text(prompts.document_dropped(part.name) if isinstance(part, Document) else prompts.IMAGE_DROPPED)

@@ -114,7 +114,8 @@ def _maskable(step: StepBuilder) -> list[tuple[str, _Entry]]:
     calls: dict[str, tuple[str, str]] = {}
     for entry in _entries(step.state):
         if isinstance(item := entry.item, AssistantItem):
-            calls = {p.wire_id: (p.id, p.name) for p in item.content if isinstance(p, ToolCall)}
+            made = (part for part in item.content if isinstance(part, ToolCall))
+            calls = {p.wire_id: (p.id or prompts.imported_item(p.wire_id), p.name) for p in made}
         elif entry.age >= keep_turns and entry.tokens > SMALLEST_MASKED:
             source = calls.get(item.wire_id) if isinstance(item, ResultItem) else prompts.late_call(item)
             if source and source[1] != SKILL_TOOL:

@@ -30,6 +30,11 @@ def load(context: Context, history: Sequence[ChatMessage]) -> None:
     context.rewrite()
 
 
+def result_ids(history: Sequence[ChatMessage]) -> Iterator[str]:
+    """The id that each result has on the wire, in order."""
+    return (item.wire_id for item in _items(history) if isinstance(item, ResultItem))
+
+
 def _items(history: Sequence[ChatMessage]) -> Iterator[Item]:
     taken: set[str] = set()
     spare = (wire_id for number in count(1) if (wire_id := f"past{number:05}") not in taken)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from harness.records.content import Attachment, Part, Text, text_of
+from harness.records.content import Attachment, Document, Part, Text, text_of
 from harness.records.requests import Item, UserItem
 from harness.records.text import clip
 
@@ -59,10 +59,14 @@ replace it: the user's goals and constraints, what was done and learned, exact n
 what remains. Reply with the note alone, and call no tool."""
 SUMMARY_OPENING = "[harness] Your own note on the earlier conversation, which was removed:\n<summary>\n"
 MESSAGES_FOLLOW = "\nThe user's earlier messages follow, word for word. The note says which are dealt with."
+MESSAGES_LEFT_OUT = "\nSome of the user's messages did not fit here, and may still apply."
+USER_MESSAGE = "user message"
 RECALL = (
-    "Read what was removed from this conversation: messages, your replies, calls and results. "
-    "query lists the items that hold a text; item reads one by id, such as c12; offset gives the next page."
+    "Read what was removed from this conversation: messages, files, your replies, calls and results. "
+    "item reads one by id, such as c12. query lists the items that contain that exact text, with their ids. "
+    "offset gives the next page."
 )
+NO_MATCH = "Nothing matches. A query is one exact text, in any letter case: try a single word or name."
 
 _GAP = r"[\s\u200b-\u200f\u2060\ufeff]*+"
 _OUR_MARKS = re.compile(rf"<(?={_GAP}/?{_GAP}tool_output)|\[(?={_GAP}harness{_GAP}\])", re.IGNORECASE)
@@ -119,24 +123,45 @@ def agents_md_changed(files: str) -> str:
     return f"[harness] The AGENTS.md files have changed. {now}"
 
 
+def file_item(part: Attachment) -> str:
+    """The id by which `Recall` knows an image or a document."""
+    return f"f{part.sha256[:12]}"
+
+
+def imported_item(wire_id: str) -> str:
+    """The id by which `Recall` knows a result in an imported history, whose calls have no ids of ours."""
+    return f"past.{wire_id}"
+
+
+def _where(item: str, recall: str | None) -> str:
+    return f" {recall} has it as item {item}." if recall else ""
+
+
 def masked(call: str, tokens: int, recall: str | None) -> str:
-    how = f" {recall} has it as item {call}." if recall else ""
-    return f"[harness] Old result of {call} removed ({tokens:,} tokens).{how}"
+    return f"[harness] Old result of {call} removed ({tokens:,} tokens).{_where(call, recall)}"
 
 
 def summarise_within(words: int) -> str:
     return f"{SUMMARISE} Your last note was cut off, so use at most {words} words."
 
 
-def kept_message(text: str) -> str:
-    return f"<user_message>\n{text}\n</user_message>"
+def kept_message(item: Item, recall: str | None) -> str:
+    """A user's message as a summary keeps it: its words, and a line for each file that came with it."""
+    lines = [f"<user_message>\n{item.text}\n</user_message>"]
+    for part in item.content:
+        if isinstance(part, Attachment):
+            what = f"document {inert(part.name)}" if isinstance(part, Document) else "image"
+            lines.append(f"[harness] Its {what} was removed.{_where(file_item(part), recall)}")
+    return "\n".join(lines)
 
 
-def after_summary(recall: str | None, skills: Iterable[str], *, messages: bool) -> str:
+def after_summary(recall: str | None, skills: Iterable[str], *, messages: bool, left_out: bool) -> str:
     names = ", ".join(skills)
+    listing = f' {recall} lists them all for the query "{USER_MESSAGE}".' if recall else ""
     return (
         f"\n{recall} finds and reads anything that was removed. Use it rather than guess." * bool(recall)
         + f"\nYou had loaded these skills; load one again before you rely on it: {inert(names)}" * bool(names)
+        + (MESSAGES_LEFT_OUT + listing) * left_out
         + MESSAGES_FOLLOW * messages
     )
 
@@ -157,6 +182,11 @@ def text_file(name: str, text: str) -> str:
 
 def document_dropped(name: str) -> str:
     return f"[document {inert(name)} removed: there were too many files, or the model does not take it]"
+
+
+def file_dropped(part: Attachment, recall: str | None) -> str:
+    stub = document_dropped(part.name) if isinstance(part, Document) else IMAGE_DROPPED
+    return stub + _where(file_item(part), recall)
 
 
 def document_too_large(name: str, tokens: int, room: int) -> str:

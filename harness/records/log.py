@@ -303,13 +303,14 @@ class Repair:
     """A rewrite of the context, which starts a new prefix.
 
     reasoning  drop every opaque block
-    images     keep only the newest `keep` images
+    images     keep only the newest `keep` images, and say that the tool named `recall` has the others
     clip       cut every text down to `keep` tokens
     """
 
     tag: ClassVar[str] = "repair"
     kind: Literal["reasoning", "images", "clip"]
     keep: int = 0
+    recall: str | None = None
 
 
 @frozen
