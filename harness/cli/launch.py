@@ -41,6 +41,7 @@ from harness.util.sources import SystemSources
 REMEMBERED = (
     "base_url",
     "body",
+    "flex",
     "instructions",
     "mcp",
     "ask",
@@ -50,6 +51,8 @@ REMEMBERED = (
     *SANDBOX_OPTIONS,
 )
 """With `settings`, these are `Setup.launch`. The model, workspace and tools are in the setup itself."""
+FLEX_SETTINGS = {"retry_timeout": 3600}
+"""The flex tier refuses requests while it is busy, which may last much longer than an outage."""
 
 
 @asynccontextmanager
@@ -143,8 +146,13 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
             chosen.get("instructions"), guidance, place, date, works=bool(tools)
         )
     changed = setup.amendment or chosen.get("agents_md", "") != briefing.digest(guidance)
+    body, settings = chosen.get("body"), chosen["settings"]
+    if chosen.get("flex"):
+        if not name.lower().startswith("openai/"):
+            raise ConfigError(f"--flex is for openai/ models, not {name}")
+        body, settings = {**(body or {}), "service_tier": "flex"}, FLEX_SETTINGS | settings
     agent = Agent(
-        model(name, base_url=chosen.get("base_url"), body=chosen.get("body")),
+        model(name, base_url=chosen.get("base_url"), body=body),
         instructions=instructions,
         tools=[CommandTools(tools, chosen.get("mcp"), chosen.get("ask", []), workspace, setup.tools)],
         output=chosen.get("output_schema"),
@@ -152,7 +160,7 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
         env={} if "worker" in chosen else command_environment(),
         sandbox=sandbox_from(chosen) or False,
         store=given["store"],
-        settings=Settings.preset(chosen.get("preset", "default"), **chosen["settings"]),
+        settings=Settings.preset(chosen.get("preset", "default"), **settings),
         operations=harness.Worker(chosen["worker"]) if "worker" in chosen else None,
     )
     if {"@", "?"} & set(chosen.get("base_url", "")):
@@ -198,6 +206,7 @@ def _logged(state: State, model_name: str) -> dict[str, Any]:
         if model_name.partition("/")[0].lower() != setup.model.partition("/")[0]:
             logged.pop("base_url", None)  # One provider's key must not go to another's server.
             logged.pop("body", None)
+            logged.pop("flex", None)
         return logged
     if not state.seq:
         return {}

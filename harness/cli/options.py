@@ -56,6 +56,9 @@ def agent_options(command: F) -> F:
         _option("-m --model", "PROVIDER/NAME", "Defaults to $HARNESS_MODEL, or a model whose key is set."),
         _option("--base-url", "URL", "Send requests to this server. No API key is required."),
         _option("--body", "JSON", "Fields to merge into each request.", callback=parse_body),
+        _option(
+            "--flex/--no-flex", None, "Use OpenAI's flex tier: half the price, but slower.", default=None
+        ),
         _option("-C --workspace", "DIR", "The directory in which commands run.", type=directory),
         _option("--instructions", "TEXT", "Instructions for the model, placed before AGENTS.md."),
         _option("--tools", "NAMES", "Tools to enable, such as Bash,Edit, or 'none'.", callback=_parse_names),

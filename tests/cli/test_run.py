@@ -66,6 +66,15 @@ def test_a_prompt_on_standard_input_reads_clean_however_it_was_saved():
     assert seen(server) == ["One\nTwo"]
 
 
+def test_flex_is_remembered_until_it_is_turned_off_and_is_for_openai():
+    with ProviderServer(["Ok."] * 3) as server:
+        command("run", "One", "--session", "s", "--flex", *using(server))
+        command("resume", "s", "Two", "--body", '{"top_p": 0.5}')
+        command("resume", "s", "Three", "--no-flex")
+        assert "--flex is for openai/" in command("run", "Four", "--flex", *using(server, "anthropic"))[2]
+    assert [each.body.get("service_tier") for each in server.requests] == ["flex", "flex", None]
+
+
 def test_resume_takes_what_is_not_given_from_the_log(workspace, monkeypatch, tmp_path_factory):
     (workspace / "AGENTS.md").write_text("Be brief.")
     options = ["--effort", "low", "--body", '{"top_p": 0.5}']
