@@ -4,6 +4,7 @@ The stores are filled directly, as release 0.1.0 would have left them: copies of
 index. The first start and listing, which build the index, are shown apart.
 """
 
+import compileall
 import os
 import resource
 import statistics
@@ -40,6 +41,7 @@ def report(count: int, runs: int, cache: Path) -> None:
         f"| {count:,} stored sessions | CPU s, median | Most | Under {TARGET:g} s |\n|---|---|---|---|"
     )
     cache.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(Path(harness.__file__).parent, quiet=1)  # As installing it does.
     with tempfile.TemporaryDirectory(prefix="stored-", dir=cache) as folder:
         _fill_files(Path(folder), _logs(template, count))
         trio.run(_measure, "Files", folder, count, runs, lambda: 0.0)

@@ -21,6 +21,16 @@ async def test_a_client_that_is_given_the_output_type_parses_the_answer(address)
 
 
 @on_asyncio
+async def test_a_worker_gets_the_metadata_that_a_client_sends(address):
+    agents = {"ann": harness.Agent(ScriptedModel(["Hello, Ann."]))}
+    async with cluster(address) as made, made.worker(lambda id, metadata: agents[metadata["user"]]):
+        await made.client.send("s", "Hi.", metadata={"user": "ann"})
+        assert (await made.client.wait("s")).text == "Hello, Ann."
+        with pytest.raises(harness.InputError, match="never changes"):
+            await made.client.send("s", "Mine.", metadata={"user": "bob"})
+
+
+@on_asyncio
 async def test_an_agent_for_that_raises_is_tried_again_with_a_back_off(address):
     async with cluster(address) as made:
         async with aio.Host(made.store, lambda id: made.agent, detach_timeout=0) as host:
