@@ -37,7 +37,7 @@ from harness.logs import forking
 from harness.logs.events import EventBroadcaster
 from harness.records.content import Text
 from harness.records.inputs import Approval, Configure, Crash, HardStop, Input
-from harness.records.log import Commit, images_in
+from harness.records.log import Commit, attachments_in
 from harness.records.operations import Operation, Transition
 from harness.records.requests import ResultItem
 from harness.stores.writer import Writer
@@ -112,7 +112,7 @@ def forget_seen_ids_on_resume(original, seen, logged):
 
 @bug("input_once", SessionRuntime, "submit")
 async def let_text_overtake_an_image(original, runtime, submission):
-    if images_in(Input("", submission.payload)):
+    if attachments_in(Input("", submission.payload)):
         await trio.sleep(1)
     return await original(runtime, submission)
 
@@ -227,7 +227,7 @@ def change_the_state_without_a_record(original, machine, *args, **kwargs):
     machine.state.turn.quiet_since = machine._step.now
 
 
-@bug("replay_equal", forking, "images_in")
+@bug("replay_equal", forking, "attachments_in")
 def fork_without_the_images(original, record):
     return []
 

@@ -50,7 +50,7 @@ def fit_result(step: StepBuilder, content: tuple[Part, ...]) -> tuple[Part, ...]
 def evict_images(step: StepBuilder) -> None:
     """Past a limit, drop to half of it, so that the cache is lost once for many images."""
     context, most = step.state.context, step.config.settings.max_images
-    sizes = list(accumulate(image.size for image in reversed(context.images)))
+    sizes = list(accumulate(image.size for image in reversed(context.attachments)))
     if len(sizes) <= most and (not sizes or sizes[-1] <= MAX_ATTACHED_BYTES):
         return
     seen = sum(
@@ -176,7 +176,7 @@ def plan_truncation(state: State) -> Repair | None:
     largest = max(
         (part_tokens(part) for part in context.parts() if not isinstance(part, Attachment)), default=0
     )
-    keep = max(len(context.images) // 2, documents.must_keep(state))
-    if keep < len(context.images) and sum(map(part_tokens, context.images)) > largest:
+    keep = max(len(context.attachments) // 2, documents.must_keep(state))
+    if keep < len(context.attachments) and sum(map(part_tokens, context.attachments)) > largest:
         return Repair("images", keep=keep)
     return Repair("clip", keep=largest // 2) if largest > SMALLEST_RESULT else None

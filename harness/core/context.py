@@ -29,7 +29,7 @@ class Context:
     delivered: int = 0
     """How many items a reply has been logged for, that reply included."""
     wire_ids: set[str] = field(factory=set)
-    images: list[Attachment] = field(factory=list)
+    attachments: list[Attachment] = field(factory=list)
     """Documents too, which are dropped in the same way."""
 
     fixed_tokens: int = 0
@@ -107,7 +107,7 @@ class Context:
             case "clip":
                 self.rewrite(lambda part: clipped(part, repair.keep))
             case "images":
-                left = iter(range(len(self.images), 0, -1))
+                left = iter(range(len(self.attachments), 0, -1))
                 self.rewrite(
                     lambda part: (
                         Text(prompts.file_dropped(part, repair.recall))
@@ -130,7 +130,7 @@ class Context:
 
     def _count(self, content: tuple[Part, ...]) -> None:
         self.undelivered_tokens += content_tokens(content)
-        self.images += (part for part in content if isinstance(part, Attachment))
+        self.attachments += (part for part in content if isinstance(part, Attachment))
 
     def _recount(self) -> None:
         before = self.delivered_tokens
@@ -139,5 +139,5 @@ class Context:
         self.undelivered_tokens = sum(content_tokens(item.content) for item in waiting if item.content)
         if self.delivered_tokens < before:
             self.unseen_tokens = self.unseen_tokens * self.delivered_tokens // before
-        self.images = [part for part in self.parts() if isinstance(part, Attachment)]
+        self.attachments = [part for part in self.parts() if isinstance(part, Attachment)]
         self.wire_ids = {part.wire_id for part in self.parts() if isinstance(part, ToolCall)}

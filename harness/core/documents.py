@@ -9,7 +9,7 @@ from harness.records.content import Document, Part, Text
 
 def must_keep(state: State) -> int:
     """How many of the newest attachments no repair may drop, since a document among them is unread."""
-    attached, first = state.context.images, state.answer.first_document
+    attached, first = state.context.attachments, state.answer.first_document
     if state.answer.turns:
         return 0
     return next((len(attached) - index for index, part in enumerate(attached) if part is first), 0)

@@ -150,7 +150,9 @@ class Turns:
             isinstance(part, Opaque) for part in step.state.context.parts()
         ):
             step.log(Repair("reasoning"))
-        elif failure.kind == "images" and len(step.state.context.images) > documents.must_keep(step.state):
+        elif failure.kind == "images" and len(step.state.context.attachments) > documents.must_keep(
+            step.state
+        ):
             step.log(Repair("images", keep=documents.must_keep(step.state)))
         elif failure.kind != "overflow" and not (turn.summarise or heartbeat):
             step.fail(failure.message, outage="model" if failure.kind == "retryable" else None, error=error)

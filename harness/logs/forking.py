@@ -7,7 +7,7 @@ from contextlib import aclosing
 from harness.core.fork import ForkBuilder
 from harness.errors import ConfigError, LogError
 from harness.protocols import Commit, Sources, Store
-from harness.records.log import check_session_id, images_in
+from harness.records.log import attachments_in, check_session_id
 from harness.util.checks import check_part
 from harness.util.loops import require_trio
 from harness.util.sources import SystemSources, log_time
@@ -58,7 +58,7 @@ async def _inheritance(
     async with aclosing(_intact_commits(store, builder)) as commits:
         async for commit in commits:
             if inherited := builder.inherit(commit):
-                for image in (image for record in inherited.records for image in images_in(record)):
+                for image in (image for record in inherited.records for image in attachments_in(record)):
                     await store.put_blob(child, await store.get_blob(builder.parent, image.sha256))
                 yield inherited
             if builder.finished:

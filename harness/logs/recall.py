@@ -33,7 +33,7 @@ class _Item:
     id: str
     kind: str
     text: str
-    images: tuple[Attachment, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
     searched: bool = True
     """False for this tool's own calls and results, which would match every repeated search."""
 
@@ -72,7 +72,7 @@ async def _read(job: Job, name: str, pattern: re.Pattern[str], offset: int, page
     end = offset + len(shown)
     more = f"\n{len(item.text) - end:,} characters follow: use offset {end}." if end < len(item.text) else ""
     text = prompts.recalled(item.id, item.kind, shown) + more
-    return Outcome("completed", (Text(text), *(() if offset else item.images)))
+    return Outcome("completed", (Text(text), *(() if offset else item.attachments)))
 
 
 async def _search(job: Job, pattern: re.Pattern[str], offset: int, page: int) -> Outcome:
@@ -111,7 +111,7 @@ async def _items(job: Job, only: str = "") -> AsyncGenerator[_Item, None]:
                 for item in _items_in(record, seq, tools, str(job.state["tool"])):
                     if only in ("", item.id):
                         yield item
-                    for part in item.images:
+                    for part in item.attachments:
                         if part.sha256 not in files and only in ("", prompts.file_item(part)):
                             files.add(part.sha256)
                             yield await _file(store, job.session.session_id, part, item.id)
@@ -124,7 +124,7 @@ async def _file(store: Store, session_id: str, part: Attachment, source: str) ->
     if kind == "image" or part.media_type == PDF:
         return item
     text = (await store.get_blob(session_id, part.sha256)).decode(errors="replace")
-    return evolve(item, text=f"{item.text}:\n{text}", images=())
+    return evolve(item, text=f"{item.text}:\n{text}", attachments=())
 
 
 def _items_in(record: Record, seq: int, tools: dict[str, str], own: str) -> Iterator[_Item]:
@@ -134,11 +134,11 @@ def _items_in(record: Record, seq: int, tools: dict[str, str], own: str) -> Iter
             results = map(prompts.imported_item, result_ids(history))
             for index, past in enumerate(history):
                 text = "\n".join((past.text, *(f"{call.name} {call.arguments}" for call in past.calls)))
-                images = tuple(part for part in past.parts if isinstance(part, Attachment))
+                attachments = tuple(part for part in past.parts if isinstance(part, Attachment))
                 name = next(results) if past.role == "tool" else f"m{seq}.{index}"
-                yield _Item(name, f"earlier {past.role} message", text, images)
-            images = tuple(part for part in content if isinstance(part, Attachment))
-            yield _Item(f"m{seq}", prompts.USER_MESSAGE, text_of(content), images)
+                yield _Item(name, f"earlier {past.role} message", text, attachments)
+            attachments = tuple(part for part in content if isinstance(part, Attachment))
+            yield _Item(f"m{seq}", prompts.USER_MESSAGE, text_of(content), attachments)
         case ModelResponse(content=reply):
             if text := text_of(reply):
                 yield _Item(f"r{seq}", "your reply", text)
@@ -147,5 +147,5 @@ def _items_in(record: Record, seq: int, tools: dict[str, str], own: str) -> Iter
                 yield _Item(f"{call.id}.call", f"{name} call", call.arguments, searched=name != own)
         case ToolCallStatus(final=True, content=content):
             name = tools.pop(record.call, "")
-            images = tuple(part for part in content if isinstance(part, Attachment))
-            yield _Item(record.call, f"{name} result", text_of(content), images, name != own)
+            attachments = tuple(part for part in content if isinstance(part, Attachment))
+            yield _Item(record.call, f"{name} result", text_of(content), attachments, name != own)

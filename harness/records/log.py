@@ -389,7 +389,7 @@ class Commit:
         return self.seq + len(self.records) - 1
 
 
-def images_in(record: Record) -> list[Attachment]:
+def attachments_in(record: Record) -> list[Attachment]:
     match record:
         case Input(payload=Message(content=content, history=history)):
             parts = (*(part for message in history for part in message.parts), *content)

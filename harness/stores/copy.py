@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
 from harness.protocols import Connectable, Store
-from harness.records.log import Commit, images_in
+from harness.records.log import Commit, attachments_in
 from harness.util.loops import require_trio
 
 
@@ -40,7 +40,7 @@ async def _with_images(source: Store, target: Store, session_id: str) -> AsyncGe
     copied = set()
     async with aclosing(source.read(session_id)) as commits:
         async for commit in commits:
-            for sha256 in (image.sha256 for record in commit.records for image in images_in(record)):
+            for sha256 in (image.sha256 for record in commit.records for image in attachments_in(record)):
                 if sha256 not in copied:
                     await target.put_blob(session_id, await source.get_blob(session_id, sha256))
                     copied.add(sha256)

@@ -14,7 +14,7 @@ from harness.cli.options import store_option
 from harness.cli.terminal import complain
 from harness.errors import ConfigError, InputError
 from harness.protocols import Commit, Store
-from harness.records.log import check_session_id, images_in
+from harness.records.log import attachments_in, check_session_id
 from harness.util.sources import SystemSources
 
 MAX_LINE = 64 * 2**20
@@ -75,7 +75,7 @@ async def _import(lines: _Lines, store: Store) -> Conversion:
 
 async def _commits(lines: _Lines, conversion: Conversion, store: Store) -> AsyncGenerator[Commit, None]:
     for commit in _converted(lines, conversion):
-        for image in (image for record in commit.records for image in images_in(record)):
+        for image in (image for record in commit.records for image in attachments_in(record)):
             await store.put_blob(conversion.session, image.data or b"")
         yield commit
 

@@ -16,7 +16,7 @@ from harness.errors import LogError, StorageError
 from harness.logs import read_events
 from harness.protocols import Commit, Store
 from harness.records.content import Image
-from harness.records.log import images_in
+from harness.records.log import attachments_in
 
 MAX_IMAGE_BYTES = 32 * 2**20
 """The image budget of one page. Further images are named instead of shown."""
@@ -71,7 +71,7 @@ async def _read(store: Store, session: str) -> tuple[Transcript, list[Commit], L
 async def _images(store: Store, session: str, commits: list[Commit]) -> dict[str, bytes]:
     """Load images by hash. An image that is shown twice counts twice towards the budget."""
     found, room = {}, MAX_IMAGE_BYTES
-    attached = (part for commit in commits for record in commit.records for part in images_in(record))
+    attached = (part for commit in commits for record in commit.records for part in attachments_in(record))
     images = [part for part in attached if isinstance(part, Image)]
     for sha256, uses in Counter(image.sha256 for image in images).items():
         with suppress(StorageError):

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from harness.errors import LogError, StorageError
 from harness.protocols import Commit, ContextBuilder, Store
-from harness.records.log import images_in
+from harness.records.log import attachments_in
 from harness.testing.checkers.delivery import input_once, no_idle_turn, progress, result_once
 from harness.testing.checkers.evictions import nothing_forgotten
 from harness.testing.checkers.evidence import Evidence
@@ -140,7 +140,7 @@ async def read_log(store: Store, session: str) -> tuple[list[Commit], LogError |
 
 
 async def lost_blobs(store: Store, session: str, commits: Iterable[Commit]) -> list[str]:
-    named = (image for commit in commits for record in commit.records for image in images_in(record))
+    named = (image for commit in commits for record in commit.records for image in attachments_in(record))
     lost = []
     for sha256 in dict.fromkeys(image.sha256 for image in named):
         try:
