@@ -81,10 +81,8 @@ def text(results: Results) -> str:
 
 
 def sections(results: Results) -> dict[str, str]:
-    """The docs' generated parts. They hold a profile only where a target was missed."""
-    missed = dict.fromkeys(each["measure"] for each in results["targets"] if each["verdict"] == "missed")
-    why = [profile(results, name) for name in missed if name in results["profiles"]]
-    summary = "\n\n".join([targets(results), conditions(results), *why])
+    """The docs' generated parts. Profiles are only printed."""
+    summary = "\n\n".join([targets(results), conditions(results)])
     return {"targets": summary} | {name: figures(results, name) for name in results["measures"]}
 
 

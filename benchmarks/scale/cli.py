@@ -57,7 +57,7 @@ def _servers() -> Iterator[Servers]:
 
 @click.group()
 def command() -> None:
-    """Sessions on PostgreSQL and Temporal. Both servers are started here; docs/scaling.md has the method."""
+    """Sessions on PostgreSQL and Temporal. Both servers are started here; see docs/benchmarks/scale.md."""
 
 
 @command.command("speed")

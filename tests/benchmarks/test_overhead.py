@@ -117,7 +117,7 @@ def page(tmp_path):
     return tmp_path / "page.md"
 
 
-def test_the_page_gets_tables_plots_verdicts_and_the_profile_of_a_miss(page):
+def test_the_page_gets_tables_plots_and_verdicts_but_no_profile(page):
     rows = {
         name: {"median_ms": ms, "p90_ms": 30.0, "runs": 5} for name, ms in [(OUR_COMMAND, 20.0), ("Pi", 10.0)]
     }
@@ -137,7 +137,7 @@ def test_the_page_gets_tables_plots_verdicts_and_the_profile_of_a_miss(page):
     assert CliRunner().invoke(command, arguments, input=json.dumps(results)).exit_code == 0
     written = page.read_text()
     assert "| under 1 | 2.00 | missed |" in " ".join(written.split())
-    assert "`harness.slow:spin`" in written
+    assert "harness.slow:spin" not in written
     assert "](images/overhead-shell.svg)" in written
     assert "20.0" in "".join(
         ElementTree.parse(page.parent / "images/overhead-shell.svg").getroot().itertext()
