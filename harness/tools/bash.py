@@ -29,9 +29,10 @@ _ARGUMENTS = {
 }
 # A rewording can make a small model repeat its call, so run `pytest -m live` after changing a built-in tool.
 _DESCRIPTION = (
-    "Run a shell command. Each runs in a new shell in the workspace, without input. The timeout is in "
-    "seconds. In the background, you carry on and the result comes later. Set server for a command that "
-    "keeps running: the result comes once it prints the ready text, and it stays up."
+    "Run a shell command. Each runs in a new shell in the workspace, without input. Those of one reply run "
+    "at the same time, so join dependent steps with &&. The timeout is in seconds. In the background, you "
+    "carry on and the result comes later. Set server for a command that keeps running: the result comes once "
+    "it prints the ready text (not a regex), and it stays up."
 )
 
 # The command is passed on stdin, because arguments have a size limit and `pkill -f NAME` would match them.

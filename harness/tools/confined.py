@@ -42,8 +42,8 @@ class ConfinedBash:
         assert isinstance(properties, dict)
         return evolve(
             spec,
-            description=f"{spec.description} It can write only in the workspace and $TMPDIR{offline}; "
-            "outside asks the user to lift that.",
+            description=f"{spec.description} It can write only in the workspace, .git, package caches and "
+            f"$TMPDIR (not /tmp){offline}; outside asks the user to lift that.",
             parameters={**spec.parameters, "properties": {**properties, OUTSIDE: {"type": "boolean"}}},
         )
 
