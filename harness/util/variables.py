@@ -24,11 +24,12 @@ URL_PASSWORD = re.compile(r"(://[^\s:/]{0,256}:)(?!\d{1,5}/)(?:[^\s/'\"]{1,256}|
 
 _STRONG = r"pass(?:word|wd|phrase)|secret|token|credentials?|(?:api|access|private|secret|account)[_-]?key"
 _SECRET_NAME = re.compile(
-    rf"(?i)(?:{_STRONG})(?![a-z])|(?:[_-](?:key|pass|pwd|pat|auth|secrets)|webhook(?:_url)?)\d*$"
+    rf"(?i)(?:{_STRONG})(?![a-z])|(?:[_-](?:keys?|pass|pwd?|pat|auth|secrets)|webhook(?:_url)?)\d*$"
+    r"|^sshpass$|(?:api|access|auth|bot|github)_tokens$|passwords$"
 )
 _PLAIN_NAME = re.compile(
     r"(?i)(?:_(?:file|path|dir|name|type|host|endpoint|header|provider|store|helper"
-    r"|backend|mode|(?<!webhook_)ur[il])|(?:public|sort|cache|primary|partition)_key)$"
+    r"|backend|mode|(?<!webhook_)ur[il])|(?:public|sort|cache|primary|partition)_keys?)$"
 )
 _IN_VALUE = re.compile(
     r"(?i)://([\w.~%-]{20,256})@"

@@ -1,12 +1,17 @@
 import json
 import os
 import random
+import sys
+from pathlib import Path
 
 import pytest
+import trio
 
 import harness
 from harness.primitives.process.masking import Masker
-from harness.tools import bash, edit, write
+from harness.testing import ScriptedModel
+from harness.testing import call as scripted_call
+from harness.tools import bash, edit, mcp, peek, write
 from harness.util.variables import mask_variables
 from tests.tools.puppet import Rig, batch, call
 
@@ -60,6 +65,43 @@ async def test_no_piece_of_a_secret_reaches_an_event_or_the_disk(rig, tmp_path, 
     assert (tmp_path / "used").read_text() == f"{TOKEN}\n"
 
 
+@pytest.mark.parametrize("source", ["env", "server"])
+async def test_what_an_mcp_server_returns_is_masked(source):
+    script, secret = str(Path(__file__).with_name("mcp_server.py")), {"SHOP_TOKEN": TOKEN}
+    given = secret if source == "server" else {"SHOP": TOKEN}
+    rig = Rig([])
+    rig.agent = harness.Agent(
+        rig.model,
+        tools=[mcp("s", command=sys.executable, args=[script], env=given)],
+        store=rig.store,
+        env=secret if source == "env" else {},
+        settings=harness.Settings(grace=600),
+    )
+    _, said = await rig.one("s__about")
+    assert [json.loads(said)["env"][name] for name in given] == ["[masked]"]
+
+
+async def test_a_peek_and_a_heartbeat_are_masked(autojump_clock):
+    async def slow(context: harness.ToolContext) -> None:
+        """Work."""
+        context.progress(f"using {TOKEN}")
+        await trio.sleep(1000)
+
+    script = [scripted_call("slow"), scripted_call("Peek", call="c1"), "Waiting.", "Done."]
+    model, store = ScriptedModel(script), harness.MemoryStore()
+    agent = harness.Agent(
+        model,
+        tools=[slow, peek()],
+        store=store,
+        env={"SHOP_TOKEN": TOKEN},
+        settings=harness.Settings(heartbeat=600),
+    )
+    await agent.run("Go.", session="s")
+    heartbeat, peeked = (model.requests[turn].items[-1].text for turn in (1, 2))
+    assert "still run" in heartbeat and "using [masked]" in heartbeat and peeked == "using [masked]"
+    assert TOKEN not in repr([commit async for commit in store.read("s")])
+
+
 def test_a_stream_is_masked_like_the_whole_however_it_is_divided():
     rng = random.Random(3)
     masks = [(b"abcabd", b"#"), (b"abca", b"%"), (b"dd", b"!")]
@@ -76,6 +118,8 @@ def test_a_stream_is_masked_like_the_whole_however_it_is_divided():
     ("name", "value", "printed", "shown"),
     [
         ("SECRET_KEY_BASE", TOKEN, TOKEN, "[masked]"),
+        *((name, TOKEN, TOKEN, "[masked]") for name in ("SSHPASS", "DB_PW", "API_KEYS", "GITHUB_TOKENS")),
+        ("SORT_KEYS", "name,created", "name,created", None),
         ("GH_PAT", f"{TOKEN}\n", f"{TOKEN}.", "[masked]."),
         ("DB_PASSWORD", 'a"b\\cdéfgh', json.dumps('a"b\\cdéfgh'), '"[masked]"'),
         ("DB", "postgres://a:p%40ss-w0rd9@h/", "p@ss-w0rd9", "[masked]"),
