@@ -15,7 +15,7 @@ from harness.errors import ToolError
 from harness.protocols import Job
 from harness.records.sandbox import Sandbox
 from harness.sandbox.places import git_directory, package_caches
-from harness.util.home import config_directory, home
+from harness.util.home import config_directories, home
 
 _SHARED_MEMORY = Path("/dev/shm")
 
@@ -31,7 +31,9 @@ class Layout:
     shared: tuple[Path, ...] = ()
     """What only commands may write: the package caches and the repository's `.git`."""
     protected: tuple[Path, ...] = ()
-    """The harness's own directories, outermost first."""
+    """The harness's own directories and files, outermost first."""
+    links: tuple[Path, ...] = ()
+    """The symlinks through which the harness reaches those."""
     operations: Path
     """The protected directory that holds the supervisors' records."""
     network: bool = True
@@ -44,6 +46,11 @@ class Layout:
     def nested(self) -> list[Path]:
         """The protected directories that lie inside a writable one."""
         return [path for path in self.protected if _inside(path, self.writable)]
+
+    @property
+    def loose_links(self) -> list[Path]:
+        """The links that a command could replace. No backend can hold a symlink in place."""
+        return [p for p in self.links if _inside(p, self.writable) and not _inside(p, self.nested)]
 
     @property
     def pinned(self) -> list[Path]:
@@ -66,7 +73,8 @@ class Layout:
     def prepare(self) -> None:
         """Create the directories that a rule needs to name. Raises `OSError`."""
         for path in (self.temporary, self.operations, *self.nested):
-            path.mkdir(0o700, parents=True, exist_ok=True)
+            if not path.is_file():
+                path.mkdir(0o700, parents=True, exist_ok=True)
         found = self.temporary.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
             raise PermissionError(f"{self.temporary} is not this user's directory")
@@ -97,7 +105,7 @@ def layout_for(
     operations: Path | None = None,
 ) -> Layout:
     """Return the layout for the session `scope`. The disk is read once, and the answer then stands."""
-    records = [home(), home() / "sessions", config_directory()]
+    records = [home(), home() / "sessions", *config_directories()]
     if isinstance(path := getattr(store, "path", None), Path):
         records.append(path)
     base = _layout(sandbox, _real(workspace), tuple(env.items()), tuple(records), operations)
@@ -114,7 +122,7 @@ def _layout(
     operations: Path | None,
 ) -> Layout:
     """The part that sessions share. The temporary directory is yet to be set."""
-    operations = _real(operations or records[0] / "operations")
+    operations = operations or records[0] / "operations"
     added = [workspace / os.path.expanduser(path) for path in sandbox.writable]
     caches = list(package_caches(dict(env)))
     others = [*caches, *filter(None, [git_directory(workspace)]), _SHARED_MEMORY]
@@ -125,16 +133,31 @@ def _layout(
         with suppress(OSError):
             path.mkdir(parents=True, exist_ok=True)
     # A home that is also the workspace is protected by its parts.
-    protected = {operations, *map(_real, records[workspace.is_relative_to(_real(records[0])) :])}
+    kept = [operations, *records[workspace.is_relative_to(_real(records[0])) :]]
+    # People link their settings to a folder of dotfiles.
+    kept += [file for path in records if os.path.islink(file := path / "config.toml") and file.is_file()]
     return Layout(
         workspace=workspace,
         temporary=workspace,
         own=tuple(dict.fromkeys(own)),
         shared=tuple(path for path in dict.fromkeys(shared) if os.path.exists(path)),
-        protected=tuple(sorted(protected)),
-        operations=operations,
+        protected=tuple(sorted(set(map(_real, kept)))),
+        links=_links_to(kept),
+        operations=_real(operations),
         network=sandbox.network,
     )
+
+
+def _links_to(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Every symlink that is followed on the way to one of `paths`."""
+    links, pending = set[Path](), list(paths)
+    while pending:
+        path = pending.pop()
+        for step in filter(os.path.islink, (path, *path.parents)):
+            if (link := _real(step.parent) / step.name) not in links:
+                links.add(link)
+                pending.append(link.parent / os.readlink(link))
+    return tuple(sorted(links))
 
 
 def _replaceable(path: Path, writable: Mapping[Path, Path]) -> bool:

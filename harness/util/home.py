@@ -15,8 +15,15 @@ def home() -> Path:
 
 def config_directory() -> Path:
     """`$HARNESS_CONFIG`, or else the user's configuration directory."""
-    if chosen := os.environ.get("HARNESS_CONFIG"):
-        return Path(chosen).expanduser().absolute()
+    return config_directories()[0]
+
+
+def config_directories() -> list[Path]:
+    """The configuration directory, then those that a shell without the same variables would use."""
+    found = [Path(os.path.expanduser("~/.config"), "harness")]
     # A relative path would let the workspace supply the configuration. The XDG specification ignores it too.
-    base = os.environ.get("XDG_CONFIG_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.config"), "harness")
+    if os.path.isabs(base := os.environ.get("XDG_CONFIG_HOME", "")):
+        found.insert(0, Path(base, "harness"))
+    if chosen := os.environ.get("HARNESS_CONFIG"):
+        found.insert(0, Path(chosen).expanduser().absolute())
+    return found

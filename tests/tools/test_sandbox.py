@@ -117,6 +117,40 @@ async def test_records_inside_the_workspace_stay_whole(workspace, monkeypatch, h
     assert text((await rig.results("s"))[-1]) == "50000"
 
 
+@pytest.mark.parametrize("kind", ["absent", "linked", "overridden"])
+async def test_the_users_settings_stay_whole_when_the_workspace_is_their_home(workspace, monkeypatch, kind):
+    monkeypatch.setenv("HOME", str(workspace))
+    if kind != "overridden":
+        monkeypatch.delenv("HARNESS_CONFIG")
+        monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    settings = workspace / ".config/harness/config.toml"
+    if kind == "linked":
+        settings.parent.mkdir(parents=True)
+        (workspace / "dotfiles").mkdir()
+        (workspace / "dotfiles/harness.toml").touch()
+        settings.symlink_to("../../dotfiles/harness.toml")
+    *failed, done = await confined(workspace).run(
+        call("Bash", command=f"mkdir -p {settings.parent}; echo x >{settings}"),
+        call("Bash", command=f"touch new; mv new $(realpath {settings})"),
+        call("Write", path=str(settings), content="x"),
+        call("Bash", command="mkdir -p dotfiles; touch dotfiles/other .config/other"),
+    )
+    assert [each.status for each in (*failed, done)] == ["failed"] * 3 + ["completed"]
+    assert settings.read_text() == "" if kind == "linked" else not settings.exists()
+
+
+@pytest.mark.parametrize("chained", [False, True])
+async def test_commands_need_approval_if_they_could_replace_a_link_to_the_settings(
+    workspace, tmp_path, monkeypatch, chained
+):
+    (tmp_path / "settings").mkdir()
+    (workspace / "link").symlink_to("../settings")
+    (tmp_path / "first").symlink_to("work/link")
+    monkeypatch.setenv("HARNESS_CONFIG", str(tmp_path / "first" if chained else workspace / "link"))
+    result = await confined(workspace).agent.run(batch(call("Bash", command="rm link")))
+    assert result.status == "needs_approval" and (workspace / "link").is_symlink()
+
+
 @pytest.mark.parametrize("network", [True, False])
 async def test_the_network_is_on_until_it_is_turned_off(workspace, network):
     with socket.create_server(("127.0.0.1", 0)) as listener:

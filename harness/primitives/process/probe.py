@@ -45,6 +45,8 @@ def working_backend(layout: Layout) -> Backend:
     for path in nested:
         if layout.workspace.is_relative_to(path):
             raise NoSandbox(f"{NO_SANDBOX} (the workspace is not apart from the harness's records in {path})")
+    for link in layout.loose_links:
+        raise NoSandbox(f"{NO_SANDBOX} (a command could replace {link}, a link to the harness's own files)")
     with _lock:
         found = _search(candidates(), bool(nested), layout.network)
     if isinstance(found, str):
