@@ -9,6 +9,7 @@ from typing import Any
 import click
 import trio
 
+from harness.cli.finding import short_id
 from harness.cli.launch import launch
 from harness.cli.options import agent_options, json_option
 from harness.cli.runner import run_to_rest
@@ -35,6 +36,7 @@ from harness.session import Session
 @click.option("--by", metavar="NAME", help="Who decides, for the log. By default your login name.")
 @json_option
 @agent_options
+@short_id("session")
 def approve(
     session: str,
     calls: tuple[str, ...],

@@ -3,6 +3,7 @@
 import click
 import trio
 
+from harness.cli.finding import short_id
 from harness.cli.options import json_option, store_option
 from harness.cli.terminal import json_line, one_line
 from harness.protocols import Store
@@ -15,6 +16,7 @@ MAX_SHOWN = 10
 @click.argument("session", metavar="ID")
 @json_option
 @store_option
+@short_id("session")
 def check(session: str, as_json: bool, store: Store) -> None:
     """Check a session's log against the guarantees. Exits with status 1 if any is violated."""
     found = trio.run(audit, store, session)

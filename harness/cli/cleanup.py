@@ -11,6 +11,7 @@ import trio
 
 import harness
 from harness import deletion
+from harness.cli.finding import short_id
 from harness.cli.metadata import metadata_option
 from harness.cli.options import store_option
 from harness.cli.send import to_owner
@@ -46,6 +47,7 @@ _worker = click.option(
 @click.argument("session", metavar="ID")
 @_worker
 @store_option
+@short_id("session")
 def stop(session: str, worker: str | None, store: Store) -> None:
     """Stop a running session, or the calls that a crashed or detached one left. It can still be resumed."""
     try:

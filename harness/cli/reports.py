@@ -28,6 +28,9 @@ class Report(Protocol):
     async def follow(self, session: Session, events: AsyncIterator[Event]) -> None:
         """Print events until they end. Called once the command's input is durable."""
 
+    async def ask(self, session: Session) -> bool:
+        """Let the user decide the calls that wait for approval, and return whether they did."""
+
     def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
         """Print the outcome."""
 
@@ -60,6 +63,9 @@ class JsonReport:
             if event.seq is None or event.seq >= session.snapshot.seq or len(lines) == BATCH_LINES:
                 await echo("\n".join(lines))
                 lines.clear()
+
+    async def ask(self, session: Session) -> bool:
+        return False
 
     def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
         line = {
@@ -99,6 +105,9 @@ class PlainReport:
             if lines := progress_lines(event):
                 await echo("\n".join(heading + lines), err=True)
                 heading = []
+
+    async def ask(self, session: Session) -> bool:
+        return False
 
     def finish(self, session_id: str | None, result: Result | None, error: HarnessError | None) -> None:
         if result and not self.shows_text:

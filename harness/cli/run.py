@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from harness.cli import piped
+from harness.cli.finding import chosen_session, continue_option, short_id
 from harness.cli.launch import launch
 from harness.cli.metadata import metadata_option
 from harness.cli.options import agent_options, json_option
@@ -39,6 +40,7 @@ _stdin_wait = click.option(
 @click.command()
 @click.argument("prompt", default="-")
 @click.option("--session", metavar="ID", help="Create or continue this session.")
+@continue_option
 @_input_id
 @_images
 @_files
@@ -46,12 +48,12 @@ _stdin_wait = click.option(
 @metadata_option("Create the session with this metadata.")
 @json_option
 @agent_options
-def run(prompt: str, session: str | None, **options: Any) -> int:
+def run(prompt: str, session: str | None, latest: bool, **options: Any) -> int:
     """Send PROMPT and any piped input to an agent, and print its answer.
 
     Exit codes: 0 done, 1 failed, 2 usage, 3 limit reached, 4 approval needed, 130 and 143 on a signal.
     """
-    return _run(session, prompt, create=True, **options)
+    return _run(chosen_session(session, latest, options), prompt, create=True, **options)
 
 
 @click.command()
@@ -63,6 +65,7 @@ def run(prompt: str, session: str | None, **options: Any) -> int:
 @_stdin_wait
 @json_option
 @agent_options
+@short_id("session")
 def resume(session: str, prompt: str | None, **options: Any) -> int:
     """Finish a session's unfinished work, and send PROMPT if it is given.
 

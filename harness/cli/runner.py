@@ -110,6 +110,13 @@ class _Run:
             with suppress(HarnessError):  # The waiter gets the same error.
                 await session.detach()
 
+    async def _rest(self, session: Session, input_id: str | None) -> None:
+        while (await session.wait(input_id=input_id)).status == "needs_approval":
+            with self.printing():
+                if await self.report.ask(session):
+                    continue
+            return
+
     async def _work(self, opener: Opener, on_open: OnOpen, readers: trio.Nursery) -> None:
         session = None
         try:
@@ -121,8 +128,10 @@ class _Run:
                     with ungrouped():
                         async with trio.open_nursery() as senders:
                             senders.start_soon(self.meanwhile, session)
-                            await session.wait(input_id=input_id)
+                            await self._rest(session, input_id)
                             senders.cancel_scope.cancel()
+                else:
+                    await self._rest(session, input_id)
                 self.result = await session.wait(input_id=input_id)
         finally:
             if session:  # Closing may have ended servers.

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, suppress
 import click
 import trio
 
+from harness.cli.finding import short_id
 from harness.cli.options import store_option
 from harness.errors import HarnessError, SessionBusy
 from harness.logs.addresses import relay_of
@@ -26,6 +27,7 @@ from harness.util.sources import SystemSources
 )
 @click.option("--input-id", metavar="ID", help="Makes the command safe to repeat.")
 @store_option
+@short_id("session")
 def send(session: str, text: str, interrupt: bool, input_id: str | None, store: Store) -> None:
     """Send TEXT to a session that is running, and exit once it is logged.
 

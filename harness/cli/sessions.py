@@ -3,26 +3,31 @@
 import logging
 import sys
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
+from pathlib import Path
 from typing import get_args
 
 import click
 import trio
 
 from harness import logs
+from harness.cli.finding import in_project, short_id
 from harness.cli.metadata import metadata_option
 from harness.cli.options import json_option, store_option
 from harness.cli.terminal import json_line, one_line, show
+from harness.core.state import State
 from harness.errors import HarnessError
-from harness.logs.listing import PAGE, query_for, read_page
-from harness.logs.queries import first_message
+from harness.logs.listing import PAGE, SessionPage, page_of, query_for, read_page
+from harness.logs.queries import first_message, replay
+from harness.parts import workspace_from
 from harness.protocols import Store
 from harness.records.listing import SessionEntry, SessionOrder, SessionQuery, SessionStatus
 from harness.util.connections import Shared
 
 
 @click.command()
+@click.option("-a", "--all", "everywhere", is_flag=True, help="On a terminal, list every project's sessions.")
 @metadata_option("List only sessions with this metadata.")
 @click.option(
     "--status",
@@ -47,6 +52,7 @@ from harness.util.connections import Shared
 @json_option
 @store_option
 def ls(
+    everywhere: bool,
     metadata: dict[str, str],
     status: tuple[SessionStatus, ...],
     subagents: bool,
@@ -56,9 +62,55 @@ def ls(
     as_json: bool,
     store: Store,
 ) -> None:
-    """List sessions, newest first. The status `open` means that a session is running or has crashed."""
+    """List sessions, newest first. The status `open` means that a session is running or has crashed.
+
+    On a terminal, only this project's sessions are listed, with their cost and workspace.
+    """
     query = query_for(metadata, status or None, order, after, subagents)
-    trio.run(_list, store, query, limit or (PAGE if sys.stdout and sys.stdout.isatty() else None), as_json)
+    on_terminal = sys.stdout and sys.stdout.isatty()
+    if on_terminal and not as_json:
+        trio.run(_table, store, query, limit or PAGE, None if everywhere or metadata else workspace_from("."))
+    else:
+        trio.run(_list, store, query, limit or (PAGE if on_terminal else None), as_json)
+
+
+async def _table(store: Store, query: SessionQuery, limit: int, here: Path | None) -> None:
+    async with AsyncExitStack() as stack:
+        store = await Shared(store).enter(stack)
+        page = await (_project_page(store, query, limit, here) if here else read_page(store, query, limit))
+        rows = [await _cells(store, entry) for entry in page.sessions]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        show("  ".join(map(str.ljust, row, widths)).rstrip())
+    if page.next:
+        click.echo(f"There are more: add --after {page.next}", err=True)
+    elif here and not rows:
+        click.echo("This project has no such session. --all lists those of every project.", err=True)
+
+
+async def _project_page(store: Store, query: SessionQuery, limit: int, here: Path) -> SessionPage:
+    found: list[SessionEntry] = []
+    async with aclosing(in_project(store, query, here)) as entries:
+        async for entry, _ in entries:
+            found.append(entry)
+            if len(found) > limit:
+                break
+    return page_of(found, query, limit)
+
+
+async def _cells(store: Store, entry: SessionEntry) -> list[str]:
+    state, cost = State(), None
+    with suppress(HarnessError):
+        cost = (await replay(store, entry.id, state)).budget.bill.cost
+    workspace, home = Path(state.setup.workspace), Path.home()
+    return [
+        entry.id,
+        entry.status,
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.updated)),
+        "$?" if cost is None else f"${cost:.2f}",
+        one_line(str("~" / workspace.relative_to(home) if workspace.is_relative_to(home) else workspace)),
+        one_line(await _first_message(store, entry.id), 60),
+    ]
 
 
 async def _list(store: Store, query: SessionQuery, limit: int | None, as_json: bool) -> None:
@@ -104,6 +156,7 @@ async def _first_message(store: Store, session_id: str) -> str:
 )
 @click.option("--session", metavar="NEW", help="The new session's id.")
 @store_option
+@short_id("parent")
 def fork(parent: str, turn: int | None, session: str | None, store: Store) -> None:
     """Copy a session up to a turn, and print the copy's id."""
     logging.getLogger("harness.fork").addHandler(logging.lastResort or logging.StreamHandler())

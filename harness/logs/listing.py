@@ -96,7 +96,10 @@ def query_for(
 
 
 async def read_page(store: Store, query: SessionQuery, limit: int | None) -> SessionPage:
-    found = await search(store, evolve(query, limit=limit and limit + 1))
+    return page_of(await search(store, evolve(query, limit=limit and limit + 1)), query, limit)
+
+
+def page_of(found: Sequence[SessionEntry], query: SessionQuery, limit: int | None) -> SessionPage:
     if limit is None or len(found) <= limit:
         return SessionPage(tuple(found), None)
     cursor = json.dumps([query.order, *query.position(found[limit - 1])])

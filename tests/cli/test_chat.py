@@ -24,6 +24,8 @@ def script(request):
         return "The gist."
     if text.startswith("run "):
         return [call("Bash", command=line) for line in text[4:].split(",")]
+    if text == "edit":
+        return [call("Edit", path="a.py", old="x = 1", new="x = 2")]
     special = {"slow": Slow("Let me think", 60), "fail": HttpError(400, "no such luck")}
     return special.get(text, f"{request.model} heard {text}")
 
@@ -81,7 +83,7 @@ async def test_mistyped_commands_are_explained_and_create_no_session(chat):
 
 async def test_one_call_is_approved_and_another_denied(chat, tmp_path):
     async with chat(ask=["Bash"]) as user:
-        await user.sees('? c2 Bash {"command": "touch no"}', "run touch yes,touch no")
+        await user.sees('? c1 Bash {"command": "touch yes"}', "run touch yes,touch no")
         await user.sees("takes one of c1, c2", "/approve")
         await user.sees("takes one of c1, c2", "/approve c3")
         await user.sees("heard Not run: the user denied it. Not that one", "/deny c2 Not that one")
@@ -156,6 +158,7 @@ async def test_a_session_that_another_holds_is_tried_again_by_the_next_line(chat
 def streamed(text, step):
     view = View()
     view.snapshot = lambda: result_of("s", State(), "working")
+    view.fullness = lambda: ""
     output = ""
     for start in range(0, len(text), step):
         view.show(Event("text_delta", None, 0, text[start : start + step]))

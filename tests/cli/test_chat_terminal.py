@@ -19,8 +19,8 @@ from tests.cli.test_chat import script
 
 
 class Terminal:
-    def __init__(self, socket):
-        self.socket = socket
+    def __init__(self, socket, url):
+        self.socket, self.url = socket, url
 
     def tmux(self, *arguments, check=True):
         line = ["tmux", "-u", "-f", os.devnull, "-S", self.socket, *arguments]
@@ -45,15 +45,16 @@ def closed():
 
 
 @pytest.fixture
-def terminal(tmp_path):
+def terminal(tmp_path, request):
     if not shutil.which("tmux"):
         pytest.skip("needs tmux")
     with ProviderServer(script) as server, tempfile.TemporaryDirectory() as folder:
         chat = [sys.executable, "-m", "harness", "chat", "--session", "s", "-m", "chat/one"]
-        chat += ["--base-url", server.url, "-C", str(tmp_path)]
-        terminal = Terminal(f"{folder}/socket")
+        chat += ["--base-url", server.url, "-C", str(tmp_path), *getattr(request, "param", ())]
+        terminal = Terminal(f"{folder}/socket", server.url)
         noted = shlex.join(["sh", "-c", 'echo $$ > pid; exec "$@"', "sh", *chat])
-        line = f"{noted}; echo status $?; read line"
+        editor = shlex.quote("sh -c 'echo from the editor >> $0'")
+        line = f"VISUAL={editor} {noted}; echo status $?; read line"
         terminal.tmux("new-session", "-d", "-x", "100", "-y", "50", "-c", tmp_path, "sh", "-c", line)
         try:
             terminal.shows("0 tokens in")
@@ -81,6 +82,100 @@ def test_typing_editing_history_and_interrupting_while_a_command_runs(terminal, 
     terminal.shows("go on with: harness chat --session s")
     terminal.shows("status 0")
     assert (private_home / "chat_history").stat().st_mode & 0o077 == 0
+
+
+def test_ctrl_c_clears_a_typo_and_spares_the_build(terminal, tmp_path):
+    terminal.press("run until [ -e go ]; do sleep 0.02; done", "Enter")
+    terminal.shows(" s  Bash until")
+    terminal.press("tpyo", "C-c", "fine", "Enter")
+    terminal.shows("one heard fine")
+    (tmp_path / "go").touch()
+    terminal.shows("c1 completed")
+
+
+@pytest.mark.parametrize("terminal", [("--ask", "Bash")], indirect=True)
+def test_one_key_answers_an_approval_and_a_message_does_not(terminal, tmp_path):
+    terminal.press("run touch one,touch two,touch three,touch four", "Enter")
+    terminal.shows("Allow c1?")
+    terminal.press("y")
+    terminal.shows("Allow c2?")
+    terminal.press("add a test", "Enter")
+    terminal.shows("> add a test")
+    terminal.press("n")
+    terminal.shows("> /deny c2")
+    terminal.press("not that", "Enter")
+    terminal.shows("Allow c3?")
+    terminal.press("yes", "Enter")
+    terminal.shows("Allow c4?")
+    terminal.press("a")
+    for text in ("denied it. not that", "c1 completed", "c3 completed", "c4 completed"):
+        terminal.shows(text)
+    assert {path.name for path in tmp_path.iterdir()} == {"pid", "one", "three", "four"}
+
+
+def test_tab_completes_and_ctrl_g_opens_the_editor(terminal, tmp_path):
+    (tmp_path / "long name.txt").write_text("text")
+    terminal.press("/und", "Tab")
+    terminal.shows("> /undo")
+    terminal.press("C-c", "see @lo", "Tab")
+    terminal.shows(r"> see @long\ name.txt")
+    terminal.press("C-c", "C-g")
+    terminal.shows("> from the editor")
+    terminal.press("Enter")
+    terminal.shows("one heard from the editor")
+
+
+def test_ctrl_z_gives_the_shell_back_until_fg(terminal, tmp_path):
+    terminal.press(f"{shell(terminal, tmp_path)} chat -m chat/two --base-url {terminal.url}", "Enter")
+    terminal.shows(", chat/two")
+    terminal.press("hel", "C-z")
+    terminal.shows("Stopped")
+    terminal.press("fg", "Enter")
+    terminal.shows("> hel")
+    terminal.press("lo", "Enter")
+    terminal.shows("two heard hello")
+
+
+def shell(terminal, folder):
+    terminal.tmux("new-window", "-c", folder, "bash", "--norc", "+o", "history")
+    return shlex.join([sys.executable, "-m", "harness"])
+
+
+def test_run_asks_on_a_terminal(terminal, tmp_path):
+    run = f"{shell(terminal, tmp_path)} run -m chat/one --base-url {terminal.url} --ask Bash"
+    terminal.press(f"{run} 'run echo >> one,echo >> one,touch two,touch three'; echo code $?", "Enter")
+    terminal.shows("Allow c1?")
+    terminal.press("a")
+    terminal.shows("Allow c3?")
+    terminal.press("n")
+    terminal.shows("Reason")
+    terminal.press("not that", "Enter")
+    terminal.shows("Allow c4?")
+    terminal.press("q")
+    terminal.shows("code 4")
+    terminal.press(run.replace(" run ", " run -c ") + " hello; echo code $?", "Enter")
+    until(lambda: terminal.tmux("capture-pane", "-p").count("Allow c4?") == 2)
+    terminal.press("y")
+    terminal.shows("code 0")
+    assert {path.name for path in tmp_path.iterdir()} == {"pid", "one", "three"}
+    assert (tmp_path / "one").read_text() == "\n\n"
+    assert "denied it. not that" in command("show", trio.run(FileStore().sessions)[0].id)[1]
+
+
+def test_ls_on_a_terminal_lists_this_project(terminal, tmp_path):
+    for name in ("here", "there"):
+        (tmp_path / name).mkdir()
+        command(
+            "run", "-m", "chat/one", "--base-url", terminal.url, "-C", str(tmp_path / name), f"work {name}"
+        )
+    harness = shell(terminal, tmp_path / "here")
+    terminal.press(f"{harness} ls; echo code $?", "Enter")
+    terminal.shows("code 0")
+    screen = terminal.tmux("capture-pane", "-pJ")
+    assert "/here  work here" in screen and "there" not in screen
+    terminal.press(f"{harness} ls --all; echo again $?", "Enter")
+    terminal.shows("again 0")
+    assert "/there  work there" in terminal.tmux("capture-pane", "-pJ")
 
 
 def test_closing_the_terminal_leaves_a_command_running(terminal, tmp_path):

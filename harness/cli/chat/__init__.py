@@ -9,9 +9,11 @@ from typing import Any
 import click
 import trio
 
-from harness.cli.chat.conversation import Conversation, read_session
+from harness.cli.chat.completion import ChatCompleter
+from harness.cli.chat.conversation import COMMANDS, Conversation, read_session
 from harness.cli.chat.screen import Screen
 from harness.cli.chat.view import View
+from harness.cli.finding import chosen_session, continue_option, short_id
 from harness.cli.metadata import metadata_option
 from harness.cli.options import agent_options
 from harness.cli.retries import RETRIES
@@ -20,14 +22,16 @@ from harness.util.exceptions import ungrouped
 
 @click.command()
 @click.option("--session", metavar="ID", help="Create or continue this session.")
+@continue_option
 @metadata_option("Create the session with this metadata.")
 @agent_options
-def chat(session: str | None, **options: Any) -> int:
+@short_id("session")
+def chat(session: str | None, latest: bool, **options: Any) -> int:
     """Talk to an agent, even while it works. Type /help for the keys and commands."""
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
         raise click.UsageError("chat needs a terminal: in a script, use harness run")
     with ungrouped():
-        return trio.run(_chat, session, options)
+        return trio.run(_chat, chosen_session(session, latest, options), options)
 
 
 async def _chat(session_id: str | None, options: dict[str, Any]) -> int:
@@ -36,7 +40,8 @@ async def _chat(session_id: str | None, options: dict[str, Any]) -> int:
     RETRIES.show = lambda text: view.tell(text, "yellow")
     conversation = Conversation(*await read_session(session_id, options), options, view)
     typed, lines = trio.open_memory_channel[str](math.inf)
-    screen = Screen(view, lambda line: token.run_sync_soon(typed.send_nowait, line))
+    completer = ChatCompleter(COMMANDS, conversation.workspace)
+    screen = Screen(view, lambda line: token.run_sync_soon(typed.send_nowait, line), completer)
     talking, code = trio.CancelScope(), 0
 
     async def edit() -> None:

@@ -1,6 +1,7 @@
 """Renders a reply's Markdown while it streams."""
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import Markdown, TableElement
@@ -13,6 +14,19 @@ MAX_NESTING = 16
 """The parser drops deeply nested text, so a block nested deeper than this is shown as plain text."""
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 """Rich's default parser drops anything that looks like a tag, such as the end of `List<String>`."""
+
+
+def _literal_underscores(state: StateInline, silent: bool) -> bool:
+    """Models mark emphasis with asterisks. Their underscores belong to names, such as `__init__.py`."""
+    if state.src[state.pos] != "_":
+        return False
+    if not silent:
+        state.pending += "_"
+    state.pos += 1
+    return True
+
+
+_PARSER.inline.ruler.before("emphasis", "underscores", _literal_underscores)
 
 
 class _FoldingTable(TableElement):

@@ -7,22 +7,24 @@ import io
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from harness.cli.asking import coloured, question
 from harness.cli.chat.prose import prose, settled, tail
+from harness.cli.diffs import diff_of
 from harness.cli.live import status_lines
-from harness.cli.reports import approval_line
 from harness.cli.show.transcript import note_on, words
 from harness.cli.terminal import describe_call, one_line, printable
-from harness.core.results import Result
+from harness.core.results import PendingCall, Result
 from harness.records.content import ToolCall
 from harness.records.events import Event
 from harness.records.inputs import Compact, Input, Message
 from harness.records.log import Closed, Halt, ModelResponse, ToolCallStatus, Turn
 
-RESULT_LINES = 4
+RESULT_LINES, DIFF_LINES = 4, 40
 SHOWN_NOTES = ("server", "crash", "compaction", "repair", "fork", "notice", "approved")
 ADVICE = {
     "failed": "Your message is saved. Send another to retry, or switch with /model.",
@@ -32,12 +34,21 @@ ADVICE = {
 
 
 class View:
-    """The chat's display state. Set `snapshot` before calling `take` or `live`."""
+    """The chat's display state. Set the three functions before calling `take` or `live`."""
 
     snapshot: Callable[[], Result]
+    fullness: Callable[[], str]
+    allowed: Callable[[PendingCall], bool]
+    """Whether a call will be approved without a question."""
 
     def __init__(self) -> None:
         self.model = ""
+        self.files: Path | None = None
+        """The workspace, if it is on this machine."""
+        self.outputs: dict[str, str] = {}
+        """The latest output of each running call."""
+        self.asked: str | None = None
+        """The call that the last question on the screen is about, while it waits."""
         self._queue: deque[Event | Text] = deque()
         self._draft: list[str] = []
         """The part of the reply that is not printed yet."""
@@ -64,23 +75,24 @@ class View:
             done, rest = settled("".join(self._draft))
             self._draft = [rest]
             parts += _paragraphs(done)
-        for call in waiting.approvals:
-            if (waiting.session_id, call.id) not in self._shown_approvals:
-                self._shown_approvals.add((waiting.session_id, call.id))
-                parts.append(Text(approval_line(call), "bold yellow"))
+        call = next((call for call in waiting.approvals if not self.allowed(call)), None)
+        if call and (waiting.session_id, call.id) not in self._shown_approvals:
+            self._shown_approvals.add((waiting.session_id, call.id))
+            parts += question(call, self.files)
+        self.asked = call.id if call else None
         return _ansi(parts, width)
 
     def live(self, width: int, height: int) -> str:
         """Render the live area: the end of the streaming reply, the running calls and the totals."""
         now = self.snapshot()
-        *calls, totals = status_lines(now, time.time())
+        *calls, totals = status_lines(now, time.time(), self.outputs)
         lines = [Text(line, "cyan") for line in calls]
-        if now.approvals:
-            ids = ", ".join(call.id for call in now.approvals)
-            lines.append(Text(f"/approve or /deny: {ids}", "bold yellow"))
+        if self.asked:
+            more = f" ({len(now.approvals) - 1} more after it)" * (len(now.approvals) > 1)
+            lines.append(Text(f"Allow {self.asked}? y yes, n no, a always{more}", "bold yellow"))
         if now.status == "working":
             lines.append(Text(f"{self._activity or 'waiting for calls'}; Ctrl-C interrupts", "dim"))
-        lines.append(Text(f"{totals.partition(': ')[2]}, {one_line(self.model)}", "reverse"))
+        lines.append(Text(f"{self.fullness()}{totals.partition(': ')[2]}, {one_line(self.model)}", "reverse"))
         for line in lines:
             line.truncate(width, overflow="ellipsis")
         rows = max(1, height - len(lines) - 3)
@@ -107,7 +119,7 @@ class View:
                     yield Text("the model refused", "yellow")
                 for call in (part for part in reply.content if isinstance(part, ToolCall)):
                     self._calls[call.id] = call
-                    yield _line(f"  > {call.id} {describe_call(call.name, call.arguments, 300)}", "cyan")
+                    yield _line(f"  > {call.id} {_describe(call, 300)}", "cyan")
             case ToolCallStatus(final=True) as result:
                 yield from self._result(result)
             case Input(payload=Message(content=content)):
@@ -127,14 +139,30 @@ class View:
 
     def _result(self, result: ToolCallStatus) -> Iterator[Text]:
         call = self._calls.pop(result.call, None)
-        what = f": {describe_call(call.name, call.arguments)}" if call else ""
+        what = f": {_describe(call, 100)}" if call else ""
         yield _line(
             f"  < {result.call} {result.status}{what}", "green" if result.status == "completed" else "red"
         )
+        seen = (self.snapshot().session_id, result.call) in self._shown_approvals
+        if (
+            call
+            and result.status == "completed"
+            and not seen
+            and (diff := diff_of(call.name, call.arguments))
+        ):
+            yield from coloured([line[:1000] for line in diff.lines[:DIFF_LINES]])
+            if len(diff.lines) > DIFF_LINES:
+                yield _line(f"    [{len(diff.lines) - DIFF_LINES:,} more lines]", "dim")
         lines = printable("\n".join(map(words, result.content))).strip("\n").splitlines()
         if len(lines) > RESULT_LINES + 1:
             lines[:-RESULT_LINES] = [f"[{len(lines) - RESULT_LINES:,} more lines]"]
         yield from (_line(f"    | {line[:1000]}", "dim") for line in lines)
+
+
+def _describe(call: ToolCall, width: int) -> str:
+    if diff := diff_of(call.name, call.arguments):
+        return one_line(f"{call.name} {diff.title}", width)
+    return describe_call(call.name, call.arguments, width)
 
 
 def _line(text: str, style: str) -> Text:

@@ -7,6 +7,7 @@ import click
 import trio
 
 from harness.cli.atif import trajectory
+from harness.cli.finding import short_id
 from harness.cli.options import store_option
 from harness.cli.show.page import page
 from harness.cli.show.text import transcript_lines
@@ -29,6 +30,7 @@ MAX_IMAGE_BYTES = 32 * 2**20
 @click.option("--html", is_flag=True, help="Print one self-contained page, with a timeline.")
 @click.option("--atif", is_flag=True, help="Print an ATIF trajectory.")
 @store_option
+@short_id("session")
 def show(session: str, full: bool, as_json: bool, html: bool, atif: bool, store: Store) -> None:
     """Print a session, even while it runs. If the log is damaged, print the intact part and exit 1."""
     if as_json + html + atif > 1:

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from attrs import astuple
 
+from harness.cli.diffs import COLOURS, diff_of
 from harness.cli.show.markup import tag
 from harness.cli.show.timeline import anchor, timeline
 from harness.cli.show.transcript import CallEntry, Entry, Note, Transcript, Turn, clock, duration, words
@@ -135,7 +136,7 @@ def _entry(number: int, entry: Entry, transcript: Transcript, images: Mapping[st
     match entry:
         case Turn():
             calls = (
-                tag("div asked", tag("a", f"{c.id} {c.tool}", href=f"#{anchor(c)}"), tag("pre", c.whole))
+                tag("div asked", tag("a", f"{c.id} {c.tool}", href=f"#{anchor(c)}"), _arguments(c))
                 for c in entry.calls
             )
             said = tag("p", entry.text) if entry.text.strip() else None
@@ -158,6 +159,13 @@ def _entry(number: int, entry: Entry, transcript: Transcript, images: Mapping[st
             return article(entry.kind, entry.at, f"note-{number}", heading(entry.kind, entry.remark), *parts)
         case _:
             assert_never(entry)
+
+
+def _arguments(call: CallEntry) -> Element:
+    if not (diff := diff_of(call.tool, call.arguments)):
+        return tag("pre", call.whole)
+    lines = (tag(f"span {COLOURS.get(line[:1], '')}", f"\n{line}") for line in diff.lines)
+    return tag("pre", diff.title, *lines)
 
 
 def _part(name: str, part: Part, images: Mapping[str, bytes]) -> Element:

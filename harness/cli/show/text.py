@@ -6,6 +6,7 @@ from typing import assert_never
 
 from click import style
 
+from harness.cli import diffs
 from harness.cli.show.transcript import CallEntry, Entry, Note, Transcript, Turn, duration, words
 from harness.cli.terminal import describe_call, describe_spend, one_line, printable
 
@@ -51,6 +52,9 @@ def _entry(entry: Entry, full: bool) -> Iterator[str]:
             yield from _body(entry.text, full or not entry.summary)
             for call in entry.calls:
                 first, *rest = _lines(call.whole, full) or [""]
+                if diff := diffs.diff_of(call.tool, call.arguments):
+                    changes = _lines("\n".join(diff.lines), full)
+                    first, rest = diff.title, [style(line, diffs.COLOURS.get(line[:1])) for line in changes]
                 yield f"{MARGIN}{style(f'> {call.id} {one_line(call.tool)}', bold=True)} {first}".rstrip()
                 yield from (f"{MARGIN}    {line}" for line in rest)
         case CallEntry():
