@@ -13,8 +13,8 @@ OUTSIDE = "outside"
 """In an operation's state, only this module sets it, and always together with an approval."""
 _ASK = "If the command needs that, run it again with outside set to true, and the user will be asked."
 _REFUSED_WRITE = re.compile(
-    r"(?i)permission denied|read-?only (file system|database)|operation not permitted|EACCES|EROFS"
-    r"|resource busy|no new privileges"
+    r"(?i)permission denied(?! \(publickey| for (?:table|schema|database))"  # Those are SSH's and SQL's.
+    r"|read-?only (file system|database)|operation not permitted|EACCES|EROFS|resource busy|no new privileges"
 )
 _REFUSED_NETWORK = re.compile(
     r"(?i)unreachable|resolve|name resolution|name or service|connection refused|connect to|ECONNREFUSED"

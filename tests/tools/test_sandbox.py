@@ -14,6 +14,7 @@ from harness.sandbox.layout import layout_for
 from harness.testing import ScriptedModel
 from harness.testing import call as scripted_call
 from harness.tools import bash, edit, write
+from harness.tools.confined import with_explanation
 from tests.tools.puppet import Rig, batch, call, text
 
 GIT = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
@@ -54,6 +55,11 @@ async def test_a_command_writes_only_inside_and_is_told_why(workspace, tmp_path)
     assert all(each.status == "failed" and "outside set to true" in text(each) for each in failed)
     assert (done.status, text(done)) == ("completed", "1\nmine")
     assert sorted(os.listdir(tmp_path)) == ["notes", "work"] and (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("error", ["git@h: Permission denied (publickey).", "permission denied for table t"])
+def test_a_servers_refusal_is_not_blamed_on_the_sandbox(error):
+    assert with_explanation(error, harness.Sandbox()) == error
 
 
 async def test_file_tools_follow_links_and_dots_by_the_same_rule(workspace, tmp_path):
