@@ -49,7 +49,7 @@ def status_lines(result: Result, now: float, outputs: Mapping[str, str]) -> list
         # A progress bar redraws its line after a carriage return.
         rows = (row.rstrip().rpartition("\r")[2] for row in outputs.get(call.id, "").split("\n"))
         latest = [row for row in rows if row][-max(1, OUTPUT_LINES // len(result.running)) :]
-        lines += (f"{'|':>16} {printable(row[:500]).expandtabs()}" for row in latest)
+        lines += (f"{'|':>7} {printable(row[:500]).expandtabs()}" for row in latest)
     if len(result.running) > MAX_CALLS:
         lines.append(f"      and {len(result.running) - MAX_CALLS} more")
     return [*lines, f"{result.session_id}: turn {result.turns}, {describe_spend(result.usage, result.cost)}"]

@@ -13,6 +13,7 @@ import pytest
 import trio
 
 from harness import FileStore
+from harness.cli.chat.screen import KEY_SECONDS
 from harness.testing import ProviderServer
 from tests.cli.show_kit import command
 from tests.cli.test_chat import script
@@ -101,7 +102,9 @@ def test_one_key_answers_an_approval_and_a_message_does_not(terminal, tmp_path):
     terminal.shows("Allow c2?")
     terminal.press("add a test", "Enter")
     terminal.shows("> add a test")
-    terminal.press("n")
+    terminal.press("an", "BSpace")
+    time.sleep(2 * KEY_SECONDS)
+    terminal.press("BSpace", "n")
     terminal.shows("> /deny c2")
     terminal.press("not that", "Enter")
     terminal.shows("Allow c3?")

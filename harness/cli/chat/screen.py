@@ -1,6 +1,7 @@
 """The chat's terminal: a line editor that stays at the bottom while output scrolls above it."""
 
 import asyncio
+import math
 import os
 import signal
 import threading
@@ -38,7 +39,9 @@ class Screen:
         self._live = ""
         self._asked: str | None = None
         """The call whose question was on the screen when the line was begun."""
-        self._empty, self._typed_at = True, 0.0
+        self._empty = True
+        self._pressed_at = math.inf
+        """When the line's only key was pressed. A letter that is recalled, or left by deleting, is no key."""
         self._away: asyncio.Future[None] | None = None
         """While this is pending, the shell or an editor has the terminal."""
         self._editor = PromptSession[str](
@@ -99,7 +102,7 @@ class Screen:
     def _changed(self, buffer: Buffer) -> None:
         if self._empty:
             self._asked = self._view.asked
-        self._empty, self._typed_at = not buffer.text, time.monotonic()
+        self._empty, self._pressed_at = not buffer.text, math.inf
 
     def _answer(self, text: str) -> str | None:
         """Return the command that `text` stands for, if it answers the question on the screen."""
@@ -108,7 +111,7 @@ class Screen:
 
     def _answer_by_key(self) -> None:
         buffer = self._editor.default_buffer
-        paused = len(buffer.text) == 1 and time.monotonic() - self._typed_at > KEY_SECONDS
+        paused = time.monotonic() - self._pressed_at > KEY_SECONDS
         if paused and (command := self._answer(buffer.text)):
             if command.startswith("/deny"):
                 buffer.document = Document(f"{command} ")
@@ -132,6 +135,14 @@ class Screen:
 
     def _keys(self) -> KeyBindings:
         keys = KeyBindings()
+
+        @keys.add("y", filter=~is_searching)
+        @keys.add("n", filter=~is_searching)
+        @keys.add("a", filter=~is_searching)
+        def letter(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text(event.data * event.arg)
+            if event.current_buffer.text == event.data:
+                self._pressed_at = time.monotonic()
 
         @keys.add("c-c")
         def interrupt(event: KeyPressEvent) -> None:
