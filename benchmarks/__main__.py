@@ -15,6 +15,7 @@ BENCHMARKS = {
     "scale": "benchmarks.scale.cli",
     "service": "benchmarks.service",
     "simulator": "benchmarks.simulator",
+    "waiting": "benchmarks.waiting",
 }
 
 

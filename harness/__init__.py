@@ -42,6 +42,7 @@ from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
 from harness.tools.context import ToolContext
 from harness.tools.function import tool
+from harness.tools.waiting import Sleep, Wait
 from harness.util.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -89,11 +90,13 @@ __all__ = [
     "SessionNotFound",
     "SessionPage",
     "Settings",
+    "Sleep",
     "StorageError",
     "TextStream",
     "ToolContext",
     "ToolError",
     "Usage",
+    "Wait",
     "Worker",
     "copy_session",
     "delete_old_sessions",

@@ -1,9 +1,12 @@
 """The methods that send an input, defined once for `Session`, `Host`, `harness.aio` and Temporal's client."""
 
+import hashlib
 import inspect
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
@@ -15,10 +18,21 @@ from harness.errors import ConfigError, InputError, ToolError
 from harness.history import History, check_history
 from harness.protocols import Model, Part, Text
 from harness.records.content import MAX_ATTACHED_BYTES, Attachment, Document
-from harness.records.inputs import Approval, Cancel, Compact, Configure, HardStop, Message, Payload, Resume
+from harness.records.inputs import (
+    Approval,
+    Cancel,
+    Compact,
+    Completion,
+    Configure,
+    HardStop,
+    Message,
+    Payload,
+    Resume,
+)
+from harness.records.log import check_session_id
 from harness.records.metadata import Metadata, check_metadata
 from harness.records.settings import Settings
-from harness.records.text import clip, well_formed
+from harness.records.text import clip, dumps, well_formed
 from harness.util.tracing import Trace, current_trace
 
 T = TypeVar("T")
@@ -27,6 +41,7 @@ Content: TypeAlias = str | Attachment | Sequence[str | Attachment]
 
 MAX_INPUT_ID = MAX_NAME = 256
 REASON_TOKENS = 500
+MAX_RESULT = 1_000_000
 DETACH_TIMEOUT = 30
 
 
@@ -133,7 +148,7 @@ class SessionMethods(ABC):
         """Cancel one call, and let the others run on. Returns once the cancel is logged, as `send` does.
 
         Args:
-            call: The call's id, from `Result.running` or `Result.approvals`.
+            call: The call's id, from `Result.running`, `Result.approvals` or `Result.waiting`.
             reason: The model reads this.
             input_id: As for `send`.
 
@@ -141,6 +156,24 @@ class SessionMethods(ABC):
             InputError: There is no such unfinished call.
         """
         return await self.submit(Submission(Cancel(_check_call(call), check_reason(reason)), input_id))
+
+    async def complete(self, key: str, result: object, *, failed: bool = False) -> bool:
+        """Give a waiting call its result, and return once that is durable.
+
+        A cancelled call may or may not have logged the result. It is always safe to repeat.
+
+        Args:
+            key: The call's `ToolContext.key`, which `Result.waiting` also shows.
+            result: Text, or any value that a tool could return as JSON, of up to a million characters.
+            failed: The call has failed, and `result` says why.
+
+        Returns:
+            Whether the result was new. The same result again changes nothing.
+
+        Raises:
+            InputError: The call has another result, was canceled, has passed its deadline, or does not exist.
+        """
+        return await self.submit(completion(key, result, failed))
 
     async def configure(
         self, *, model: str | Model | None = None, effort: str | None = None, input_id: str | None = None
@@ -209,6 +242,10 @@ class HostMethods(ABC):
     compact = _by_id(SessionMethods.compact)
     resume = _by_id(SessionMethods.resume)
 
+    async def complete(self, key: str, result: object, *, failed: bool = False) -> bool:
+        """As `Session.complete`. The key names the session, and `SessionNotFound` says that it is gone."""
+        return await self.submit(session_of(key), completion(key, result, failed))
+
     async def stop(self, session_id: str, reason: str = "") -> None:
         """Cancel the request and every call, and return once the session has closed.
 
@@ -265,6 +302,31 @@ def decision(
     except (TypeError, ValueError, RecursionError, ToolError) as error:
         raise InputError(f"arguments must be JSON values: {error}") from None
     return Approval(_check_call(call), approved, check_reason(reason), edit, well_formed(by))
+
+
+def session_of(key: str) -> str:
+    """The session that a call's key names."""
+    if isinstance(key, str) and (found := re.fullmatch(r"([^/]+)/[!-.0-~]{1,256}/c[0-9]{1,20}", key)):
+        with suppress(ConfigError):
+            return check_session_id(found[1])
+    raise InputError(f"{key!r:.200} is not a call's key, which has the form SESSION/NONCE/CALL")
+
+
+def completion(key: str, result: object, failed: bool) -> Submission:
+    """The input's id comes from its content, so the log recognises a repeat and nothing else as one."""
+    from harness.schema import as_json
+
+    session_of(key)
+    if isinstance(result, Attachment):
+        raise InputError("a result from outside is text or JSON: send an image or a document as a message")
+    try:
+        text = well_formed(result) if isinstance(result, str) else dumps(as_json(result)).decode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"the result is neither text nor JSON: {error}") from None
+    if len(text) > MAX_RESULT:
+        raise InputError(f"the result has {len(text):,} characters, and the limit is {MAX_RESULT:,}")
+    digest = hashlib.sha256(dumps([key, bool(failed), text])).hexdigest()[:32]
+    return Submission(Completion(key, text, bool(failed)), f"completion-{digest}")
 
 
 def _check_call(call: str) -> str:

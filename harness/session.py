@@ -134,6 +134,7 @@ async def send_or_resume(
         "working",
         "done",
         "needs_approval",
+        "waiting",
     ):
         newest = input_id == state.answer.message_id
         if newest or not await earlier_answer(

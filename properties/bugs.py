@@ -25,6 +25,8 @@ from harness.core import (
     long_history,
     prompts,
     requests,
+    wait_state,
+    waits,
 )
 from harness.core.checks import Checks, Verdict
 from harness.core.context import Context
@@ -456,3 +458,19 @@ def charge_the_newest_message_for_everything(original, message_id, state, record
 @bug("documents_are_read", documents, "must_keep")
 def drop_an_unread_document(original, state):
     return 0
+
+
+@bug("result_once", waits, "begin")
+def lose_a_completion_that_overtakes_its_tool(original, step, call, outcome, deadline):
+    call.completion = None
+    original(step, call, outcome, deadline)
+
+
+@bug("result_once", wait_state, "wake_at")
+def close_without_a_time_to_wake(original, state):
+    return None
+
+
+@bug("secrets_stay_hidden", HookActor, "redact_completion")
+async def log_a_completion_as_it_came(original, hooks, completion, now):
+    return completion

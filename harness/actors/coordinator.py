@@ -22,7 +22,7 @@ from harness.core.results import Result
 from harness.core.retry import is_transient
 from harness.core.step import CheckAction, ModelAction, Step
 from harness.core.turns import RequestFinished
-from harness.errors import SessionBusy, StorageError
+from harness.errors import InputError, SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Sources
@@ -50,7 +50,7 @@ class Coordinator:
     retry_timeout: float
     leaving: trio.Event
     """Set once the owner stops or detaches the session, and so will not wait for a store to come back."""
-    _unacknowledged: list[tuple[Future[bool], bool]] = field(factory=list, init=False)
+    _unacknowledged: list[tuple[Future[bool], bool | InputError]] = field(factory=list, init=False)
 
     async def run(self) -> CloseReason:
         while True:
@@ -130,6 +130,12 @@ class Coordinator:
                 if message.item:
                     machine.accept(message.item)
                 self._unacknowledged.append((message.committed, message.item is not None))
+            case messages.CompletionSubmitted():
+                try:
+                    answer: bool | InputError = machine.complete(message.item, message.completion)
+                except InputError as refusal:
+                    answer = refusal
+                self._unacknowledged.append((message.committed, answer))
             case messages.UsageReported():
                 machine.usage_reported(message.call, message.total, message.turns)
                 self._unacknowledged.append((message.committed, True))

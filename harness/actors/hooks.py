@@ -21,12 +21,14 @@ from harness.core.arguments import parse_arguments
 from harness.core.checks import Verdict
 from harness.core.state import CallState
 from harness.core.step import Check, CheckAction, StartCheck
+from harness.core.wait_state import check_completion
 from harness.errors import AnswerRejected, ToolError
 from harness.hooks import CallInfo, CallOutput
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import JsonObject, Outcome, Text
 from harness.records.content import text_of
+from harness.records.inputs import Completion
 from harness.records.text import clip
 from harness.util.calling import call_function
 from harness.util.containment import message_of, signal_behind
@@ -88,11 +90,19 @@ class HookActor:
         if not self._redacts:
             return outcome
         given = text_of(outcome.content)
-        text, passed = await self._redact(call, CallOutput(outcome.status, given))
+        text, passed = await self._redact(
+            call, CallOutput("running" if outcome.wait else outcome.status, given)
+        )
         if passed and text == given:
             return outcome
         others = (part for part in outcome.content if passed and not isinstance(part, Text))
         return evolve(outcome, content=(Text(text), *others))
+
+    async def redact_completion(self, completion: Completion, now: float) -> Completion:
+        """The completion as it may be logged. Raises `InputError` if no call can take it."""
+        call = check_completion(self.log.state, completion, now)
+        given = Outcome.of("failed" if completion.failed else "completed", completion.text)
+        return evolve(completion, text=text_of((await self.redact(call.id, given)).content))
 
     @property
     def _redacts(self) -> bool:

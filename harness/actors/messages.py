@@ -8,6 +8,7 @@ from attrs import frozen
 from harness.core.checks import Verdict
 from harness.core.turns import RequestFinished
 from harness.protocols import Bill, Input, Model, Outcome
+from harness.records.inputs import Completion
 from harness.records.log import Paused
 from harness.util.future import Future
 
@@ -23,6 +24,15 @@ class InputSubmitted:
     committed: Future[bool]
     model: Model | None = None
     """The object behind the name in a `Configure`."""
+
+
+@frozen
+class CompletionSubmitted:
+    """The Inbox passes this on. Only the Coordinator can tell whether the call has ended by then."""
+
+    item: Input
+    completion: Completion
+    committed: Future[bool]
 
 
 @frozen
@@ -75,9 +85,10 @@ class CloseRequested:
     """`None` closes the session once it rests."""
 
 
-InboxMessage: TypeAlias = InputSubmitted | UsageReported | CloseRequested
+InboxMessage: TypeAlias = InputSubmitted | CompletionSubmitted | UsageReported | CloseRequested
 CoordinatorMessage: TypeAlias = (
     InputAccepted
+    | CompletionSubmitted
     | RequestFinished
     | OperationFinished
     | OperationUnreachable

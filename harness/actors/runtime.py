@@ -22,6 +22,7 @@ from harness.actors.listening import listen
 from harness.actors.messages import (
     QUEUE,
     CloseRequested,
+    CompletionSubmitted,
     CoordinatorMessage,
     InboxMessage,
     InputSubmitted,
@@ -45,7 +46,7 @@ from harness.logs.queries import failure_error
 from harness.logs.recall import RecallExecutor
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
-from harness.records.inputs import Cancel, HardStop, Input
+from harness.records.inputs import Cancel, Completion, HardStop, Input
 from harness.records.metadata import Metadata, check_same_metadata
 from harness.telemetry import observer_for
 from harness.util.environment import inherited_environment
@@ -159,6 +160,13 @@ class SessionRuntime:
         """Return once the input is durable, and say whether it was new."""
         item = Input(submission.input_id or self.sources.new_id(), submission.payload)
         with self._observer.submitting(item.id, submission.trace):
+            if isinstance(completion := item.payload, Completion):
+                if item.id not in self.state.input_ids:
+                    hooks = self._operation_actor.hooks
+                    completion = await hooks.redact_completion(completion, self.sources.now())
+                return await self._deliver(
+                    CompletionSubmitted(Input(item.id, completion), completion, Future())
+                )
             message = InputSubmitted(item, Future(), submission.model)
             if not isinstance(item.payload, HardStop):
                 return await self._deliver(message)
@@ -399,7 +407,7 @@ class SessionRuntime:
     def _why_ended(self) -> Exception:
         return self.error or SessionClosed(f"session {self.id} has closed")
 
-    async def _deliver(self, message: InputSubmitted | UsageReported) -> bool:
+    async def _deliver(self, message: InputSubmitted | CompletionSubmitted | UsageReported) -> bool:
         self._pending.add(message.committed)
         try:
             await self._inbox.send(message)

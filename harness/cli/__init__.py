@@ -18,6 +18,7 @@ COMMANDS = {
     "chat": "chat:chat",
     "send": "send:send",
     "approve": "approve:approve",
+    "complete": "complete:complete",
     "fork": "sessions:fork",
     "stop": "cleanup:stop",
     "ls": "sessions:ls",

@@ -37,6 +37,7 @@ def check_input(state: State, payload: Payload, room: tuple[int, int] | None = N
         case (
             inputs.Configure()
             | inputs.Compact()
+            | inputs.Completion()  # The Coordinator judges it, by `check_completion`.
             | inputs.Note()
             | inputs.Resume()
             | inputs.HardStop()
@@ -69,7 +70,7 @@ def is_redundant(state: State, input_id: str | None, payload: Payload) -> bool:
     if isinstance(payload, inputs.Resume) and payload.automatic:
         return state.closed != "parked"
     if isinstance(payload, inputs.Resume):
-        return state.closed in ("done", "needs_approval")
+        return state.closed in ("done", "needs_approval", "waiting")
     if isinstance(payload, inputs.HardStop) and payload.servers and state.servers:
         return False
     return isinstance(payload, inputs.HardStop) and state.closed in ("done", "stopped") and not state.calls

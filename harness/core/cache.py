@@ -94,6 +94,8 @@ def refresh_at(step: StepBuilder) -> float | None:
         return None
     if cache.failed_refreshes >= MAX_FAILED_REFRESHES or state.context.tokens < offer.min_tokens:
         return None
+    if not state.working and any(call.wait for call in state.calls.values()):
+        return None
     expires = cache.used_at + offer.lifetime
     margin = NARROW_MARGIN if cache.refreshed_needlessly else WORKING_MARGIN
     due = expires - min(margin if state.working else RESTING_MARGIN, offer.lifetime / 5)

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from attrs import evolve
 
-from harness.core import prompts, recall
+from harness.core import prompts, recall, wait_state
 from harness.core.arguments import parse_arguments
 from harness.core.compaction import fit_result
 from harness.core.items import is_blank
@@ -112,7 +112,9 @@ def start_queued(step: StepBuilder, sites: Mapping[str, Site | None]) -> None:
     """Start queued calls in order, as far as approvals, lanes and `max_operations` allow."""
     state, settings = step.state, step.config.settings
     unfinished = operations(state)
-    free = settings.max_operations - sum(call.started and not op.light for call, op in unfinished)
+    free = settings.max_operations - sum(
+        call.started and not (op.light or call.wait) for call, op in unfinished
+    )
     busy_lanes: set[str] = set()
     busy_in_batch: set[tuple[str | None, int]] = set()
     for call, op in unfinished:
@@ -132,7 +134,9 @@ def cancel(step: StepBuilder, call: CallState, reason: str) -> None:
         finish(step, call, Outcome.of("canceled", prompts.not_run(reason)))
     elif call.operation and call.operation.status == "awaiting":
         step.log(Transition(call.id, "canceling", reason=reason))
-        if call.id not in step.suspended:
+        if call.wait:
+            finish(step, call, Outcome("canceled"))
+        elif call.id not in step.suspended:
             step.do(CancelOperation(call.operation))
         elif call.operation.recovery == "repeat":
             finish(step, call, Outcome("canceled"))
@@ -142,13 +146,14 @@ def stop_all(step: StepBuilder, stop: HardStop, *, was_stopped: bool = False) ->
     """An abandoned session keeps its subagents too. An open one stops itself, by the same rule."""
     for call, op in operations(step.state):
         stops_itself = is_subagent(op) and (was_stopped or call.id not in step.suspended)
-        keepable = op.status != "canceling" and not call.needs_approval
+        keepable = op.status != "canceling" and not call.idle
         if not (stop.abandoned and keepable and (op.recovery == "repeat" or stops_itself)):
             cancel(step, call, stop.reason or "the session was stopped")
 
 
 def finish(step: StepBuilder, call: CallState, outcome: Outcome) -> None:
     assert call.operation
+    outcome = call.completion or outcome  # Its sender has been told that it counts.
     operation, status = call.operation, outcome.status
     content = tuple(part for part in outcome.content if not is_blank(part))
     if status == "canceled" and operation.status == "canceling":
@@ -188,6 +193,8 @@ def pause(step: StepBuilder, record: Paused, delivered: int) -> None:
 def recover(step: StepBuilder) -> None:
     """Take over the calls that an earlier owner started. Those that cannot be taken up again end unknown."""
     for call, op in operations(step.state):
+        if call.wait:
+            continue
         if call.started and op.recovery == "report":
             finish(step, call, Outcome("failed", (Text(prompts.OUTCOME_UNKNOWN),), unknown=True))
         elif call.started:
@@ -212,5 +219,10 @@ def answer_unfinished(step: StepBuilder) -> None:
     """Before a turn, give a placeholder to each call of the last reply that has no answer yet."""
     state = step.state
     for call_id in [call_id for call_id, slot in state.context.slots.items() if not slot.content]:
-        text = prompts.placeholder(call_id, needs_approval=state.calls[call_id].needs_approval)
+        call = state.calls[call_id]
+        text = (
+            wait_state.placeholder(call.wait)
+            if call.wait
+            else prompts.placeholder(call_id, needs_approval=call.needs_approval)
+        )
         step.log(ToolCallStatus(call_id, "running", (Text(text),)))

@@ -36,8 +36,9 @@ from harness.records.log import (
     Spend,
     ToolCallStatus,
     Turn,
+    Waiting,
 )
-from harness.records.operations import Operation, Transition, check_transition
+from harness.records.operations import Operation, Outcome, Transition, check_transition
 from harness.records.text import count_tokens, dumps
 from harness.records.usage import Bill
 
@@ -78,6 +79,8 @@ def apply(state: State, record: Record, at: float) -> None:
             _input(state, record)
         case Paused():
             apply_pause(state.calls[record.call], record)
+        case Waiting():
+            state.calls[record.call].wait = record
         case ServerStatus():
             apply_server(state, record)
         case AnswerAccepted():
@@ -150,6 +153,8 @@ def _input(state: State, item: Input) -> None:
             state.lifecycle.advance("configure")
         case inputs.Approval() | inputs.Cancel():
             apply_decision(state, payload)
+        case inputs.Completion(call=call, text=text, failed=failed):
+            state.calls[call].completion = Outcome.of("failed" if failed else "completed", text)
         case inputs.Compact():
             state.compaction.requested = True
         case inputs.Crash():

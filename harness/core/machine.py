@@ -4,8 +4,8 @@ The Coordinator sets the time, reports what has happened, and calls `step`. It t
 and only after that takes the step's actions. So everything that happened together is one commit and one sync,
 and nothing has an effect before its record is durable.
 
-A new or closed session is dormant until it accepts an input or is resumed. A dormant session writes nothing
-and starts nothing, so a refused or repeated input leaves no trace.
+A new or closed session is dormant until it accepts an input, is resumed, or has a wait that is due. A dormant
+session writes nothing and starts nothing, so a refused or repeated input leaves no trace.
 """
 
 import math
@@ -14,7 +14,17 @@ from typing import assert_never
 
 from attrs import evolve
 
-from harness.core import answers, budget, calls, compaction, fallbacks, long_history, prompts
+from harness.core import (
+    answers,
+    budget,
+    calls,
+    compaction,
+    fallbacks,
+    long_history,
+    prompts,
+    wait_state,
+    waits,
+)
 from harness.core.checks import Checks
 from harness.core.heartbeats import Heartbeats
 from harness.core.rest import rest_of, stop_is_stuck
@@ -159,6 +169,7 @@ class Machine:
             case (
                 inputs.Configure()
                 | inputs.Compact()
+                | inputs.Completion()
                 | inputs.Resume()
                 | inputs.Heartbeat()
                 | inputs.Note()
@@ -167,6 +178,13 @@ class Machine:
                 pass  # The fold has done all there is to do.
             case _:
                 assert_never(payload)
+
+    def complete(self, item: Input, completion: inputs.Completion) -> bool:
+        """Accept a completion, and say whether it is new. Raises `InputError` to refuse it."""
+        if new := item.id not in self.state.input_ids:
+            wait_state.check_completion(self.state, completion, self._step.now)
+            self.accept(item)
+        return new
 
     def _before_message(self, message: inputs.Message) -> None:
         """If the user cut the last request short, say so, or the model would take it for a standing order."""
@@ -191,7 +209,10 @@ class Machine:
 
     def operation_finished(self, call_id: str, outcome: Outcome) -> None:
         if call := self.state.calls.get(call_id):
-            calls.finish(self._step, call, outcome)
+            if outcome.wait:
+                waits.begin(self._step, call, outcome, outcome.wait)
+            else:
+                calls.finish(self._step, call, outcome)
             if self.state.lifecycle.allows("retry") and self._detach_by is None:
                 self._step.log_input(inputs.Resume(automatic=True))
         elif server := self.state.servers.get(call_id):
@@ -251,9 +272,11 @@ class Machine:
 
     def step(self, sites: Mapping[str, Site | None]) -> Step:
         step, leaving = self._step, self._closing or self._detach_by is not None
-        if self._dormant:
-            return Step(None, (), math.inf, None, "done" if leaving else None)
         step.wake_at = math.inf
+        if self._dormant and not step.due(wait_state.wake_at(self.state) or math.inf):
+            return Step(None, (), step.wake_at, None, "done" if leaving else None)
+        self._dormant = None
+        waits.settle(step)
         if not self._offline:
             self._decide(sites)
         rest = rest_of(step, self._at_risk)
@@ -369,7 +392,7 @@ class Machine:
                 reason = "detached"
         self._turns.interrupt()
         if state.closed != reason:
-            step.log(Closed(reason))
+            step.log(Closed(reason, wait_state.wake_at(state)))
         return reason
 
     def _current(self, action: Action) -> Action | None:

@@ -23,8 +23,12 @@ def rest_of(step: StepBuilder, at_risk: Callable[[], bool]) -> Rest | None:
             checking = state.answer_due or any(call.checking for call in state.calls.values())
             if state.turn.current or state.news or statuses or checking:
                 return None
+            if any(call.completion for call in state.calls.values()):
+                return None
             if any(call.needs_approval for call in state.calls.values()):
                 return "needs_approval"
+            if any(call.wait for call in state.calls.values()):
+                return "waiting"
             return "done" if not state.calls and (state.answer.whole or not state.answer.message_id) else None
         case _:
             assert_never(phase)

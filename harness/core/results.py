@@ -35,13 +35,29 @@ class PendingCall:
         return parse_arguments(self._arguments)
 
 
+@frozen
+class PendingWait:
+    """A tool call that waits for the outside world, or sleeps."""
+
+    id: str
+    """The id to give to `cancel`."""
+    tool: str
+    """The tool's name."""
+    key: str
+    """The id to give to `complete`."""
+    what: str
+    """What the call waits for, in the tool's words. Empty for a sleep."""
+    until: float
+    """The deadline, or the end of the sleep, in seconds since the epoch."""
+
+
 @frozen(kw_only=True)
 class Result(Generic[Out]):
     """A session's status and answer at one moment. The totals cover the session's whole life."""
 
     session_id: str
     status: Status
-    """From `run` and `wait`: `done`, `needs_approval`, `limit_reached` or `stopped`.
+    """From `run` and `wait`: `done`, `needs_approval`, `waiting`, `limit_reached` or `stopped`.
 
     A snapshot may also be `working`, `failed` or `detached`.
     """
@@ -55,6 +71,8 @@ class Result(Generic[Out]):
     """The calls that wait for approval, including those inside subagents."""
     running: tuple[PendingCall, ...]
     """The calls that are running or queued."""
+    waiting: tuple[PendingWait, ...] = ()
+    """The calls that wait for a result from outside, or sleep."""
     servers: tuple[PendingCall, ...] = ()
     """The calls whose servers still run. `cancel` ends one."""
     unknown: tuple[PendingCall, ...] = ()
@@ -87,7 +105,12 @@ def _pending(call: CallState) -> PendingCall:
 
 def result_of(session_id: str, state: State, status: Status) -> Result:
     approvals = [PendingCall(c.id, c.tool, c.arguments, None) for c in waiting_calls(state).values()]
-    running = [_pending(call) for call in state.calls.values() if call.started or not call.needs_approval]
+    running = [_pending(call) for call in state.calls.values() if call.paused or not call.idle]
+    waiting = [
+        PendingWait(call.id, call.name, call.operation.key, call.wait.what, call.wait.until)
+        for call in state.calls.values()
+        if call.wait and call.operation
+    ]
     status = "failed" if status == "parked" else status
     kept, running = (running, []) if status == "stopped" else ([], running)
     return Result(
@@ -97,6 +120,7 @@ def result_of(session_id: str, state: State, status: Status) -> Result:
         reason=state.lifecycle.halt.message if status in ("failed", "limit_reached") else "",
         approvals=tuple(approvals),
         running=tuple(running),
+        waiting=tuple(waiting),
         servers=tuple(map(_pending, state.servers.values())),
         unknown=tuple(map(_pending, state.answer.unknown)),
         cut=(*map(_pending, state.answer.cut), *kept),

@@ -13,8 +13,8 @@ from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
 from harness.records.content import Document, Part
 from harness.records.inputs import Approval, Cancel
-from harness.records.log import CloseReason, Setup, Turn, WaitingCall
-from harness.records.operations import Operation
+from harness.records.log import CloseReason, Setup, Turn, Waiting, WaitingCall
+from harness.records.operations import Operation, Outcome
 from harness.records.requests import CacheTtl, ToolSpec
 from harness.records.text import JsonObject
 from harness.records.usage import Bill
@@ -52,6 +52,10 @@ class CallState:
     """That subagent's undecided calls."""
     decisions: dict[int, Approval | Cancel] = field(factory=dict)
     """Those made since it last paused, by the number of their record."""
+    wait: Waiting | None = None
+    """Set once its tool has handed it to the outside world, or put it to sleep."""
+    completion: Outcome | None = None
+    """The result that came from outside."""
 
     @property
     def started(self) -> bool:
@@ -63,8 +67,13 @@ class CallState:
         return self.started and self.needs_approval
 
     @property
+    def idle(self) -> bool:
+        """Whether it waits for something outside the session, which may take days."""
+        return self.needs_approval or self.wait is not None
+
+    @property
     def running(self) -> bool:
-        return self.started and not self.needs_approval
+        return self.started and not self.idle
 
 
 @frozen
@@ -279,8 +288,8 @@ class State:
 
     @property
     def batch_running(self) -> int:
-        """How many foreground calls of the newest batch have not ended, and need no approval."""
-        waited_for = (call for call in self.calls.values() if not (call.background or call.needs_approval))
+        """How many foreground calls of the newest batch have not ended, and are not idle."""
+        waited_for = (call for call in self.calls.values() if not (call.background or call.idle))
         return sum(call.batch == self.batch for call in waited_for)
 
     @property

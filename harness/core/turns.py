@@ -47,7 +47,7 @@ class Turns:
         state, config = self.step.state, self.step.config
         if any(news.kind != "result" for news in state.news):
             return self.step.now
-        running = [call for call in state.calls.values() if not call.needs_approval]
+        running = [call for call in state.calls.values() if not call.idle]
         pending = Pending(
             # The wall clock may have been set back since.
             since=min(max(state.news[0].at, self.opened_at), self.step.now),

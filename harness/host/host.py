@@ -60,7 +60,7 @@ class Host(Keeping, Generic[Out]):
         agent_for: A function, sync or async, from a session's id to its `Agent`. If it has a second
             parameter without a default, that gets the session's metadata.
         deps_for: Likewise, a function from a session's id to its `ToolContext.deps`.
-        resume: Look for unfinished sessions and resume them, on entering and from then on.
+        resume: Resume the sessions that are unfinished or due, on entering and from then on.
         max_open: How many sessions are open at once. Inputs for others wait.
         detach_timeout: Seconds that leaving gives running functions and requests to finish.
         program: The service's name. A host resumes only the sessions that were last opened under this name.
@@ -206,7 +206,7 @@ class Host(Keeping, Generic[Out]):
             stack.callback(self._end_streams)
             self._variables = copy_context()
             self._recovery = RecoveryScanner(self._context, self._program, self._supervisors, self._finish)
-            found = await unfinished(self.store) if self._resume else ()
+            found = await unfinished(self.store, SystemSources().now()) if self._resume else ()
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
                     if self._resume:

@@ -1,4 +1,4 @@
-"""Finds unfinished sessions and resumes them.
+"""Finds the sessions that are unfinished or whose wait is due, and resumes them.
 
 One scan at the start is not enough: in a rolling deploy the old process leaves after the new one has come, a
 dead owner's lease takes time to end, and a store that failed comes back.
@@ -18,6 +18,7 @@ from harness.logs.listing import unfinished
 from harness.logs.queries import parent_of
 from harness.protocols import SessionInfo
 from harness.util.containment import message_of
+from harness.util.sources import SystemSources
 
 PAUSE, LONGEST_PAUSE = 5, 120
 """Seconds between two listings of the store."""
@@ -60,7 +61,7 @@ class RecoveryScanner:
             await trio.sleep(pause)
             began, ignored = trio.current_time(), set(self.ignored)
             try:
-                before, now = now, _by_id(await unfinished(self._host.store))
+                before, now = now, _by_id(await unfinished(self._host.store, SystemSources().now()))
             except StorageError as error:
                 logger.warning("cannot look for unfinished sessions: %s", error)
             else:
@@ -84,7 +85,10 @@ class RecoveryScanner:
                     return
             if info.id not in self.ignored:
                 await self._finish(info)
-                self._back_off(info.id)  # If it has parked again, it is still listed.
+                if info.closed in ("waiting", "needs_approval"):  # Its next deadline is no failure.
+                    self._failures.pop(info.id, None)
+                else:
+                    self._back_off(info.id)  # If it has parked again, it is still listed.
         except (SessionBusy, SessionClosed, SessionNotFound):
             pass
         except Exception as error:  # Even a fault in the program's `agent_for` may have a cause that passes.

@@ -23,6 +23,7 @@ from harness.config import AgentConfig
 from harness.core.admission import is_redundant
 from harness.core.results import Result, result_of
 from harness.core.state import State
+from harness.core.wait_state import is_due
 from harness.errors import (
     ConfigError,
     HarnessError,
@@ -128,7 +129,7 @@ class SessionSupervisor:
                 return log
             self._refuse_subagent(log.state.parent)
             self._answer_from_log(log.state)
-            if self._commands or (log.state.seq and not resting_result(self.id, log.state)):
+            if self._commands or (log.state.seq and _has_work(self.id, log.state)):
                 return await self._open(log)
         return await self._rested(log.state) or SessionNotFound(f"there is no session {self.id}")
 
@@ -195,7 +196,7 @@ class SessionSupervisor:
                 if not self._commands:
                     raise
                 return None
-        return await self._rested(state)
+        return None if _has_work(self.id, state) else await self._rested(state)
 
     async def _rested(self, state: State) -> Rested | None:
         if not (result := resting_result(self.id, state)):
@@ -311,6 +312,10 @@ class SessionSupervisor:
             logger.warning("an input to session %s failed after its sender had left: %s", self.id, outcome)
         answer.resolve(outcome)
         self._host.backlog.release()
+
+
+def _has_work(session_id: str, state: State) -> bool:
+    return not resting_result(session_id, state) or is_due(state, SystemSources().now())
 
 
 def _payload(command: Command) -> Payload | None:

@@ -9,14 +9,16 @@ from attrs import define, evolve, field
 from harness.core.admission import check_input
 from harness.core.offline import decision_commit
 from harness.core.state import State
-from harness.errors import SessionBusy
+from harness.core.wait_state import check_completion
+from harness.errors import InputError, SessionBusy
 from harness.logs.edits import check_edit
 from harness.logs.queries import replay
 from harness.protocols import Commit, Leasing, Owner, Part, Sources, Store
 from harness.records.codec import encode
 from harness.records.content import Attachment
-from harness.records.inputs import Approval, Message
+from harness.records.inputs import Approval, Completion, Message
 from harness.util.sources import SystemSources, log_time
+from harness.util.variables import mask_variables
 
 
 @define(eq=False)
@@ -78,6 +80,24 @@ async def append_offline(
         await check_edit(store, log.state, decision)
         now = log_time(sources.now())
         await log.append(decision_commit(log.state, sources.new_id(), decision, log.owner.torn_bytes, now))
+
+
+async def complete_offline(store: Store, session_id: str, input_id: str, completion: Completion) -> None:
+    """`append_offline`, for a result. Only the secrets of this process's environment can be masked."""
+    async with lock_log(store, session_id, create=False) as log:
+        state, now = log.state, log_time(SystemSources().now())
+        if input_id in state.input_ids:
+            return
+        if state.parent:
+            raise InputError(f"session {session_id} is a subagent's, whose calls cannot wait")
+        check_completion(state, completion, now)
+        if "after_call" in state.setup.hooks:
+            raise InputError(
+                f"session {session_id} has an after_call hook, which must see the result: "
+                "complete the call from the session's own program"
+            )
+        masked = evolve(completion, text=mask_variables(completion.text))
+        await log.append(decision_commit(state, input_id, masked, log.owner.torn_bytes, now))
 
 
 async def store_attachments(store: Store, session_id: str, content: tuple[Part, ...]) -> tuple[Part, ...]:

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from harness.protocols import Document, Image, Outcome, Part, SessionContext, Text
-from harness.records.operations import Ending
+from harness.records.operations import Deadline, Ending
 from harness.stores.common import MAX_BLOB
 
 
@@ -21,7 +21,9 @@ async def checked_outcome(outcome: object, session: SessionContext) -> Outcome:
             if session.store is None:
                 raise TypeError("an outcome's image or document has no data")
             await session.store.get_blob(session.session_id, part.sha256)  # Every later request needs it.
-    return Outcome(endings[endings.index(outcome.status)], content, bool(outcome.unknown))
+    if not isinstance(outcome.wait, Deadline | None):
+        raise TypeError("an outcome that waits must come from Wait.outcome() or Sleep.outcome()")
+    return Outcome(endings[endings.index(outcome.status)], content, bool(outcome.unknown), outcome.wait)
 
 
 def _checked_part(part: object) -> Part:

@@ -4,6 +4,7 @@ from harness.records.inputs import (
     Approval,
     Cancel,
     Compact,
+    Completion,
     Configure,
     Crash,
     HardStop,
@@ -38,6 +39,7 @@ from harness.records.log import (
     Summarise,
     ToolCallStatus,
     Turn,
+    Waiting,
     WaitingCall,
 )
 from harness.records.operations import Operation, Transition
@@ -51,6 +53,7 @@ __all__ = [
     "Commit",
     "Compact",
     "Compaction",
+    "Completion",
     "Configure",
     "Crash",
     "Created",
@@ -80,5 +83,6 @@ __all__ = [
     "ToolCallStatus",
     "Transition",
     "Turn",
+    "Waiting",
     "WaitingCall",
 ]

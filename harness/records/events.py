@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         | EventOf[Literal["recall_added"], int, log.RecallAdded]
         | EventOf[Literal["cache_miss"], int, log.CacheMiss]
         | EventOf[Literal["paused"], int, log.Paused]
+        | EventOf[Literal["waiting"], int, log.Waiting]
         | EventOf[Literal["server"], int, log.ServerStatus]
         | EventOf[Literal["answer_accepted"], int, log.AnswerAccepted]
     )
@@ -64,6 +65,7 @@ def _text(record: Record) -> str:
             | Notice(text=text)
             | Halt(message=text)
             | log.ServerStatus(text=text)
+            | log.Waiting(what=text)
         ):
             return text
     return ""

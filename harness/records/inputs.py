@@ -105,6 +105,22 @@ class Approval:
 
 
 @frozen
+class Completion:
+    """The result of a call, from the outside world. It is logged as masking and `after_call` left it."""
+
+    tag: ClassVar[str] = "completion"
+    key: str
+    """The key of the call's operation."""
+    text: str
+    failed: bool = False
+
+    @property
+    def call(self) -> str:
+        """The call's id."""
+        return self.key.rpartition("/")[2]
+
+
+@frozen
 class Compact:
     """Summarise the older part of the context now."""
 
@@ -130,6 +146,7 @@ Payload: TypeAlias = (
     | Configure
     | Cancel
     | Approval
+    | Completion
     | Compact
     | Crash
 )

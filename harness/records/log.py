@@ -17,7 +17,7 @@ from harness.records.usage import Bill
 FORMAT_VERSION = 1
 """The version of the log format that this release writes."""
 
-Rest: TypeAlias = Literal["done", "needs_approval", "limit_reached", "stopped", "failed"]
+Rest: TypeAlias = Literal["done", "needs_approval", "waiting", "limit_reached", "stopped", "failed"]
 CloseReason: TypeAlias = Literal[Rest, "parked", "detached", "copied"]
 """`parked` is `failed`, for a cause that will pass."""
 Outage: TypeAlias = Literal["model", "operation"]
@@ -199,6 +199,21 @@ class Paused:
 
 
 @frozen
+class Waiting:
+    """A call's tool has returned, and the call now waits for a `Completion` or for a time."""
+
+    tag: ClassVar[str] = "waiting"
+    call: str
+    """The call's id."""
+    until: float
+    """The deadline, in seconds since the epoch."""
+    what: str = ""
+    """What the call waits for, in the tool's words."""
+    sleep: bool = False
+    """Whether the call completes at the deadline. Otherwise it fails."""
+
+
+@frozen
 class ServerStatus:
     """A change in a server: work that goes on after its call has completed. It is not news."""
 
@@ -356,6 +371,7 @@ Record: TypeAlias = (
     | Operation
     | Transition
     | Paused
+    | Waiting
     | ServerStatus
     | AnswerAccepted
     | Notice

@@ -117,6 +117,16 @@ class Transition:
 
 
 @frozen
+class Deadline:
+    """When a wait ends: after `seconds`, but not before the time `at`."""
+
+    seconds: float = 0.0
+    at: float = 0.0
+    sleep: bool = False
+    """Whether the call then completes. Otherwise it fails."""
+
+
+@frozen
 class Outcome:
     """How an operation ended, and the result that the model reads."""
 
@@ -124,6 +134,8 @@ class Outcome:
     content: tuple[Part, ...] = ()
     unknown: bool = False
     """Whether the work may have had effects that nobody can confirm. It is listed in `Result.unknown`."""
+    wait: Deadline | None = None
+    """The call stays open, and `content` says what it waits for. See `Wait.outcome` and `Sleep.outcome`."""
 
     @classmethod
     def of(cls, status: Ending, text: str) -> "Outcome":

@@ -69,5 +69,5 @@ class Holds:
 
 def _runs_here(state: State) -> bool:
     """Whether a function runs, or a subagent that may be running one."""
-    started = (op for call, op in operations(state) if call.started)
+    started = (op for call, op in operations(state) if call.started and not call.wait)
     return not state.closed and any(op.recovery == "report" or op.type.startswith("agent:") for op in started)

@@ -17,7 +17,10 @@ class ToolContext(Generic[Deps]):
     """
 
     key: str = ""
-    """An idempotency key: the same in every run of this call, and different for every other call."""
+    """An idempotency key: the same in every run of this call, and different for every other call.
+
+    It is also the id to give to `complete`, for a tool that returns a `Wait`.
+    """
     deps: Deps = cast(Any, None)
     """The `deps` value that was passed to `run` or `open`."""
     session_id: str = ""

@@ -15,6 +15,7 @@ from harness.records.text import dumps
 from harness.tools.context import ToolContext
 from harness.tools.signature import Signature, is_unbound_method, layers, without_partials
 from harness.tools.simple import NeedsApproval, SimpleExecutor
+from harness.tools.waiting import Sleep, Wait
 from harness.util.calling import call_function, reporter
 from harness.util.checks import check_timeout, check_tool_name
 
@@ -101,6 +102,8 @@ class FunctionTool(Generic[P, R]):
     async def _run(self, job: Job) -> Outcome:
         context = ToolContext(job.operation.key, job.session.deps, job.session.session_id, reporter(job))
         value = await call_function(self._signature.bind(job.state, context), job)
+        if isinstance(value, Wait | Sleep):
+            return value.outcome()
         try:
             return Outcome("completed", _content(value))
         except ValueError as error:
@@ -128,6 +131,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     The model sees the function's name, type hints and docstring. When a call is canceled or times out, an
     async function is cancelled. A sync function's thread cannot be stopped: it is abandoned, and the model is
     told that it may still take effect.
+
+    A function that returns a `Wait` or a `Sleep` leaves its call open, at no cost, until that is over.
 
     It works on methods, and above or below any decorator that uses `functools.wraps`.
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from attrs import define, field, frozen
 
 from harness.cli.terminal import describe_spend
+from harness.core import wait_state
 from harness.core.arguments import parse_arguments
 from harness.core.fold import apply
 from harness.core.state import State
@@ -144,6 +145,11 @@ class Transcript:
                 call.status = "running" if record.status == "awaiting" else "canceling"
             case log.ToolCallStatus(status="needs_approval"):
                 self.calls[record.call].status = "needs approval"
+            case log.Waiting():
+                self.calls[record.call].status = "waiting"
+                self.entries.append(
+                    Note(self.now, "waiting", f"{record.call} is {wait_state.describe(record)}")
+                )
             case log.Paused():
                 self.calls[record.call].status = "needs approval"
                 for each in record.waiting:

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 
 from harness.records.content import Attachment, Part, Text, ToolCall
-from harness.records.inputs import Input, Message
-from harness.records.log import Closed, Record, Repair, ToolCallStatus, Turn
+from harness.records.inputs import Completion, Input, Message
+from harness.records.log import Closed, Record, Repair, ToolCallStatus, Turn, Waiting
 from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Acknowledged, Finished, Rested, Stuck
+from harness.testing.checkers.waits import waits_end_once
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
 _CHANGED = re.compile(r"\AThe arguments were changed.*\s*")
@@ -50,10 +51,13 @@ def input_once(evidence: Evidence) -> Iterator[str]:
     yield from _told_whole(evidence, "message", messages)
 
     logged = {record.id: seq for seq, record in inputs}
+    completions = {record.id for _, record in inputs if isinstance(record.payload, Completion)}
     firsts = [ack for ack in evidence.seen(Acknowledged) if ack.new and ack.input_id in logged]
     for one, other in combinations(sorted(firsts, key=lambda ack: ack.sent_at), 2):
         if one.input_id == other.input_id:
             yield f"input {one.input_id} was acknowledged as new twice"
+        elif one.input_id in completions:  # It joins the queue only once its hook has run.
+            continue
         elif one.sent_at < other.sent_at and logged[one.input_id] > logged[other.input_id]:
             yield f"input {other.input_id} overtook input {one.input_id}"
 
@@ -95,6 +99,7 @@ def result_once(evidence: Evidence) -> Iterator[str]:
     yield from _told_once(evidence, "the result of", said, shown)
     finals = {seq: each.content for seq, each in evidence.logged(ToolCallStatus) if each.status in ENDINGS}
     yield from _told_whole(evidence, "result", finals)
+    yield from waits_end_once(evidence)
     yield from _true_results(evidence, {each.call: each for each in statuses if each.status in ENDINGS})
 
 
@@ -102,7 +107,11 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
     if not evidence.observations:
         return
     finished = {each.operation.id: each for each in evidence.seen(Finished)}
-    for _, operation in evidence.logged(Operation):
+    waited = {each.call for _, each in evidence.logged(Waiting)}
+    waited |= {
+        each.payload.call for _, each in evidence.logged(Input) if isinstance(each.payload, Completion)
+    }
+    for operation in (each for _, each in evidence.logged(Operation) if each.id not in waited):
         result, work = results.get(operation.id), finished.get(operation.id)
         if result and work and (work.kept or result.status == "completed"):
             texts = (_CHANGED.sub("", part.text) for part in result.content if isinstance(part, Text))

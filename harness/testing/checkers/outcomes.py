@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.records.content import ToolCall, text_of
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message
-from harness.records.log import Closed, Halt, ModelResponse, ServerStatus, Turn
+from harness.records.log import Closed, Halt, ModelResponse, ServerStatus, Turn, Waiting
 from harness.records.operations import Operation, Transition
 from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Rested
@@ -16,12 +16,13 @@ def work_survives(evidence: Evidence) -> Iterator[str]:
     open_calls: dict[str, str] = {}
     doomed: set[str] = set()
     kept: set[str] = set()
+    waiting: set[str] = set()
     for seq, record in evidence.records:
         match record:
             case Operation(id=call) if call in operations:
                 open_calls[call] = "ready"
             case Input(payload=HardStop(abandoned=True)):
-                kept = {call for call in open_calls if operations[call].recovery == "repeat"}
+                kept = {call for call in open_calls if operations[call].recovery == "repeat"} - waiting
                 doomed |= {
                     call for call, status in open_calls.items() if call not in kept or status == "ready"
                 }
@@ -41,13 +42,15 @@ def work_survives(evidence: Evidence) -> Iterator[str]:
                 open_calls[call] = status
                 if status in ENDINGS:
                     del open_calls[call]
+            case Waiting(call=call):
+                waiting.add(call)
             case ServerStatus(call=call, status="ending") if call not in doomed:
                 # A close ends servers only if no call is left to continue with.
                 if open_calls.keys() - doomed:
                     yield f"record {seq}: the server of call {call} is ended, and nobody asked for that"
             case Closed(reason="failed" | "parked"):
                 for call, state in open_calls.items():
-                    if state != "ready" and operations[call].recovery == "report":
+                    if state != "ready" and call not in waiting and operations[call].recovery == "report":
                         yield f"record {seq}: it closed on a failure while the function of call {call} ran"
 
 

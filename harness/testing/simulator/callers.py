@@ -12,18 +12,19 @@ from harness import errors
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
 from harness.core.approvals import waiting_calls
+from harness.core.calls import operations
 from harness.limited import LimitedModel
 from harness.logs import fork
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
-from harness.methods import Submission
+from harness.methods import Submission, completion
 from harness.operations.local import LocalOperations
 from harness.protocols import Document, Image, Store
 from harness.records.inputs import Approval, HardStop, Note
 from harness.records.settings import Settings
 from harness.session import Session
 from harness.testing.checkers.observations import Acknowledged, Effect, FaultInjected, Followed, Left, Rested
-from harness.testing.simulator.hooks import HOOKS, edited
+from harness.testing.simulator.hooks import HOOKS, SECRET, edited
 from harness.testing.simulator.model import Script, SimulatedModel
 from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, paper, past, picture
 from harness.testing.simulator.plan import Life, Step
@@ -92,7 +93,7 @@ class Callers:
                 await append_offline(store, name, Approval(call, life.errand == "approve"), self.world)
 
     async def recover(self, life: Life, store: Store) -> None:
-        """Faults have stopped. Every message is sent again, and every call approved."""
+        """Faults have stopped. Every message is sent again, every call approved, and every wait sat out."""
         agent = self._agent(life, store)
         forked = any(step.do == "fork" for each in self.world.plan.lives for step in each.steps)
         for name in ("main", "fork") if forked else ("main",):
@@ -107,8 +108,13 @@ class Callers:
                 if target == name:
                     with suppress(errors.InputError):
                         await self._send(step, session)
-            while (result := await session.wait()).status == "needs_approval":
-                await session.approve(result.approvals[0].id)
+            while (result := await session.wait()).status in ("needs_approval", "waiting"):
+                if result.approvals:
+                    await session.approve(result.approvals[0].id)
+                else:
+                    await trio.sleep(
+                        max(0, min(each.until for each in result.waiting) - self.world.now()) + 1
+                    )
             self.world.see(Rested, name, result=result)
         self.world.see(Left, name, state=session.runtime.state)
         return result.status
@@ -163,6 +169,8 @@ class Callers:
                     ):
                         async with agent.open(session.id):
                             pass
+                case "complete":
+                    await self._complete(step, session)
                 case "read":
                     await self._read(session)
                 case _:
@@ -171,7 +179,8 @@ class Callers:
     async def _steer(self, step: Step, session: Session) -> None:
         standing = session.snapshot
         calls = standing.running + standing.approvals if step.do == "cancel" else standing.approvals
-        call = calls[step.n % len(calls)].id if calls else "c1"
+        ids = [each.id for each in calls] + [each.id for each in standing.waiting if step.do == "cancel"]
+        call = ids[step.n % len(ids)] if ids else "c1"
         match step.do:
             case "send":
                 await self._send(step, session)
@@ -198,6 +207,16 @@ class Callers:
                 await session.stop(when_idle=step.do == "stop_when_idle")
             case "detach":
                 await session.detach(step.size)
+
+    async def _complete(self, step: Step, session: Session) -> None:
+        world, started = self.world, operations(session.runtime.state)
+        if keys := [op.key for _, op in started if "waits" in (op.state or {})]:
+            text = padded(f"outside result {step.size}", 0) + SECRET * world.plan.hooks
+            submission = completion(keys[step.n % len(keys)], text, failed=step.size % 2 == 1)
+            sent_at, new = world.time, await session.submit(submission)
+            acknowledged = {"input_id": submission.input_id, "new": new, "sent_at": sent_at}
+            world.see(Acknowledged, session.id, **acknowledged, on_disk=world.on_disk(session.id))
+            world.point("ack")
 
     async def _send(self, step: Step, session: Session) -> None:
         first, name = self.sent.setdefault((session.id, step.n), step), f"m{step.n}"

@@ -131,6 +131,8 @@ class _Draw:
                 faults = (Fault(self.one(("signal", "sync:canceling", "write:canceled")), 1, "kill"),)
             else:
                 steps.append(Step(self.one(("kill", "power")), aim.at + self.one((0, 0.01, 0.3, 1))))
+        if "model" in self.troubles:
+            steps += [Step("complete", each.at + 1, each.n, n) for n, each in enumerate(steps[:3])]
         self.forked |= any(step.do == "fork" for step in steps)
         return Life(
             steps=tuple(steps),
@@ -234,5 +236,7 @@ class _Draw:
             else "",
             garbled=self.chance(0.15, "bad_calls"),
         )
+        if call.tool in ("lookup", "action") and call.outage:  # Only a command can be out of reach.
+            return evolve(call, waits=2 if call.takes % 2 else 700, sleeps=call.lane)
         serves = call.tool == "command" and call.after_lane and not call.background
         return evolve(call, serves=1.5 if call.takes % 2 else 10**5) if serves else call

@@ -21,6 +21,7 @@ from harness.records.settings import Settings
 from harness.testing.checkers.observations import Effect, Finished
 from harness.testing.simulator.hooks import SECRET
 from harness.testing.simulator.world import EPOCH, World
+from harness.tools.waiting import Sleep, Wait
 
 RECOVERIES: dict[str, Recovery] = {"command": "reattach", "lookup": "repeat", "action": "report"}
 DYING = 0.5
@@ -98,6 +99,10 @@ class Machine:
         self.world.point("start")
         await trio.sleep(takes)
         self.world.alive()
+        if isinstance(waits := job.state.get("waits"), float):
+            self.world.point("finish")
+            what = f"a webhook{SECRET * self.world.plan.hooks}"
+            return (Sleep(waits) if job.state.get("sleeps") else Wait(what, waits)).outcome()
         self.world.see(Finished, job.session.session_id, operation=job.operation, outcome=outcome, kept=False)
         self.world.point("finish")
         return outcome

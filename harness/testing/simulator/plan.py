@@ -29,6 +29,7 @@ Act: TypeAlias = Literal[
     "approve",
     "edit",
     "deny",
+    "complete",
     "compact",
     "note",
     "configure",
@@ -93,7 +94,7 @@ class Step:
     n: int = 1
     """Which message (one number is one input id), unfinished call, or turn to fork at."""
     size: int = field(default=0, validator=_check_size)
-    """Tokens added to a message; for `detach`, its timeout."""
+    """Tokens added to a message; a timeout for `detach`; for `complete`, which result (odd: a failure)."""
     image: bool = False
     interrupt: bool = False
     model: Wire | None = None
@@ -147,6 +148,10 @@ class PlannedCall:
     """Whether the arguments are invalid JSON."""
     serves: float = _seconds()
     """For a command that completes: how long it then runs on as a server."""
+    waits: float = _seconds()
+    """For a `lookup` or an `action`: how long it then waits for a `complete` step."""
+    sleeps: bool = False
+    """Whether that wait is a sleep."""
 
 
 @frozen
