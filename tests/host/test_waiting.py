@@ -276,3 +276,16 @@ async def test_a_bad_completion_is_refused_and_the_call_still_waits(key, result,
 def test_a_wait_without_a_clear_end_is_refused(make):
     with pytest.raises(harness.ConfigError):
         make()
+
+
+async def test_every_store_lists_a_sleeper_for_its_host_once_it_is_due(any_store):
+    agent, model = agent_with(call("nap", seconds=0.5))
+    async with Host(any_store, lambda _: agent, resume=False) as host:
+        await host.send("s", "Nap.")
+        await host.wait("s")
+    await trio.sleep(0.5)
+    async with Host(any_store, lambda _: agent) as host:
+        async for event in host.events("s"):
+            if event.record == harness.records.Closed("done"):
+                break
+    assert "The sleep is over" in told(model)
