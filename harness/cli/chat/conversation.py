@@ -18,7 +18,7 @@ from harness.cli.options import command_environment
 from harness.cli.reports import server_lines
 from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import describe_spend
-from harness.core.results import PendingCall, Result, result_of
+from harness.core.results import PendingCall, PendingWait, Result, result_of
 from harness.core.state import State
 from harness.errors import HarnessError, InputError, ModelError, SessionClosed, SessionNotFound
 from harness.llm.catalogue import model
@@ -172,7 +172,7 @@ class Conversation:
         elif (
             self._session
             and not self._closed.is_set()
-            and (now.status == "working" or now.running or now.approvals)
+            and (now.status == "working" or now.running or now.approvals or now.waiting)
         ):
             await self._session.stop("the user interrupted it")
             await self._closed.wait()
@@ -181,7 +181,9 @@ class Conversation:
 
     async def _decide(self, verb: str, rest: str) -> None:
         now = self._snapshot()
-        calls, reason = _chosen(verb, now.running if verb == "cancel" else now.approvals, rest)
+        calls, reason = _chosen(
+            verb, (*now.running, *now.waiting) if verb == "cancel" else now.approvals, rest
+        )
         session = await self._open()
         if verb == "always":
             self._always |= {kind_of(call, self._view.files) for call in now.approvals if call.id in calls}
@@ -192,7 +194,7 @@ class Conversation:
                 await session.approve(call)
             elif verb == "deny":
                 await session.deny(call, reason)
-            elif len(calls) == 1 or any(each.id == call for each in session.snapshot.running):
+            elif len(calls) == 1 or call in session.runtime.state.calls:
                 await session.cancel(call, reason)
 
     async def _approve_allowed(self, session: Session) -> None:
@@ -330,7 +332,7 @@ async def _last_turn(store: Store, session_id: str) -> int:
     return max((turn.number or 1 for turn in transcript.turns), default=1)
 
 
-def _chosen(verb: str, calls: tuple[PendingCall, ...], rest: str) -> tuple[list[str], str]:
+def _chosen(verb: str, calls: tuple[PendingCall | PendingWait, ...], rest: str) -> tuple[list[str], str]:
     """Split `rest` into the calls that it names and the reason that follows."""
     ids = [call.id for call in calls]
     if not ids:

@@ -25,7 +25,7 @@ from harness.records.inputs import Compact, Input, Message
 from harness.records.log import Closed, Halt, ModelResponse, ToolCallStatus, Turn
 
 RESULT_LINES, DIFF_LINES = 4, 40
-SHOWN_NOTES = ("server", "crash", "compaction", "repair", "fork", "notice", "approved")
+SHOWN_NOTES = ("server", "crash", "compaction", "repair", "fork", "notice", "approved", "waiting")
 ADVICE = {
     "failed": "Your message is saved. Send another to retry, or switch with /model.",
     "parked": "The session is parked, and its commands run on. Send a message to try again.",
