@@ -38,6 +38,7 @@ def test_every_guarantee_holds(group):
     assert checked(group)["closed: done"]
 
 
+@pytest.mark.timeout(600)  # Run alone, or in a process of its own, it checks every group itself.
 def test_every_listed_situation_is_reached():
     reached = sum(map(checked, GROUPS), Counter())
     print(reach.report(reached))

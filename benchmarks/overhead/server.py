@@ -84,7 +84,8 @@ def _written(number: int, said: Said, tokens: int, path: str, stream: bool, pace
         for n, part in enumerate(said)
     )
     writer = responses if path == "responses" else chat
-    reply = writer.render(PreparedReply(number, MODEL, (), parts, "end", Usage(tokens, output=20), 0))
+    usage = Usage(tokens, output=20)
+    reply = writer.render(PreparedReply(number, MODEL, (), parts, "end", usage, 0, hides_thinking=False))
     if isinstance(parts[0], ToolCall) and parts[0].name == SCRIPT_TOOL:
         item = {"type": "custom_tool_call", "call_id": parts[0].wire_id, "name": SCRIPT_TOOL}
         done = {"type": "response.output_item.done", "item": item | {"input": parts[0].arguments}}

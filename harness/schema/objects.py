@@ -63,15 +63,20 @@ def object_shape(
                 problems.append((f"this repeats {found[0]}", step(found[1])))
             elif member.required and not found:
                 problems.append(("required field missing", step(member.names[0])))
-        if problems:
-            raise Invalid(*problems)
         # Some models write null for a field that they mean to leave out.
         given = [
             (name, by_name[name].shape, each)
             for name, each in value.items()
-            if each is not None or by_name[name].required or "null" in by_name[name].shape.kinds
+            if name in by_name
+            and (each is not None or by_name[name].required or "null" in by_name[name].shape.kinds)
         ]
-        parsed = zip((by_name[name].field.keyword for name, _, _ in given), parse_each(given), strict=True)
+        try:
+            converted = parse_each(given)
+        except Invalid as error:  # Say everything at once: each retry is a paid request.
+            raise Invalid(*problems, *error.problems) from None
+        if problems:
+            raise Invalid(*problems)
+        parsed = zip((by_name[name].field.keyword for name, _, _ in given), converted, strict=True)
         values = {keyword: each for keyword, each in parsed if keyword}
         for member in members:
             keyword = member.field.keyword

@@ -24,6 +24,7 @@ from harness.stores.common import (
     not_found_error,
     not_owner_error,
     out_of_order_error,
+    read_opening,
     session_info,
     verify_blob,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "not_owner_error",
     "open_store",
     "out_of_order_error",
+    "read_opening",
     "session_info",
     "verify_blob",
 ]

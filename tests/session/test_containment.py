@@ -219,11 +219,11 @@ def test_a_host_that_dies_tells_the_log_and_every_caller_at_once(monkeypatch, ca
     monkeypatch.setattr("harness.host.recovery.PAUSE", 0.01)
     store, heard = harness.MemoryStore(), []
 
-    async def broken():
+    async def broken(*args):
         raise ZeroDivisionError("in the store")
 
     async def bad():
-        monkeypatch.setattr(store, "sessions", broken)
+        monkeypatch.setattr("harness.host.recovery.unfinished", broken)
         await asyncio.Event().wait()
 
     async def main():

@@ -58,6 +58,7 @@ async def test_the_answer_is_the_type_that_was_asked_for(rig, autojump_clock, wa
         ('{"score": 1, "notes": "abc"}', "expected an array"),
         ('{"score": 1, "notes": [null]}', "$.notes[0]"),
         ('{"score": 1, "extra": 2}', "extra"),
+        ('{"notes": [null]}', "$.score; expected a string"),
         ('{"score": NaN}', "NaN is not JSON"),
         ('{"score": 1e999}', "must be finite"),
         pytest.param("[" * 20_000 + "]" * 20_000, "was not accepted", id="deep"),

@@ -1,5 +1,7 @@
 """Bad input and bad set-ups."""
 
+from contextlib import suppress
+
 import pytest
 import temporalio.client
 
@@ -46,6 +48,8 @@ async def test_a_workers_own_error_is_named_but_not_quoted_and_the_session_can_g
             with pytest.raises(harness.HarnessError, match="raised KeyError"):
                 await c.client.send("s", "hello")
         async with c.worker():
+            with suppress(harness.ServiceUnavailable):  # The broken worker's last run may end only now.
+                await c.client.wait("s")
             assert (await c.client.wait("s")).status == "done"
 
 

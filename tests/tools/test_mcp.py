@@ -108,7 +108,7 @@ async def check_death(rig):
 
 async def test_stdio(monkeypatch, capfd):
     monkeypatch.setenv("OPENAI_API_KEY", "provider-key")
-    rig = Rig([over_stdio(env={"TOKEN": "server-key"})])
+    rig = Rig([over_stdio(env={"TOKEN": "server-key", "REGION": "north"})])
     with trio.fail_after(120):
         async with rig.agent:
             await check_results(rig)
@@ -119,7 +119,8 @@ async def test_stdio(monkeypatch, capfd):
             await check_death(rig)
             await kill((await about(rig))["pid"])
             after = await about(rig)  # A death between calls costs no call.
-    assert before["env"]["TOKEN"] == "server-key" and "OPENAI_API_KEY" not in before["env"]
+    assert before["env"]["REGION"] == "north" and "OPENAI_API_KEY" not in before["env"]
+    assert before["env"]["TOKEN"] == "[masked]"  # The server has it, and the model does not.
     assert after["pid"] != before["pid"]
     with pytest.raises(ProcessLookupError):
         os.kill(after["pid"], 0)
