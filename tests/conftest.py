@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+import trio
 
 from harness.primitives.process.probe import sandbox_problem
 from harness.records.sandbox import Sandbox
@@ -16,6 +17,18 @@ def default_sigint():
     """
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def autojump_clock(autojump_clock, monkeypatch):
+    """Tidy the operations' directories without a thread, since the clock would jump while it works."""
+
+    async def inline(function, *args):
+        await trio.lowlevel.checkpoint()
+        return function(*args)
+
+    monkeypatch.setattr("harness.operations.directories.with_descriptors", inline)
+    return autojump_clock
 
 
 @pytest.fixture(scope="session")
