@@ -1,4 +1,4 @@
-"""Restores the files that `Write` and `Edit` have changed since the last message."""
+"""Restores the files that `Write` and `Edit` have changed in the last turn."""
 
 import hashlib
 import os
@@ -10,6 +10,8 @@ from typing import Any
 import trio
 from attrs import frozen
 
+from harness.core.fold import apply
+from harness.core.state import State
 from harness.errors import InputError
 from harness.methods import Submission
 from harness.operations.directories import DiskOperationDirs
@@ -45,7 +47,10 @@ class Undone:
 
 
 async def undo(session: Session[Any]) -> Undone:
-    """Restore the files that `Write` and `Edit` have changed since the last message.
+    """Restore the files that `Write` and `Edit` have changed in the last turn.
+
+    A message that arrives while the model or a foreground call is at work joins the turn. Any other message
+    begins a new one.
 
     A file that has changed since is left as it is. If any file is restored, the model reads of it with the
     next message. A second call changes nothing more. Once files are being restored, a cancellation waits.
@@ -65,7 +70,7 @@ async def undo(session: Session[Any]) -> Undone:
     with trio.CancelScope(shield=True):
         done = await trio.to_thread.run_sync(_restore_all, writes, others, session.runtime.config.workspace)
         if done.restored or done.removed:
-            note = f"[harness] The user undid your file changes since their last message.\n{done.text}"
+            note = f"[harness] The user undid your file changes of the last turn.\n{done.text}"
             await session.submit(Submission(Note(note)))
     return done
 
@@ -75,11 +80,12 @@ async def _last_turn(session: Session[Any]) -> tuple[dict[str, bool], list[str]]
     names: dict[str, str] = {}
     operations: dict[str, Operation] = {}
     started: dict[str, bool] = {}
+    state = State()
     async with aclosing(session.runtime.store.read(session.id)) as commits:
         async for commit in commits:
             for record in commit.records:
                 match record:
-                    case Input(payload=Message()):
+                    case Input(payload=Message()) if not _mid_turn(state):
                         started.clear()
                     case ModelResponse(content=content):
                         names |= {part.id: part.name for part in content if isinstance(part, ToolCall)}
@@ -89,11 +95,18 @@ async def _last_turn(session: Session[Any]) -> tuple[dict[str, bool], list[str]]
                         started.setdefault(call, False)
                     case ToolCallStatus(call=call, status="completed") if call in started:
                         started[call] = True
+                apply(state, record, commit.at)
     writes = {
         operations[call].key: ok for call, ok in started.items() if operations[call].type in _FILE_TYPES
     }
     others = {names[call] for call in started if operations[call].type not in _FILE_TYPES}
     return writes, sorted(others.difference(_READERS))
+
+
+def _mid_turn(state: State) -> bool:
+    """A background call does not count: it may run for hours, and one undo would take back all of them."""
+    busy = (call.checking or (call.running and not call.background) for call in state.calls.values())
+    return state.working and bool(state.turn.current or state.news or state.answer_due or any(busy))
 
 
 def _restore_all(writes: dict[str, bool], others: list[str], workspace: Path) -> Undone:

@@ -1,4 +1,5 @@
 import pytest
+import trio
 
 import harness
 from harness.operations.directories import remove_session
@@ -73,6 +74,33 @@ async def test_the_oldest_copies_give_way_and_all_go_with_the_session(rig, priva
         assert done.removed == ("b", "c") and "1 of the writes" in done.text
     await remove_session(f"s/{session.runtime.state.nonce}")
     assert not list((private_home / "operations/.replaced").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("how", "removed"), [("foreground", ("a", "b")), ("background", ("b",)), ("interrupted", ("b",))]
+)
+async def test_a_message_joins_the_turn_only_while_that_is_at_work(tmp_path, how, removed):
+    rig = Rig([write(), bash()], tmp_path, grace=0)
+
+    async def settled(session, name):
+        while not (tmp_path / name).exists() or len(session.runtime.state.calls) > 1:
+            await trio.sleep(0.01)
+        while session.runtime.state.news or session.runtime.state.turn.current:
+            await trio.sleep(0.01)
+
+    async with rig.agent.open("s") as session:
+        await turn(session, call("Write", path="earlier", content=""))
+        slow = call("Bash", command="sleep 60", background=how == "background")
+        await session.send(batch(call("Write", path="a", content=""), slow))
+        await settled(session, "a")
+        if how != "interrupted":
+            await session.send(batch(call("Write", path="b", content="")))
+            await settled(session, "b")
+        await session.stop()
+    async with rig.agent.open("s", resume=False) as session:
+        if how == "interrupted":
+            await turn(session, call("Write", path="b", content=""))
+        assert (await undo(session)).removed == removed
 
 
 async def test_a_working_session_is_refused(rig):

@@ -39,7 +39,7 @@ COMMANDS = {
     "deny": ("[CALL|all] [REASON]", "Refuse a call. The model reads the reason."),
     "cancel": ("[CALL|all] [REASON]", "End a running call. The others go on."),
     "stop": ("", "Drop the reply and cancel every call, as Ctrl-C does."),
-    "undo": ("", "Restore the files that were written or edited since your last message."),
+    "undo": ("", "Restore the files that were written or edited in the last turn."),
     "new": ("", "Start a new session."),
     "compact": ("", "Summarise the older part of the context."),
     "model": ("[PROVIDER/NAME]", "Show the model, or change it."),
