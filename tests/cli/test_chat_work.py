@@ -19,6 +19,18 @@ def test_underscores_in_a_reply_are_kept(text):
     assert text in plain(streamed(f"{text}\n\nafter\n", 3)[0])
 
 
+async def test_each_interrupt_is_shown_once(chat, tmp_path):
+    (tmp_path / "a.py").write_text("x = 1\n")
+    async with chat() as user:
+        await user.sees("> c1", "run sleep 60")
+        await user.sees("\ninterrupted", "/stop")
+        await user.sees("> c2", "run sleep 60")
+        await user.sees("c3 completed", "edit")
+        await user.sees("\ninterrupted", "/stop")
+        await user.sees("Restored a.py.", "/undo")
+    assert (user.screen + plain(user.view.take(200))).splitlines().count("interrupted") == 2
+
+
 async def test_an_edit_is_shown_as_a_diff_and_undone(chat, server, tmp_path):
     (tmp_path / "a.py").write_text("x = 1\n")
     async with chat() as user:

@@ -21,7 +21,7 @@ from harness.cli.terminal import describe_call, one_line, printable
 from harness.core.results import PendingCall, Result
 from harness.records.content import ToolCall
 from harness.records.events import Event
-from harness.records.inputs import Compact, Input, Message
+from harness.records.inputs import Compact, HardStop, Input, Message
 from harness.records.log import Closed, Halt, ModelResponse, ToolCallStatus, Turn
 
 RESULT_LINES, DIFF_LINES = 4, 40
@@ -54,6 +54,8 @@ class View:
         """The part of the reply that is not printed yet."""
         self._streamed = False
         self._activity = ""
+        self._stop_shown = False
+        """A stopped session closes as `stopped` again whenever it is opened, as by `/undo`."""
         self._calls: dict[str, ToolCall] = {}
         self._shown_approvals: set[tuple[str, str]] = set()
 
@@ -128,7 +130,10 @@ class View:
                 yield Text("summary requested", "dim")
             case Halt(status=status, message=message, outage=outage):
                 yield Text(f"{one_line(message, 2000)}\n{ADVICE['parked' if outage else status]}", "red")
-            case Closed(reason="stopped"):
+            case Input(payload=HardStop()):
+                self._stop_shown = False
+            case Closed(reason="stopped") if not self._stop_shown:
+                self._stop_shown = True
                 yield Text("interrupted", "yellow")
             case record if record and (note := note_on(record, event.at)) and note.kind in SHOWN_NOTES:
                 yield Text(one_line(f"{note.kind}: {note.remark}", 300), "dim")
