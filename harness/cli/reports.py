@@ -12,7 +12,6 @@ from attrs import asdict
 from harness.cli.terminal import describe_call, describe_spend, json_line, one_line, print_answer, printable
 from harness.core import prompts
 from harness.core.results import PendingCall, Result
-from harness.core.wait_state import moment
 from harness.errors import HarnessError
 from harness.records.content import ToolCall
 from harness.records.events import Event
@@ -76,7 +75,6 @@ class JsonReport:
             "text": result.text if result else "",
             "output": result.output if result else None,
             "reason": str(error) if error else result.reason if result else "",
-            "waiting": [asdict(call) for call in result.waiting] if result else [],
             "approvals": [_pending(call) for call in result.approvals] if result else [],
             "servers": [_pending(call) for call in result.servers] if result else [],
             "unknown": [_pending(call) for call in result.unknown] if result else [],
@@ -162,22 +160,9 @@ def closing_lines(result: Result) -> list[str]:
             f"the outcome of these calls is unknown: {', '.join(call.id for call in result.unknown)}"
         )
     lines += server_lines(result)
-    lines += waiting_lines(result)
     if result.approvals:
         lines += map(approval_line, result.approvals)
         lines.append(f"decide with harness approve {result.session_id} CALL [--deny]")
-    return lines
-
-
-def waiting_lines(result: Result) -> list[str]:
-    """Say what each waiting call waits for, and how the session goes on."""
-    lines = []
-    for call in result.waiting:
-        until = f"until {moment(call.until)}"
-        how = f"waits for {one_line(call.what)}, {until}: harness complete {call.key} RESULT"
-        lines.append(f"{call.id} {call.tool} {how if call.what else f'sleeps {until}'}")
-    if lines:
-        lines.append(f"once that time has come, continue with harness resume {result.session_id}")
     return lines
 
 

@@ -18,7 +18,7 @@ from harness.records.events import Event
 from harness.session import Session
 from harness.util.exceptions import ungrouped
 
-EXIT_CODES = {"done": 0, "limit_reached": 3, "needs_approval": 4, "waiting": 5}
+EXIT_CODES = {"done": 0, "limit_reached": 3, "needs_approval": 4}
 _RESUMABLE = (ModelError, ServiceUnavailable, StorageError)
 
 Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Session]]

@@ -7,7 +7,6 @@ import sys
 import trio
 
 import harness
-from harness.cli.reports import closing_lines
 from harness.testing import ScriptedModel, call
 from tests.cli.show_kit import command
 
@@ -58,11 +57,3 @@ def test_the_command_leaves_a_result_to_the_program_whose_hook_must_see_it():
 
     trio.run(while_it_is_open)
     assert model.requests[-1].items[-1].text == "SHIPPED"
-
-
-def test_the_command_s_last_lines_say_what_is_waited_for_and_how_to_go_on():
-    result = harness.Agent(ScriptedModel([call("order")]), tools=[order]).run_sync("Order.", session="s")
-    status, line, _ = closing_lines(result)
-    assert status.startswith("waiting: session s")
-    assert line.startswith("c1 order waits for the supplier, until 20")
-    assert line.endswith(f"harness complete {result.waiting[0].key} RESULT")
