@@ -9,9 +9,10 @@ import click
 
 from harness.testing import Plan
 from harness.testing.simulator import random_plan
+from harness.testing.simulator.loading import scenarios
 from properties.bugs import BUGS, Bug
 from properties.features import SIMULATOR
-from properties.sweep import plans_in, scenarios
+from properties.saved import saved_plans
 
 RANDOM_PLANS = 1000
 
@@ -22,7 +23,7 @@ def catches(bug: Bug, plan: Plan) -> bool:
 
 
 def candidates() -> Iterator[tuple[str, Plan]]:
-    yield from ((f"the corner {name}", plan) for name, plan in plans_in("corners").items())
+    yield from ((f"the corner {name}", plan) for name, plan in saved_plans("corners").items())
     for number in range(RANDOM_PLANS):
         yield f"random plan {number}", random_plan(number)
     for depth in (1, 2):

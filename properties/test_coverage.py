@@ -10,17 +10,17 @@ from attrs import evolve
 
 from harness.testing.checkers import CHECKERS
 from harness.testing.server.blocks import Wire
-from harness.testing.simulator import random_plan
-from properties import reach
+from harness.testing.simulator import random_plan, reach
+from harness.testing.simulator.loading import scenarios
 from properties.bugs import BUGS
 from properties.features import FEATURES, SIMULATOR
-from properties.sweep import plans_in, scenarios
+from properties.saved import saved_plans
 
 NUMBERED = 120
 GROUPS = {
-    "saved": lambda: plans_in("plans").values(),
+    "saved": lambda: saved_plans("plans").values(),
     "corners": lambda: [
-        evolve(p, model=wire) for p in plans_in("corners").values() for wire in get_args(Wire)
+        evolve(p, model=wire) for p in saved_plans("corners").values() for wire in get_args(Wire)
     ],
     "numbered": lambda: map(random_plan, range(NUMBERED)),
     **{f"sweep of {name}": lambda plan=plan: SIMULATOR.faulted(plan) for name, plan in scenarios().items()},

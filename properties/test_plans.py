@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from harness.testing import Plan
 from harness.testing.server.blocks import Wire
+from harness.testing.simulator import reach
 from harness.testing.simulator.draw import draw_plan
 from harness.testing.simulator.plan import Life, PlannedAnswer, PlannedCall, Step
-from properties import reach
 from properties.features import SIMULATOR
 
 pytestmark = pytest.mark.search

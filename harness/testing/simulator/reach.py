@@ -6,22 +6,21 @@ Much of `WANTED` is read from the records' types, so a new record or status is w
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, product
-from typing import get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from harness.records import log
 from harness.records.content import Image, Opaque
 from harness.records.inputs import Crash, HardStop, Input, Payload
 from harness.records.operations import LIFECYCLE, Operation, Recovery, Transition
 from harness.records.requests import Failure
-from harness.testing import Evidence
 from harness.testing.checkers import observations as saw
-from harness.testing.checkers.evidence import ENDINGS
+from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator.plan import DISK_POINTS, WORLD_POINTS
 from harness.testing.simulator.trace import Trace
 
-_FIELDS = {
+_FIELDS: dict[Any, str] = {
     log.Turn: "purpose",
     log.ModelResponse: "stop",
     log.ToolCallStatus: "status",
