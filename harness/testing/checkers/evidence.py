@@ -62,6 +62,8 @@ class Evidence:
     """Whether the session may be mid-work. If false, it had time to come to rest."""
     others: Mapping[str, "Evidence"] = field(factory=dict, repr=False)
     """Every session of the simulation, by id."""
+    surroundings: Sequence[Observation] = field(default=(), repr=False)
+    """Every observation of the simulation, of all its sessions and processes."""
 
     def seen(self, kind: type[S]) -> list[S]:
         """Return the observations of one class."""

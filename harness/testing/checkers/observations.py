@@ -3,14 +3,18 @@
 `on_disk` is the number of the session's last record that a power loss would have spared at that moment.
 """
 
+from collections.abc import Mapping
+
 from attrs import field, frozen
 
 from harness.core.results import Result
 from harness.core.state import State
 from harness.records.events import Event
 from harness.records.log import Commit
+from harness.records.messages import ChatMessage
 from harness.records.operations import Operation, Outcome
-from harness.records.requests import Request
+from harness.records.requests import Failure, ModelInfo, Reply, Request
+from harness.records.settings import Settings
 from harness.testing.server.blocks import Block, Json, Wire
 
 
@@ -37,6 +41,26 @@ class FaultInjected(Observation):
 
     kind: str
     point: str
+
+
+@frozen(kw_only=True)
+class Configured(Observation):
+    """The agent that a process runs all its sessions with. Decisions are judged by this."""
+
+    settings: Settings = field(repr=False)
+    models: Mapping[str, ModelInfo] = field(repr=False)
+    fallbacks: tuple[str, ...]
+    typed: bool
+    own_wake_policy: bool
+    limited: bool
+    """Whether requests may have to wait for a slot."""
+
+
+@frozen(kw_only=True)
+class Detaching(Observation):
+    """A caller asked to detach, so nothing more has to start."""
+
+    timeout: float
 
 
 @frozen(kw_only=True)
@@ -84,6 +108,13 @@ class Asked(Observation):
 
 
 @frozen(kw_only=True)
+class Replied(Observation):
+    """The provider ended the session's latest attempt in this way, and charged what this says."""
+
+    outcome: Reply | Failure = field(repr=False)
+
+
+@frozen(kw_only=True)
 class Effect(Observation):
     """`what` is `started`, `signalled` (before its deadline) or `erased` (its evidence)."""
 
@@ -115,6 +146,22 @@ class Rested(Observation):
     """`wait` returned."""
 
     result: Result
+
+
+@frozen(kw_only=True)
+class Shown(Observation):
+    """A caller got a snapshot or, with `input_id`, the answer to that message."""
+
+    result: Result = field(repr=False)
+    input_id: str | None = None
+
+
+@frozen(kw_only=True)
+class Exported(Observation):
+    """A caller read the conversation, once the log had `seq` records."""
+
+    messages: list[ChatMessage] = field(repr=False)
+    seq: int
 
 
 @frozen(kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import trio
 from attrs import define, field, frozen
@@ -23,10 +23,31 @@ from harness.protocols import Document, Image, Store
 from harness.records.inputs import Approval, HardStop, Note
 from harness.records.settings import Settings
 from harness.session import Session
-from harness.testing.checkers.observations import Acknowledged, Effect, FaultInjected, Followed, Left, Rested
+from harness.testing.checkers.observations import (
+    Acknowledged,
+    Configured,
+    Detaching,
+    Effect,
+    Exported,
+    FaultInjected,
+    Followed,
+    Left,
+    Rested,
+    Shown,
+)
+from harness.testing.server.blocks import Wire
 from harness.testing.simulator.hooks import HOOKS, SECRET, edited
 from harness.testing.simulator.model import Script, SimulatedModel
-from harness.testing.simulator.outside import RECOVERIES, Machine, SimulatedTool, padded, paper, past, picture
+from harness.testing.simulator.outside import (
+    MARKS,
+    RECOVERIES,
+    Machine,
+    SimulatedTool,
+    padded,
+    paper,
+    past,
+    picture,
+)
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.world import World
 from harness.util.exceptions import ungrouped
@@ -71,6 +92,7 @@ class Callers:
                     async with agent.open(
                         life.session, create=life.session == "main", resume=life.resume
                     ) as session:
+                        readers.start_soon(self._watch, session)
                         if life.followed:
                             readers.start_soon(self._follow, session)
                         with ungrouped():
@@ -116,8 +138,26 @@ class Callers:
                         max(0, min(each.until for each in result.waiting) - self.world.now()) + 1
                     )
             self.world.see(Rested, name, result=result)
+            await self._look_back(session)
         self.world.see(Left, name, state=session.runtime.state)
         return result.status
+
+    async def _watch(self, session: Session) -> None:
+        while True:
+            self.world.see(Shown, session.id, result=session.snapshot)
+            if session.runtime.ended.is_set():
+                return
+            await session.runtime.changed()
+
+    async def _look_back(self, session: Session) -> None:
+        """Ask for the conversation, and for the answer to each message."""
+        world, seq = self.world, session.snapshot.seq
+        for input_id in [f"m{n}" for target, n in self.sent if target == session.id]:
+            with suppress(errors.InputError, errors.SessionClosed):
+                world.see(Shown, session.id, result=await session.wait(input_id=input_id), input_id=input_id)
+        messages = await session.messages()
+        if session.snapshot.seq == seq:
+            world.see(Exported, session.id, messages=messages, seq=seq)
 
     def _agent(self, life: Life, store: Store) -> Agent:
         world, plan = self.world, self.world.plan
@@ -135,6 +175,16 @@ class Callers:
             "sources": world,
             **self.parts,
         }
+        models = [*(SimulatedModel(self.script, wire) for wire in get_args(Wire)), *shared["fallbacks"]]
+        world.see(
+            Configured,
+            settings=shared["settings"],
+            models={each.name: each.info for each in models},
+            fallbacks=tuple(each.name for each in shared["fallbacks"]),
+            typed=plan.typed,
+            own_wake_policy=shared.get("wake_policy") is not None,
+            limited=plan.max_concurrent is not None,
+        )
         if any(call.tool == "agent" for answer in plan.answers for call in answer.calls):
             for _ in range(2):  # A child, and a grandchild.
                 child = Agent(tools=tools, **shared).as_tool(
@@ -199,13 +249,14 @@ class Callers:
                 await self._submit(session, lambda id_: session.resume(input_id=id_))
             case "configure":
                 model = step.model and SimulatedModel(self.script, step.model)
-                effort = None if model else "high"
+                effort = None if model else "high" if step.n % 2 else "low"
                 await self._submit(
                     session, lambda id_: session.configure(model=model, effort=effort, input_id=id_)
                 )
             case "stop" | "stop_when_idle":
                 await session.stop(when_idle=step.do == "stop_when_idle")
             case "detach":
+                self.world.see(Detaching, session.id, timeout=step.size)
                 await session.detach(step.size)
 
     async def _complete(self, step: Step, session: Session) -> None:
@@ -220,7 +271,7 @@ class Callers:
 
     async def _send(self, step: Step, session: Session) -> None:
         first, name = self.sent.setdefault((session.id, step.n), step), f"m{step.n}"
-        content: list[str | Image | Document] = [padded(f"message {name}", first.size)]
+        content: list[str | Image | Document] = [padded(f"message {name}", first.size) + MARKS * first.marks]
         content += [picture(self.world, name)] if first.image else []
         content += [paper(self.world, name, first.document)] if first.document else []
         send = partial(

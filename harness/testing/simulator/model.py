@@ -9,10 +9,10 @@ from attrs import asdict, fields
 
 from harness.protocols import Exchange, Failure, ModelInfo, Opaque, Refresh, Reply, Request, Text, ToolCall
 from harness.records.content import ReplyPart
-from harness.records.requests import StopReason
+from harness.records.requests import Rates, StopReason
 from harness.records.settings import Settings
 from harness.records.usage import Usage
-from harness.testing.checkers.observations import Asked
+from harness.testing.checkers.observations import Asked, Replied
 from harness.testing.checkers.requests import MODELS, offline
 from harness.testing.server.blocks import Block, Wire, flatten, signature
 from harness.testing.server.rules import AFTER
@@ -30,6 +30,17 @@ _NOT_ANSWERS = {
     "call_as_text": '<tool_call>{"name": "lookup"}</tool_call>',
 }
 _STOPS: dict[str, StopReason] = {"cut": "length", "refusal": "refusal"}
+_OFFERS = {
+    "unknown": (Rates(), Refresh(lifetime=300, per_miss=2, min_tokens=0)),
+    "hourly": (
+        Rates(input=3, read=0.3, write=3.75, output=15, hour_write=6, lifetime=300),
+        Refresh(lifetime=300, per_miss=11.5, min_tokens=250),
+    ),
+    "stepped": (
+        Rates(input=2, read=1, write=2, output=4, step=30_000),
+        Refresh(lifetime=100, per_miss=3, min_tokens=0),
+    ),
+}
 _DEFAULTS = {each.name: each.default for each in fields(PlannedCall)}
 
 
@@ -65,10 +76,20 @@ class SimulatedModel:
 
     async def describe(self, settings: Settings) -> ModelInfo:
         await trio.lowlevel.checkpoint()
-        refresh = None if self._wire == "chat" else Refresh(lifetime=300, per_miss=2, min_tokens=0)
-        return ModelInfo(self._window, priced=True, refresh=refresh)
+        return self.info
+
+    @property
+    def info(self) -> ModelInfo:
+        rates, refresh = _OFFERS[prices := self._world.plan.prices]
+        offer = None if self._wire == "chat" else refresh
+        return ModelInfo(self._window, True, offer, rates, appends_effort=prices == "hourly")
 
     async def respond(self, request: Request, exchange: Exchange) -> Reply | Failure:
+        outcome = await self._answer(request, exchange)
+        self._world.see(Replied, SESSION.get(), outcome=outcome)
+        return outcome
+
+    async def _answer(self, request: Request, exchange: Exchange) -> Reply | Failure:
         world = self._world
         blocks = await self._send(request, exchange)
         if (tokens := sum(block.tokens for block in blocks)) > self._window:
@@ -79,17 +100,27 @@ class SimulatedModel:
         await trio.sleep(answer.takes)
         world.point("reply")
         if answer.fails:
-            return Failure(answer.fails, "a planned failure", billable=number % 2 == 0)
+            charged = (Usage(tokens), PRICE) if number % 4 == 0 else (None, None)
+            said_why = answer.fails, "a planned failure", answer.retry_after
+            return Failure(*said_why, number % 2 == 0, *charged, answer.unreachable)
         text = padded(f"{request.purpose} reply {number}", answer.size if request.purpose == "regular" else 0)
         if world.plan.typed and not scripted:
             text = TYPED_ANSWER
         said: list[ReplyPart] = [Text(_NOT_ANSWERS.get(answer.says, text))]
-        if request.purpose == "regular":
+        if request.purpose == "regular" or answer.says == "remark":
             said += map(_call, answer.calls)
         content = tuple(self._reasoned(said, number, blocks) if answer.thinks else said)
-        cached = 0 if answer.misses else tokens
-        usage = Usage(tokens - cached, cached, output=answer.size + 10 * len(content))
-        return Reply(content, _STOPS.get(answer.says, "end"), usage, PRICE)
+        fresh = tokens if answer.misses else tokens // 10
+        written = fresh * (world.plan.prices == "hourly")
+        output = answer.size + 10 * len(content)
+        usage = Usage(fresh - written, tokens - fresh, written, output, 7 * answer.thinks)
+        return Reply(
+            content,
+            _STOPS.get(answer.says, "end"),
+            None if answer.bill == "unreported" else usage,
+            PRICE if answer.bill == "priced" else None,
+            "against\n the  rules" * (answer.says == "refusal" and answer.thinks),
+        )
 
     async def _send(self, request: Request, exchange: Exchange) -> list[Block]:
         world, session = self._world, SESSION.get()
@@ -131,6 +162,8 @@ class SimulatedModel:
 
 
 def _call(call: PlannedCall) -> ToolCall:
+    if call.arguments is not None:
+        return ToolCall(call.tool, call.arguments, call.wire_id)
     given = {name: value for name, value in asdict(call).items() if value != _DEFAULTS[name]}
     arguments = {name: given[name] for name in given if name not in ("tool", "wire_id", "garbled")}
     if call.tool == "agent":

@@ -99,6 +99,8 @@ class Step:
     interrupt: bool = False
     model: Wire | None = None
     document: Literal["pdf", "text"] | None = None
+    marks: bool = False
+    """Whether a message imitates the marks of the harness's own words."""
 
 
 @frozen
@@ -152,6 +154,12 @@ class PlannedCall:
     """For a `lookup` or an `action`: how long it then waits for a `complete` step."""
     sleeps: bool = False
     """Whether that wait is a sleep."""
+    light: bool = False
+    """Whether it is exempt from `max_operations`."""
+    gives: Literal["text", "nothing", "marks", "documents"] = "text"
+    """What its result holds. `marks` imitates the harness's own words."""
+    arguments: str | None = None
+    """The raw text of its arguments, in place of the fields above."""
 
 
 @frozen
@@ -159,13 +167,20 @@ class PlannedAnswer:
     """The model's response to one attempt. A summary or refresh uses only `takes`, `fails` and `says`."""
 
     calls: tuple[PlannedCall, ...] = ()
-    says: Literal["text", "nothing", "refusal", "cut", "call_as_text", "wrong"] = "text"
+    says: Literal["text", "nothing", "refusal", "cut", "call_as_text", "wrong", "remark"] = "text"
+    """`remark` is text, with the calls even in a summary."""
     size: int = field(default=0, validator=_check_size)
     thinks: bool = False
     takes: float = _seconds()
     fails: FailureKind | None = None
     misses: bool = False
     """Whether the usage shows that nothing was read from the cache."""
+    bill: Literal["priced", "unpriced", "unreported"] = "priced"
+    retry_after: float | None = field(
+        default=None, converter=converters.optional(float), validator=_check_time
+    )
+    unreachable: bool = False
+    """With `retry_after`: details of a failure."""
 
 
 @frozen
@@ -199,6 +214,8 @@ class Plan:
     """A limit on the model's requests, which a session shares with its subagents."""
     history: int = field(default=0, validator=[validators.ge(0), validators.le(1000)])
     """The length of a history that comes with every message, in exchanges of about 150 tokens."""
+    prices: Literal["unknown", "hourly", "stepped"] = "unknown"
+    """The model's rates. `hourly` sells a cache for an hour, and `stepped` is dearer above 30,000 tokens."""
 
     def to_json(self) -> str:
         """Return the plan as one line of JSON, without default values."""

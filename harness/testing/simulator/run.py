@@ -58,6 +58,7 @@ def run_plan(
                 await lost_blobs(stored, session, commits),
                 unfinished=False,
                 others=evidence,
+                surroundings=world.observations,
             )
 
     for life in plan.lives:
