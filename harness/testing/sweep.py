@@ -13,10 +13,13 @@ from harness.testing.simulator.loading import load_plan, load_simulator, scenari
 def main(plans: tuple[str, ...], depth: int, address: str | None) -> None:
     """Check each PLAN with a fault at each of its crash points. Exits 1 on a breach.
 
-    A PLAN is JSON, a file of it, or the name of a scenario. The default is every scenario.
+    A PLAN is JSON, a file of it, the number of a random plan, or the name of a scenario.
+    The default is every scenario.
     """
     known, simulator = scenarios(), load_simulator(address)
-    for name, plan in {name: known.get(name) or load_plan(name) for name in plans or known}.items():
+    for name, plan in {
+        name: known.get(name) or load_plan(name, simulator) for name in plans or known
+    }.items():
         for crashes in range(1, depth + 1):
             try:
                 count = simulator.sweep(plan, depth=crashes)

@@ -17,10 +17,13 @@ from harness.testing.checkers import CHECKERS, Checker
 from harness.testing.disk import Fate
 from harness.testing.simulator.draw import draw_plan
 from harness.testing.simulator.plan import DISK_POINTS, Fault, Life, Plan
+from harness.testing.simulator.probe import check_uses_disk
 from harness.testing.simulator.run import run_plan
 from harness.testing.simulator.shrink import shrink
 from harness.testing.simulator.trace import Trace
 from harness.util.checks import check_part
+
+_NO_ADDRESS = "FILE.py:NAME"
 
 
 class Simulator:
@@ -35,6 +38,9 @@ class Simulator:
         store: Makes a new store over the simulated disk, once for each process.
         checkers: Extra checks. Each takes `Evidence` and yields a line per breach, or asserts.
         skip: The names of built-in guarantees to leave unchecked.
+
+    Attributes:
+        address: `FILE.py:NAME`, for replay commands. By default, a module variable that holds it is sought.
 
     Raises:
         ConfigError: A part is invalid, or `skip` names an unknown guarantee.
@@ -60,7 +66,8 @@ class Simulator:
         if not (store is None or callable(store)):
             raise ConfigError(f"store must be a function from the simulated disk to a store, not {store!r}")
         self._parts = {"wake_policy": wake_policy, "context_builder": context_builder, "inbox": inbox}
-        self._store = store
+        self._store, self._probed = store, False
+        self.address: str | None = None
         self._checkers = (*(each for each in CHECKERS if each.__name__ not in skipped), *checkers)
 
     def run(self, plan: Plan) -> Trace:
@@ -84,14 +91,24 @@ class Simulator:
         small = shrink(plan, lambda each: any(b.guarantee == broken for b in self.run(each).breaches))
         raise AssertionError(self._report(self.run(small)))
 
+    def random_plan(self, number: int) -> Plan:
+        """Return the random plan with this number, as `explore` and the soak check it.
+
+        Raises:
+            ConfigError: The store ignores the simulated disk.
+        """
+        self._probe_store()
+        return random_plan(number)
+
     def explore(self, count: int, *, seed: int = 0) -> None:
         """Check `count` random plans, numbered from `seed`.
 
         Raises:
             AssertionError: On the first breach, as for `check`.
+            ConfigError: The store ignores the simulated disk.
         """
         for number in range(seed, seed + count):
-            self.check(random_plan(number))
+            self.check(self.random_plan(number))
 
     def sweep(self, plan: Plan, *, depth: int = 1) -> int:
         """Check a plan with a fault at each of its crash points.
@@ -106,7 +123,7 @@ class Simulator:
 
         Raises:
             AssertionError: On the first breach, as for `check`.
-            ConfigError: `depth` is less than 1.
+            ConfigError: `depth` is less than 1, or the store ignores the simulated disk.
         """
         count = 0
         for each in self.faulted(plan, depth=depth):
@@ -118,6 +135,7 @@ class Simulator:
         """Yield the plans that `sweep` would check. The arguments are the same."""
         if depth < 1:
             raise ConfigError(f"depth must be at least 1, not {depth}")
+        self._probe_store()
         for index, points in enumerate(self.run(plan).points):
             for fault in _faults(points, every_kind=depth == 1):
                 lives = list(plan.lives)
@@ -126,6 +144,19 @@ class Simulator:
                     yield evolve(plan, lives=tuple(lives))
                 else:
                     yield from self._followed(plan, lives[: index + 1], plan.lives[index], depth - 1)
+
+    def replay_command(self, plan: Plan | int) -> str:
+        """Return the shell command that replays a plan, or the random plan with that number."""
+        given = plan.to_json() if isinstance(plan, Plan) else str(plan)
+        command = [sys.executable, "-m", "harness.testing.simulator", given]
+        if any(self._parts.values()) or self._store or self._checkers != tuple(CHECKERS):
+            command += ["--simulator", self.address or self._variable() or _NO_ADDRESS]
+        return shlex.join(command)
+
+    def _probe_store(self) -> None:
+        if self._store and not self._probed:
+            check_uses_disk(self._store)
+            self._probed = True
 
     def _followed(self, plan: Plan, lives: list[Life], again: Life, depth: int) -> Iterator[Plan]:
         points = self.run(evolve(plan, lives=(*lives, again))).points[-1]
@@ -141,14 +172,12 @@ class Simulator:
         return f"{breaches}\n\nPlan:\n{plan.to_json()}\n\n{trace.timeline()}\n\n{self._replay(plan)}"
 
     def _replay(self, plan: Plan) -> str:
-        lead, command = "Replay it", [sys.executable, "-m", "harness.testing.simulator", plan.to_json()]
-        if any(self._parts.values()) or self._store or self._checkers != tuple(CHECKERS):
-            if not (address := self._address()):
-                lead = "Keep the simulator in a module-level variable NAME of FILE.py, and replay it"
-            command += ["--simulator", address or "FILE.py:NAME"]
-        return f"{lead} with:\n{shlex.join(command)}"
+        lead = "Replay it"
+        if (command := self.replay_command(plan)).endswith(_NO_ADDRESS):
+            lead = "Keep the simulator in a module-level variable NAME of FILE.py, and replay it"
+        return f"{lead} with:\n{command}"
 
-    def _address(self) -> str | None:
+    def _variable(self) -> str | None:
         """Find the module variable that holds this simulator, so that another process can load it."""
         for module in list(sys.modules.values()):
             for name, value in list(getattr(module, "__dict__", {}).items()):

@@ -9,9 +9,12 @@ from harness.testing.simulator.loading import load_plan, load_simulator, simulat
 @click.argument("plan")
 @simulator_option
 def replay(plan: str, address: str | None) -> None:
-    """Run PLAN, which is JSON or a file of it, and print its timeline. Exits 1 on a breach."""
-    parsed = load_plan(plan)
-    trace = load_simulator(address).run(parsed)
+    """Run PLAN and print its timeline. Exits 1 on a breach.
+
+    PLAN is JSON, a file of it, or the number of a random plan.
+    """
+    simulator = load_simulator(address)
+    trace = simulator.run(load_plan(plan, simulator))
     click.echo(trace.timeline())
     click.echo("\n".join(map(str, trace.breaches)) or "Every guarantee held.")
     raise SystemExit(bool(trace.breaches))

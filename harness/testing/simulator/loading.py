@@ -26,9 +26,11 @@ def scenarios() -> dict[str, Plan]:
     return plans_in(Path(__file__).with_name("scenarios"))
 
 
-def load_plan(plan: str) -> Plan:
-    """Load a plan that is given as JSON, or as a file of it."""
+def load_plan(plan: str, simulator: Simulator) -> Plan:
+    """Load a plan that is given as JSON, as a file of it, or as the number of a random one."""
     try:
+        if plan.isdecimal():
+            return simulator.random_plan(int(plan))
         return Plan.from_json(plan if plan.lstrip().startswith("{") else Path(plan).read_bytes())
     except (ConfigError, OSError) as error:
         raise click.UsageError(str(error)) from error
@@ -45,6 +47,7 @@ def load_simulator(address: str | None) -> Simulator:
         raise click.UsageError(str(error)) from error
     if not isinstance(simulator, Simulator):
         raise click.UsageError(f"{address} is not FILE.py:NAME of a Simulator")
+    simulator.address = address
     return simulator
 
 
