@@ -76,6 +76,7 @@ __all__ = [
     "SessionLink",
     "SessionQuery",
     "Site",
+    "Snapshotting",
     "Sources",
     "Store",
     "Text",
@@ -314,6 +315,27 @@ class Searchable(Protocol):
 
     async def search(self, query: SessionQuery) -> Sequence[SessionEntry]:
         """Return what `query.select` would, given an entry for every session."""
+
+
+@runtime_checkable
+class Snapshotting(Protocol):
+    """A store that keeps a snapshot of each long session's state, so that opening one reads little.
+
+    A snapshot is only a cache, so it need not be durable or whole. `Store.delete` must remove it.
+    """
+
+    snapshot_interval: int
+    """A session that closes gets a new snapshot if it has logged this many records since the last."""
+
+    async def put_snapshot(self, owner: Owner, data: bytes) -> None:
+        """Keep `data` as the snapshot of the log as it now stands, in place of any other.
+
+        Raises:
+            StorageError: The write failed, or `owner` no longer holds the session.
+        """
+
+    async def get_snapshot(self, session_id: str) -> bytes | None:
+        """Return the last snapshot, or `None`. Never return one of an earlier session with the same id."""
 
 
 @runtime_checkable

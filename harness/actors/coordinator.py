@@ -58,6 +58,8 @@ class Coordinator:
             await self._commit(step)
             self._act(step)
             self._acknowledge(step)
+            if step.commit:
+                await self.log.keep_snapshot(step.commit, closing=bool(step.closed))
             if step.closed:
                 return step.closed
             await self._receive(until=step.wake_at, resting=not self.machine.is_busy())

@@ -1,6 +1,6 @@
 """The actor that checks inputs, drops the ids that it has seen, and keeps arrival order."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container
 
 import trio
 from attrs import define, evolve, field
@@ -22,11 +22,12 @@ SURELY_FITS = 2000
 class SeenIds:
     """The default `Inbox`."""
 
-    def __init__(self, logged: Iterable[str]) -> None:
-        self._seen = set(logged)
+    def __init__(self, logged: Container[str]) -> None:
+        self._logged = logged
+        self._seen: set[str] = set()
 
     def admit(self, item: Input) -> bool:
-        new = item.id not in self._seen
+        new = item.id not in self._seen and item.id not in self._logged
         self._seen.add(item.id)
         return new
 

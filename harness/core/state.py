@@ -9,6 +9,7 @@ from typing import Literal
 from attrs import define, evolve, field, frozen
 
 from harness.core.context import Context
+from harness.core.input_ids import InputIds
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
 from harness.records.content import Document, Part
@@ -235,7 +236,7 @@ class State:
     parent: str = ""
     """The session that runs this one as a subagent. A fork has none."""
     metadata: dict[str, str] = field(factory=dict)
-    input_ids: set[str] = field(factory=set)
+    input_ids: InputIds = field(factory=InputIds)
     history_digest: str | None = None
     """Identifies the history that came with the first message. `None` until there is a message."""
 

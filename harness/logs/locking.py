@@ -12,8 +12,9 @@ from harness.core.state import State
 from harness.core.wait_state import check_completion
 from harness.errors import InputError, SessionBusy
 from harness.logs.edits import check_edit
-from harness.logs.queries import replay
-from harness.protocols import Commit, Leasing, Owner, Part, Sources, Store
+from harness.logs.queries import replay_from_snapshot
+from harness.logs.snapshots import WHILE_OPEN, save_snapshot
+from harness.protocols import Commit, Leasing, Owner, Part, Snapshotting, Sources, Store
 from harness.records.codec import encode
 from harness.records.content import Attachment
 from harness.records.inputs import Approval, Completion, Message
@@ -27,6 +28,13 @@ class LockedLog:
     owner: Owner
     state: State = field(factory=State)
     released: bool = False
+    snapshot_seq: int = 0
+    """The last record of which a snapshot was found or attempted."""
+    _snapshots: Snapshotting | None = field(init=False)
+
+    @_snapshots.default
+    def _store_if_snapshotting(self) -> Snapshotting | None:
+        return self.store if isinstance(self.store, Snapshotting) else None
 
     @property
     def id(self) -> str:
@@ -51,6 +59,14 @@ class LockedLog:
                 return
         await self.append(commit)
 
+    async def keep_snapshot(self, last: Commit, *, closing: bool) -> None:
+        """Store a snapshot if one is due. `last` is the log's last commit, and is durable."""
+        if (store := self._snapshots) is not None and self.state.seq == last.last_seq:
+            interval = store.snapshot_interval * (1 if closing else WHILE_OPEN)
+            if last.last_seq - self.snapshot_seq >= interval:
+                self.snapshot_seq = last.last_seq
+                await save_snapshot(store, self.owner, self.state, last)
+
     async def release(self) -> None:
         if not self.released:
             self.released = True
@@ -64,7 +80,10 @@ async def lock_log(store: Store, session_id: str, *, create: bool) -> AsyncItera
     log = LockedLog(store, await store.acquire(session_id, create=create))
     try:
         if log.owner.last_seq:
-            await replay(store, session_id, log.state)
+            found = await replay_from_snapshot(store, session_id)
+            log.state, log.snapshot_seq = found.state, found.snapshot_seq
+            if found.last:  # This owner may log nothing, and the next should not replay all that again.
+                await log.keep_snapshot(found.last, closing=True)
         yield log
     finally:
         await log.release()

@@ -1,9 +1,11 @@
 """Questions about a stored session. None takes the lock, so an answer may be out of date at once."""
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import get_args
 
-from attrs import evolve
+import trio
+from attrs import evolve, frozen
 
 from harness.core.answer_search import AnswerSearch
 from harness.core.conversation import Conversation
@@ -11,25 +13,61 @@ from harness.core.fold import apply_commit
 from harness.core.results import Result, result_of
 from harness.core.state import State
 from harness.errors import ConfigError, HarnessError, InputError, LogError, ModelError, ServiceUnavailable
+from harness.logs.snapshots import snapshot_and_tail, snapshot_state
 from harness.output import Output
 from harness.protocols import Store
 from harness.records.content import Attachment, text_of
 from harness.records.inputs import Input, Message
-from harness.records.log import Created, Fork, Rest
+from harness.records.log import Commit, Created, Fork, Rest
 from harness.records.messages import ChatMessage
+
+RECORDS_AT_ONCE = 128
+"""A long read lets other tasks run after this many records, which take a few milliseconds."""
+
+
+@frozen
+class Replayed:
+    state: State
+    snapshot_seq: int
+    """Where the replay began."""
+    last: Commit | None
+    """The last commit, unless the snapshot had them all."""
 
 
 async def replay(store: Store, session_id: str, state: State | None = None) -> State:
-    """Fold the log into a new state, or bring `state` up to date. After an error, it holds what was read."""
-    state = state or State()
-    async with aclosing(store.read(session_id, after=state.seq)) as commits:
+    """Return the log's state, or bring `state` up to date. After an error, that holds what was read."""
+    if state is None:
+        return (await replay_from_snapshot(store, session_id)).state
+    await _fold(session_id, state, store.read(session_id, after=state.seq))
+    return state
+
+
+async def replay_from_snapshot(store: Store, session_id: str) -> Replayed:
+    """Fold the log's tail into its snapshot or, without one, the whole log into a new state."""
+    snapshot, commits = await snapshot_and_tail(store, session_id)
+    state = snapshot.state() if snapshot else State()
+    if state is None:
+        await commits.aclose()
+        state, commits = State(), store.read(session_id)
+    return Replayed(state, state.seq, await _fold(session_id, state, commits))
+
+
+async def _fold(session_id: str, state: State, commits: AsyncGenerator[Commit, None]) -> Commit | None:
+    commit = None
+    async with aclosing(commits):
         async for commit in commits:
             try:
                 apply_commit(state, commit)
             except (LookupError, ValueError) as error:
                 where = f"record {state.seq} of session {session_id}"
                 raise LogError(f"{where} does not follow from the records before it: {error}") from error
-    return state
+            await _give_way(commit)
+    return commit
+
+
+async def _give_way(commit: Commit) -> None:
+    if commit.last_seq % RECORDS_AT_ONCE < len(commit.records):
+        await trio.lowlevel.checkpoint()
 
 
 def resting_result(session_id: str, state: State) -> Result | None:
@@ -70,6 +108,7 @@ async def read_messages(store: Store, session_id: str) -> list[ChatMessage]:
         async for commit in commits:
             for record in commit.records:
                 conversation.add(record)
+            await _give_way(commit)
     messages = conversation.messages
     named = (part.sha256 for each in messages for part in each.content if isinstance(part, Attachment))
     blobs = {sha256: await store.get_blob(session_id, sha256) for sha256 in dict.fromkeys(named)}
@@ -120,10 +159,14 @@ def with_output(result: Result, output: Output | None) -> Result:
 
 async def earlier_answer(store: Store, input_id: str, latest: Result, output: Output | None) -> Result | None:
     """The result for a message that is not the newest, or `None` if the work on it is unfinished."""
-    search = AnswerSearch(input_id, accepts=lambda text: not (output and output.problem(text)))
-    async with aclosing(store.read(latest.session_id)) as commits:
+    start = await snapshot_state(store, latest.session_id)
+    if start is None or input_id in start.input_ids:
+        start = State()
+    search = AnswerSearch(input_id, accepts=lambda text: not (output and output.problem(text)), state=start)
+    async with aclosing(store.read(latest.session_id, after=start.seq)) as commits:
         async for commit in commits:
             search.add(commit)
             if search.complete:
                 break
+            await _give_way(commit)
     return search.result(latest)

@@ -14,6 +14,7 @@ from harness.records.text import dumps
 
 MAX_BLOB = 256 * 2**20
 MAX_COMMIT = 256 * 2**20
+SNAPSHOT_INTERVAL = 256
 OPENING_SIZE = 2**17
 """Enough bytes of a first commit to hold its `Created` record, with the largest metadata."""
 

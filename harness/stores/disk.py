@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import trio
 
+from harness.protocols import Disk
 from harness.util.boot import boot_id
 
 T = TypeVar("T")
@@ -44,6 +45,23 @@ def _drop_page_cache(handle: int) -> None:
     if sys.platform == "linux":
         with suppress(OSError):
             os.posix_fadvise(handle, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@runtime_checkable
+class StampingDisk(Disk, Protocol):
+    """A disk on which the file store can keep an index."""
+
+    def stamp(self, path: Path) -> str:
+        """Return a word that changes whenever the file is changed or replaced."""
+
+    def stamps(self, folder: Path, suffix: str) -> dict[str, str]:
+        """Return the stamps of the files with this suffix, by their names without it."""
+
+    def boot(self) -> str:
+        """Return a word that changes whenever unsynced bytes may have been lost."""
+
+    def jot(self, path: Path, data: bytes) -> None:
+        """Append to a private file, with no lock and no sync. Create it and its directory if need be."""
 
 
 class LocalDisk:

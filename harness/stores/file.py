@@ -16,10 +16,11 @@ from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import Commit, check_session_id
 from harness.stores import common, framing
 from harness.stores.blobs import read_blob, write_blob
-from harness.stores.disk import LocalDisk
-from harness.stores.index import Index, StampingDisk, describe
+from harness.stores.disk import LocalDisk, StampingDisk
+from harness.stores.index import Index, describe
 from harness.stores.relays import FileRelay
 from harness.stores.scanner import BATCH, Line, Scanner
+from harness.stores.snapshot_file import SnapshotFile
 from harness.stores.writer import Writer
 from harness.util.home import home
 
@@ -43,7 +44,10 @@ class FileStore:
     Attributes:
         path: The directory, as an absolute path.
         relay: Reaches the sessions that other processes have open. `None` with another `disk`.
+        snapshot_interval: See `harness.protocols.Snapshotting`.
     """
+
+    snapshot_interval = common.SNAPSHOT_INTERVAL
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, disk: Disk | None = None) -> None:
         self.path = home() / "sessions" if path is None else Path(os.path.expanduser(path)).absolute()
@@ -106,12 +110,7 @@ class FileStore:
             StorageError: `owner` was released, the commit is out of order, or the write failed. After a
                 failed write, release the session and acquire it again.
         """
-        if held := self._writers.get(owner):
-            writer, lock = held
-            async with lock:
-                if owner in self._writers:
-                    return await self._run("write", writer.path, partial(writer.append, commit))
-        raise common.not_owner_error(owner.session_id)
+        await self._write(owner, lambda writer: writer.append(commit))
 
     async def release(self, owner: Owner) -> None:
         """Unlock the session. Never fails, and completes even if cancelled."""
@@ -135,7 +134,9 @@ class FileStore:
             SessionNotFound: The session does not exist, or was deleted during the read.
             LogError: The log is damaged. The commits before the damage are yielded first.
         """
-        scanner = Scanner(self._disk, self._log(session_id))
+        scanner = Scanner(self._disk, log := self._log(session_id))
+        if after > 0:
+            scanner = await self._run("read", log, partial(SnapshotFile(self._disk, log).reader, after))
         path, delay = str(scanner.path), MIN_POLL_INTERVAL
         while True:
             lines = await self._run("read", scanner.path, partial(self._batch, scanner))
@@ -207,7 +208,7 @@ class FileStore:
         return await self._run("list", self.path, partial(self._search, query))
 
     async def delete(self, session_id: str) -> None:
-        """Delete a session's log, blobs, `.torn` file and lines in the index.
+        """Delete a session's log, blobs, snapshot, `.torn` file and lines in the index.
 
         Raises:
             SessionBusy: The session is open.
@@ -248,6 +249,23 @@ class FileStore:
             "read", path, lambda: common.verify_blob(session_id, sha256, read_blob(self._disk, path))
         )
 
+    async def put_snapshot(self, owner: Owner, data: bytes) -> None:
+        """Replace the session's `.snapshot` file, without a sync."""
+        await self._write(owner, lambda writer: writer.put_snapshot(data))
+
+    async def get_snapshot(self, session_id: str) -> bytes | None:
+        """Return the last snapshot, if the log still holds the commit that it was taken at."""
+        log = self._log(session_id)
+        return await self._run("read the snapshot of", log, SnapshotFile(self._disk, log).read)
+
+    async def _write(self, owner: Owner, change: Callable[[Writer], None]) -> None:
+        if held := self._writers.get(owner):
+            writer, lock = held
+            async with lock:
+                if owner in self._writers:
+                    return await self._run("write", writer.path, partial(change, writer))
+        raise common.not_owner_error(owner.session_id)
+
     def _log(self, session_id: str) -> Path:
         return self.path / f"{check_session_id(session_id)}.jsonl"
 
@@ -282,6 +300,7 @@ class FileStore:
         try:
             if writer.settled:
                 self._note(writer.path.stem)
+                writer.seal()
         finally:
             writer.leave()
 

@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, cast, runtime_checkable
+from typing import cast
 from zlib import crc32
 
 from attrs import define, field
@@ -28,28 +28,12 @@ from harness.protocols import Disk
 from harness.records.listing import SessionEntry, SessionQuery, SessionStatus
 from harness.records.log import check_session_id
 from harness.stores import common
+from harness.stores.disk import StampingDisk
 from harness.stores.scanner import Scanner
 
 SHARDS = 64
 _FINAL = "-"
 _FIELDS = 11
-
-
-@runtime_checkable
-class StampingDisk(Disk, Protocol):
-    """A disk on which the file store can keep an index."""
-
-    def stamp(self, path: Path) -> str:
-        """Return a word that changes whenever the file is changed or replaced."""
-
-    def stamps(self, folder: Path, suffix: str) -> dict[str, str]:
-        """Return the stamps of the files with this suffix, by their names without it."""
-
-    def boot(self) -> str:
-        """Return a word that changes whenever unsynced bytes may have been lost."""
-
-    def jot(self, path: Path, data: bytes) -> None:
-        """Append to a private file, with no lock and no sync. Create it and its directory if need be."""
 
 
 def describe(disk: Disk, folder: Path, session_id: str) -> SessionEntry | None:

@@ -21,6 +21,7 @@ class _Log:
     commits: list[tuple[int, bytes]] = field(factory=list)
     """The number of each commit's last record, and the encoded commit."""
     changed: trio.Event = field(factory=trio.Event)
+    snapshot: bytes | None = None
     _entry: SessionEntry | None = None
 
     @property
@@ -52,6 +53,8 @@ class MemoryStore:
     Commits are encoded and checked as in the durable stores. No threads are used, so this store works with
     Trio's mock clock. A cancelled call changes nothing. An invalid session id raises `ConfigError`.
     """
+
+    snapshot_interval = common.SNAPSHOT_INTERVAL
 
     def __init__(self) -> None:
         self._logs: dict[str, _Log] = {}
@@ -159,7 +162,7 @@ class MemoryStore:
         return [evolve(entry, metadata=dict(entry.metadata)) for entry in found]
 
     async def delete(self, session_id: str) -> None:
-        """Delete a session's log and blobs.
+        """Delete a session's log, blobs and snapshot.
 
         Raises:
             SessionBusy: The session is open.
@@ -188,6 +191,18 @@ class MemoryStore:
         await _check_id_and_checkpoint(session_id)
         data = self._blobs.get(session_id, {}).get(common.check_blob_hash(sha256))
         return common.verify_blob(session_id, sha256, data)
+
+    async def put_snapshot(self, owner: Owner, data: bytes) -> None:
+        """Replace the session's snapshot."""
+        await _check_id_and_checkpoint(owner.session_id)
+        if self._owners.get(owner.session_id) != owner.token:
+            raise common.not_owner_error(owner.session_id)
+        self._find(owner.session_id).snapshot = data
+
+    async def get_snapshot(self, session_id: str) -> bytes | None:
+        """Return the session's last snapshot, if it has one."""
+        await _check_id_and_checkpoint(session_id)
+        return log.snapshot if (log := self._logs.get(session_id)) else None
 
     def _find(self, session_id: str) -> _Log:
         if session_id not in self._logs:

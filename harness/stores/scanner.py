@@ -24,6 +24,7 @@ from harness.stores.framing import MARK, Link
 CHUNK = 2**18
 BATCH = 2**20
 _PAGE = 4096
+_FIRST_BATCH = 2**13
 _HEADER_START = framing.header("").removesuffix(b'"}\n')
 
 
@@ -47,6 +48,18 @@ class Scanner:
     _number: int = 1
     _anchor: tuple[int, bytes] = (0, b"")
     """The offset and first bytes of the last good commit, to detect a replaced file."""
+    _batch_size: int = _FIRST_BATCH
+    """Grows to `BATCH`, since many readers want only the first commit."""
+
+    @property
+    def anchor(self) -> int:
+        """The offset of the last good commit."""
+        return self._anchor[0]
+
+    def skip_to(self, offset: int, number: int, link: Link, line: bytes) -> None:
+        """Continue at an intact commit line, taking all before it on trust."""
+        self.offset, self._number, self._anchor = offset, number, (offset, line[:64])
+        self.tip = Link(link.prev, last_seq=link.seq - 1)
 
     def read_header(self) -> bool:
         """Advance past the header. Return false if the file has no complete header yet."""
@@ -129,7 +142,8 @@ class Scanner:
         return LogError(f"{self.path}, line {self._number}: {problem}{advice}")
 
     def _batch(self) -> list[Line]:
-        size, limit = self.disk.size(self.path), self.offset + BATCH
+        size, limit = self.disk.size(self.path), self.offset + self._batch_size
+        self._batch_size = min(4 * self._batch_size, BATCH)
         found: list[Line] = []
         if self.tip.last_seq == 0:
             self.offset = 0  # A log without a commit may be replaced, header and all.
@@ -149,11 +163,11 @@ class Scanner:
 
     def _split(self, size: int) -> Iterator[bytes]:
         parts: list[bytes] = []
-        position, held = self.offset, 0
+        position, held, chunk_size = self.offset, 0, _FIRST_BATCH
         while position < size and held <= framing.MAX_LINE:
-            if not (chunk := self.disk.read(self.path, position, min(CHUNK, size - position))):
+            if not (chunk := self.disk.read(self.path, position, min(chunk_size, size - position))):
                 break
-            position, start = position + len(chunk), 0
+            position, start, chunk_size = position + len(chunk), 0, min(4 * chunk_size, CHUNK)
             while end := chunk.find(b"\n", start) + 1:
                 line, start = chunk[start:end], end
                 if parts:

@@ -14,7 +14,8 @@ from harness.errors import StorageError
 from harness.protocols import Disk
 from harness.records.log import Commit
 from harness.stores import framing
-from harness.stores.scanner import BATCH, Scanner
+from harness.stores.scanner import BATCH
+from harness.stores.snapshot_file import SnapshotFile
 
 
 class Writer:
@@ -23,6 +24,7 @@ class Writer:
     def __init__(self, disk: Disk, path: Path) -> None:
         self.path = path
         self.tip = framing.Link(0)
+        self.snapshot = SnapshotFile(disk, path)
         self._disk = disk
         self._handles: list[int] = []
         """The log's handle, followed by the draft's while a draft is open."""
@@ -45,7 +47,7 @@ class Writer:
                 self._disk.close(self._handles.pop())
 
     def scan(self) -> None:
-        scanner = Scanner(self._disk, self.path)
+        scanner = self.snapshot.verifier()
         for _ in scanner.lines(self._disk.size(self.path)):
             pass
         self.tip, self._size = scanner.tip, scanner.offset
@@ -96,6 +98,17 @@ class Writer:
             raise
         self.tip, self._failed = tip, False
 
+    def put_snapshot(self, data: bytes) -> None:
+        if not self.settled:
+            raise StorageError(f"{self.path} has no durable end to take a snapshot of")
+        self._check_size()
+        self.snapshot.write(data)
+
+    def seal(self) -> None:
+        with suppress(StorageError):  # Another program has changed the log, so the next owner must check it.
+            self._check_size()
+            self.snapshot.seal()
+
     def write(self, data: bytes) -> None:
         self._disk.write(self._handles[-1], data)
         self._size += len(data)
@@ -128,7 +141,7 @@ class Writer:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             self._disk.truncate(self._handles[0], 0)  # The disk has no room even for a name.
-        self._remove(".blobs", ".torn", ".new")
+        self._remove(".blobs", ".snapshot", ".torn", ".new")
 
     def leave(self) -> None:
         """Close, and first remove a log that never held anything. The lock keeps other writers out."""

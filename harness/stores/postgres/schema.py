@@ -32,6 +32,14 @@ ALTER TABLE harness.sessions
     ADD COLUMN parent text NOT NULL DEFAULT '',
     ADD COLUMN metadata text[] NOT NULL DEFAULT '{}',
     ADD COLUMN wake_at double precision""",
+    # The cascade lets a process of an earlier release delete a session whole.
+    "snapshots": """
+CREATE TABLE harness.snapshots (
+    session text COLLATE "C" PRIMARY KEY REFERENCES harness.sessions ON DELETE CASCADE,
+    log bigint NOT NULL,
+    data bytea NOT NULL
+);
+ALTER TABLE harness.snapshots ALTER data SET STORAGE EXTERNAL""",
 }
 """Statements by name, applied in this order. Add at the end, and never change one that has been released."""
 

@@ -92,6 +92,12 @@ PUT_BLOB = f"""
 INSERT INTO harness.blobs AS b SELECT %(id)s, %(sha256)s, %(data)s WHERE {_DURABLE}
 ON CONFLICT (session, sha256) DO UPDATE SET data = excluded.data WHERE b.data <> excluded.data
 """
+PUT_SNAPSHOT = """
+INSERT INTO harness.snapshots
+SELECT id, log, %(data)s FROM harness.sessions WHERE id = %(id)s AND token = %(token)s FOR SHARE
+ON CONFLICT (session) DO UPDATE SET log = excluded.log, data = excluded.data
+RETURNING session
+"""
 
 # Reading
 
@@ -102,13 +108,17 @@ FROM harness.sessions s LEFT JOIN LATERAL (
            sum(length(body)) OVER (ORDER BY last_seq ROWS UNBOUNDED PRECEDING) - length(body) AS start
     FROM harness.commits
     WHERE session = s.id AND log = s.log AND last_seq > %(after)s
-    ORDER BY last_seq LIMIT 1000
+    ORDER BY last_seq LIMIT %(rows)s
 ) page ON page.start < %(bytes)s
 WHERE s.id = %(id)s AND s.last_seq > 0
 ORDER BY page.last_seq
 """
 LIST = "SELECT id, updated, last_seq, closed, wake_at FROM harness.sessions WHERE last_seq > 0"
 GET_BLOB = "SELECT data FROM harness.blobs WHERE session = %(id)s AND sha256 = %(sha256)s"
+GET_SNAPSHOT = """
+SELECT data FROM harness.snapshots p JOIN harness.sessions s ON (s.id, s.log) = (p.session, p.log)
+WHERE s.id = %(id)s
+"""
 
 # The relay
 

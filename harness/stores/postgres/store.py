@@ -18,6 +18,8 @@ from harness.stores.postgres.leases import Leases
 
 BATCH = 2**20
 """About how many bytes of commits one statement reads or writes."""
+FIRST_ROWS, MOST_ROWS = 8, 1000
+"""How many commits one statement reads. Many readers want only a log's first."""
 MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.01, 0.25
 """Seconds between a follower's polls. The interval doubles while nothing is written."""
 CLEANUP_TIMEOUT = 5
@@ -40,6 +42,8 @@ class PostgresStore:
     Raises:
         ConfigError: An argument is invalid, or the `postgres` extra is not installed.
     """
+
+    snapshot_interval = common.SNAPSHOT_INTERVAL
 
     def __init__(self, url: str, *, lease: float = 15, timeout: float = 60, connections: int = 8) -> None:
         for name, seconds in (("lease", lease), ("timeout", timeout)):
@@ -151,9 +155,11 @@ class PostgresStore:
         """
         where, first_log, delay = self._where(check_session_id(session_id)), None, MIN_POLL_INTERVAL
         after = min(max(after, 0), 2**62)
+        most = MOST_ROWS if after else FIRST_ROWS
         with self._database.in_use():
             while True:
-                rows = await self._run(sql.READ, id=session_id, after=after, bytes=BATCH)
+                rows = await self._run(sql.READ, id=session_id, after=after, bytes=BATCH, rows=most)
+                most = MOST_ROWS
                 if not rows or first_log not in (None, rows[0][0]):
                     raise common.not_found_error(session_id, self._database.name)
                 first_log, version, last_seq, _ = rows[0]
@@ -205,7 +211,7 @@ class PostgresStore:
             return await searching.search(self._database, query)
 
     async def delete(self, session_id: str) -> None:
-        """Delete a session's log and blobs atomically.
+        """Delete a session's log, blobs and snapshot atomically.
 
         Raises:
             SessionBusy: The session is open.
@@ -236,6 +242,16 @@ class PostgresStore:
             sql.GET_BLOB, id=check_session_id(session_id), sha256=common.check_blob_hash(sha256)
         )
         return common.verify_blob(session_id, sha256, rows[0][0] if rows else None)
+
+    async def put_snapshot(self, owner: Owner, data: bytes) -> None:
+        """Replace the session's snapshot."""
+        if not await self._run_as(owner, sql.PUT_SNAPSHOT, data=data):
+            raise common.not_owner_error(owner.session_id)
+
+    async def get_snapshot(self, session_id: str) -> bytes | None:
+        """Return the session's last snapshot, if it has one."""
+        rows = await self._run(sql.GET_SNAPSHOT, id=check_session_id(session_id))
+        return rows[0][0] if rows else None
 
     @property
     def _leases(self) -> Leases:
