@@ -78,7 +78,20 @@ def test_a_use_that_does_not_work_is_noticed(line):
 
 
 def test_importing_loads_no_library_that_only_some_need():
-    script = "import sys, harness; print(*sys.modules)"
+    script = "import sys; from harness import Agent, tool; from harness.tools import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     heavy = {"PIL", "click", "genai_prices", "hypothesis", "jsonschema", "mcp", "psycopg", "rich", "yaml"}
     assert not loaded & heavy
+
+
+def test_names_load_on_first_use_and_no_submodule_hides_one():
+    script = """
+import gc, sys, harness
+assert "trio" not in sys.modules and "Agent" in dir(harness) and not hasattr(harness, "gone")
+import harness.tools.bash, harness.tools.mcp.server, harness.primitives.timer
+assert all(map(callable, [harness.tools.bash, harness.tools.mcp, harness.primitives.timer]))
+for package in harness, harness.tools, harness.primitives:
+    assert all(getattr(package, name) for name in package.__all__)
+assert gc.isenabled()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

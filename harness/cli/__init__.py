@@ -11,25 +11,27 @@ import click
 from harness.cli.retries import RETRIES
 from harness.cli.terminal import complain, exit_code
 from harness.errors import HarnessError
+from harness.util.lazy import collector_paused
 
 COMMANDS = {
-    "run": "run:run",
-    "resume": "run:resume",
-    "chat": "chat:chat",
-    "send": "send:send",
-    "approve": "approve:approve",
-    "complete": "complete:complete",
-    "fork": "sessions:fork",
-    "stop": "cleanup:stop",
-    "ls": "sessions:ls",
-    "show": "show:show",
-    "check": "check:check",
-    "rm": "cleanup:rm",
-    "import": "importing:import_",
-    "worker": "worker:worker",
-    "doctor": "doctor:doctor",
-    "demo": "demo:demo",
+    "run": ("run:run", "Send a prompt to an agent, and print its answer."),
+    "resume": ("run:resume", "Finish a session's unfinished work."),
+    "chat": ("chat:chat", "Talk to an agent, even while it works."),
+    "send": ("send:send", "Send a message to a running session."),
+    "approve": ("approve:approve", "Approve or deny calls that wait for approval."),
+    "complete": ("complete:complete", "Give a waiting call its result."),
+    "fork": ("sessions:fork", "Copy a session up to a turn."),
+    "stop": ("cleanup:stop", "Stop a session and its calls."),
+    "ls": ("sessions:ls", "List sessions, newest first."),
+    "show": ("show:show", "Print a session, even while it runs."),
+    "check": ("check:check", "Check a session's log against the guarantees."),
+    "rm": ("cleanup:rm", "Delete sessions."),
+    "import": ("importing:import_", "Import an Unreal Agent session log."),
+    "worker": ("worker:worker", "Run tools for a harness on another machine."),
+    "doctor": ("doctor:doctor", "Check the store, the shell and a model."),
+    "demo": ("demo:demo", "Watch a session survive kill -9."),
 }
+"""Where each command is defined, and its line in the help."""
 OPEN_FILES = 65_536, 10_240
 """The open-file limits to try, in order. macOS rejects anything above the second."""
 
@@ -41,9 +43,15 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, name = COMMANDS[cmd_name].split(":")
-        command: click.Command = getattr(import_module(f"harness.cli.{module}"), name)
+        module, name = COMMANDS[cmd_name][0].split(":")
+        with collector_paused():
+            command: click.Command = getattr(import_module(f"harness.cli.{module}"), name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Click would import every command to read its first line."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
 @click.group(

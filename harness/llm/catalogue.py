@@ -20,6 +20,7 @@ from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
 from harness.records.text import JsonObject
 from harness.util.exceptions import ungrouped
+from harness.util.lazy import collector_paused
 
 if TYPE_CHECKING:
     from harness.llm.connection import Connection
@@ -189,7 +190,8 @@ class HttpModel:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["Connection"]:
         """Yield a model for one session, which reuses its HTTP connection and its encoded history."""
-        from harness.llm.connection import Connection
+        with collector_paused():
+            from harness.llm.connection import Connection
 
         with ungrouped():
             async with trio.open_nursery() as nursery:

@@ -10,6 +10,7 @@ from attrs import Attribute, field, frozen
 
 from harness.errors import ConfigError
 from harness.records.usage import Usage
+from harness.util.lazy import collector_paused
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -112,24 +113,31 @@ class Listing:
 
 _MAKERS = {"mistralai": "mistral", "z-ai": "zai"}
 _listings: dict[tuple[str, str | None, str | None], Listing] = {}
+_loading = trio.lowlevel.RunVar[trio.Lock | None]("price list", None)
 
 
 async def look_up(model: str, *, provider: str | None = None, url: str | None = None) -> Listing:
     """Find a model in the price list, which is loaded in a thread. Results are cached."""
     key = (model, provider, url)
     if key not in _listings:
-        _listings[key] = await trio.to_thread.run_sync(_find, *key, abandon_on_cancel=True)
+        if (lock := _loading.get()) is None:
+            _loading.set(lock := trio.Lock())
+        async with lock:  # Sessions that start together would each take a thread.
+            if key not in _listings:
+                _listings[key] = await trio.to_thread.run_sync(_find, *key, abandon_on_cancel=True)
     return _listings[key]
 
 
 def _find(model: str, provider: str | None, url: str | None) -> Listing:
-    from genai_prices.data_snapshot import get_snapshot
+    with collector_paused():
+        from genai_prices.data_snapshot import get_snapshot
 
+        snapshot = get_snapshot()
     places = [(model, provider, url)]
     if provider == "openrouter":  # It charges the maker's price, and is listed later than the maker.
         maker, _, name = model.partition("/")
         places += [(each, _MAKERS.get(maker, maker), None) for each in (name, name.replace(".", "-"))]
     for name, provider_id, address in places:
         with suppress(LookupError):
-            return Listing(get_snapshot().find_provider_model(name, None, provider_id, address)[1])
+            return Listing(snapshot.find_provider_model(name, None, provider_id, address)[1])
     return Listing()

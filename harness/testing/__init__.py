@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness.testing.scripted import ScriptedModel, call
-from harness.util.lazy import lazy_names
+from harness.util.lazy import export_lazily
 
 if TYPE_CHECKING:
     from harness.testing.checkers import audit
@@ -11,25 +10,27 @@ if TYPE_CHECKING:
     from harness.testing.disk import SimulatedDisk
     from harness.testing.operations_conformance import OperationsConformance
     from harness.testing.relay_conformance import RelayConformance
+    from harness.testing.scripted import ScriptedModel, call
     from harness.testing.server import ProviderServer
     from harness.testing.simulator import Simulator
     from harness.testing.simulator.plan import Plan
     from harness.testing.store_conformance import StoreConformance
-else:
-    __getattr__ = lazy_names(
-        __name__,
-        {
-            "Evidence": "harness.testing.checkers.evidence",
-            "OperationsConformance": "harness.testing.operations_conformance",
-            "Plan": "harness.testing.simulator.plan",
-            "ProviderServer": "harness.testing.server",
-            "RelayConformance": "harness.testing.relay_conformance",
-            "SimulatedDisk": "harness.testing.disk",
-            "Simulator": "harness.testing.simulator",
-            "StoreConformance": "harness.testing.store_conformance",
-            "audit": "harness.testing.checkers",
-        },
-    )
+
+export_lazily(
+    __name__,
+    {
+        "checkers": "audit",
+        "checkers.evidence": "Evidence",
+        "disk": "SimulatedDisk",
+        "operations_conformance": "OperationsConformance",
+        "relay_conformance": "RelayConformance",
+        "scripted": "ScriptedModel call",
+        "server": "ProviderServer",
+        "simulator": "Simulator",
+        "simulator.plan": "Plan",
+        "store_conformance": "StoreConformance",
+    },
+)
 
 __all__ = [
     "Evidence",
