@@ -212,8 +212,8 @@ class SessionInfo:
         closed = None if entry.status == "open" else entry.status
         return cls(entry.id, entry.updated, entry.last_seq, closed, entry.wake_at)
 
-    def entry(self, created: float, first: Created | None) -> SessionEntry:
-        """Return the session's entry, given the time and the first record of its first commit."""
+    def entry(self, created: float, first: Created | None, workspace: str | None = None) -> SessionEntry:
+        """Return the session's entry, given what `harness.stores.read_opening` finds in its first commit."""
         return SessionEntry(
             id=self.id,
             status=self.closed or "open",
@@ -223,6 +223,7 @@ class SessionInfo:
             metadata=dict(first.metadata) if first else {},
             parent=first.parent_of(self.id) if first else "",
             wake_at=self.wake_at,
+            workspace=workspace,
         )
 
 

@@ -18,7 +18,7 @@ from harness.protocols import Store
 from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import Setup
 from harness.util.connections import Shared
-from harness.util.repository import same_project
+from harness.util.repository import project_test
 
 continue_option = click.option(
     "-c", "--continue", "latest", is_flag=True, help="Continue this project's last session."
@@ -26,15 +26,19 @@ continue_option = click.option(
 
 
 async def in_project(
-    store: Store, query: SessionQuery, here: Path
-) -> AsyncGenerator[tuple[SessionEntry, Setup], None]:
-    """Yield the sessions that began in the project of `here`, each with its first setup."""
-    query = evolve(query, limit=PAGE)
-    while entries := await search(store, query):
-        for entry in entries:
-            setup = await _first_setup(store, entry.id)
-            if setup and setup.workspace and same_project(Path(setup.workspace), here):
-                yield entry, setup
+    store: Store, query: SessionQuery, here: Path, expected: int = PAGE
+) -> AsyncGenerator[SessionEntry, None]:
+    """Yield the sessions that began in the project of `here`. The first search is for `expected` of them."""
+    belongs = project_test(here)
+    query = evolve(query, limit=expected, workspace=belongs)
+    while True:
+        for entry in (entries := await search(store, query)):
+            if entry.workspace is not None or (
+                (setup := await _first_setup(store, entry.id)) and belongs(setup.workspace)
+            ):
+                yield entry
+        if len(entries) != query.limit:
+            return
         query = evolve(query, after=query.position(entries[-1]), limit=4 * len(entries))
 
 
@@ -60,10 +64,11 @@ def chosen_session(session_id: str | None, latest: bool, options: dict[str, Any]
 async def _last_session(store: Store, here: Path) -> str:
     async with AsyncExitStack() as stack:
         store = await Shared(store).enter(stack)
-        async for entry, setup in await stack.enter_async_context(
+        async for entry in await stack.enter_async_context(
             aclosing(in_project(store, SessionQuery(order="updated"), here))
         ):
-            if setup.launch is not None:  # The command cannot continue a program's session.
+            setup = await _first_setup(store, entry.id)
+            if setup and setup.launch is not None:  # The command cannot continue a program's session.
                 return entry.id
     raise InputError(f"there is no session to continue in {here}: leave out -c to start one")
 

@@ -16,10 +16,9 @@ from harness.cli.finding import in_project, short_id
 from harness.cli.metadata import metadata_option
 from harness.cli.options import json_option, store_option
 from harness.cli.terminal import json_line, one_line, show
-from harness.core.state import State
 from harness.errors import HarnessError
 from harness.logs.listing import PAGE, SessionPage, page_of, query_for, read_page
-from harness.logs.queries import first_message, replay
+from harness.logs.queries import cost_and_workspace, first_message
 from harness.parts import workspace_from
 from harness.protocols import Store
 from harness.records.listing import SessionEntry, SessionOrder, SessionQuery, SessionStatus
@@ -90,8 +89,8 @@ async def _table(store: Store, query: SessionQuery, limit: int, here: Path | Non
 
 async def _project_page(store: Store, query: SessionQuery, limit: int, here: Path) -> SessionPage:
     found: list[SessionEntry] = []
-    async with aclosing(in_project(store, query, here)) as entries:
-        async for entry, _ in entries:
+    async with aclosing(in_project(store, query, here, limit + 1)) as entries:
+        async for entry in entries:
             found.append(entry)
             if len(found) > limit:
                 break
@@ -99,10 +98,10 @@ async def _project_page(store: Store, query: SessionQuery, limit: int, here: Pat
 
 
 async def _cells(store: Store, entry: SessionEntry) -> list[str]:
-    state, cost = State(), None
+    cost, last_workspace = None, entry.workspace or ""
     with suppress(HarnessError):
-        cost = (await replay(store, entry.id, state)).budget.bill.cost
-    workspace, home = Path(state.setup.workspace), Path.home()
+        cost, last_workspace = await cost_and_workspace(store, entry.id)
+    workspace, home = Path(last_workspace), Path.home()
     return [
         entry.id,
         entry.status,

@@ -18,8 +18,9 @@ from harness.output import Output
 from harness.protocols import Store
 from harness.records.content import Attachment, text_of
 from harness.records.inputs import Input, Message
-from harness.records.log import Commit, Created, Fork, Rest
+from harness.records.log import Commit, Created, Fork, ModelResponse, Rest, Setup, Spend
 from harness.records.messages import ChatMessage
+from harness.records.usage import Bill
 
 RECORDS_AT_ONCE = 128
 """A long read lets other tasks run after this many records, which take a few milliseconds."""
@@ -99,6 +100,23 @@ async def first_message(store: Store, session_id: str) -> str:
                 if isinstance(record, Input) and isinstance(record.payload, Message):
                     return text_of(record.payload.content)
     return ""
+
+
+async def cost_and_workspace(store: Store, session_id: str) -> tuple[float | None, str]:
+    """As in the session's state, which takes much longer to build."""
+    snapshot, commits = await snapshot_and_tail(store, session_id)
+    bill, workspace = (snapshot.header.bill, snapshot.header.workspace) if snapshot else (Bill(), "")
+    async with aclosing(commits):
+        async for commit in commits:
+            for record in commit.records:
+                match record:
+                    case ModelResponse() | Spend():
+                        bill += record.bill
+                    case Fork():
+                        bill = Bill()
+                    case Setup():
+                        workspace = record.workspace
+    return bill.cost, workspace
 
 
 async def read_messages(store: Store, session_id: str) -> list[ChatMessage]:

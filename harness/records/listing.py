@@ -1,7 +1,7 @@
 """A search for stored sessions, and the entries that it finds."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
 from attrs import field, frozen
@@ -33,6 +33,8 @@ class SessionEntry:
     """The session that runs this one as a subagent."""
     wake_at: float | None = None
     """When a session that has closed is due to be opened again."""
+    workspace: str | None = None
+    """The directory that the session began in. `None` if the store cannot tell without reading the log."""
 
 
 @frozen(kw_only=True)
@@ -47,6 +49,8 @@ class SessionQuery:
     """A session whose `wake_at` is no later than this is exempt from `statuses`."""
     updated_before: float | None = None
     """The session's last commit is earlier than this."""
+    workspace: Callable[[str], bool] | None = None
+    """The session's `workspace` passes this test, or is `None`. The test may be called in any thread."""
     subagents: bool = False
     """Whether a session may have a parent."""
     order: SessionOrder = "created"
@@ -70,6 +74,7 @@ class SessionQuery:
             and (self.updated_before is None or entry.updated < self.updated_before)
             and self.metadata.items() <= entry.metadata.items()
             and (self.after is None or self._rank(entry) > (-self.after[0], self.after[1]))
+            and (self.workspace is None or entry.workspace is None or self.workspace(entry.workspace))
         )
 
     def select(self, entries: Iterable[SessionEntry]) -> list[SessionEntry]:

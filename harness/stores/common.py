@@ -156,18 +156,21 @@ def session_info(session_id: str, last: Commit) -> SessionInfo:
     return SessionInfo(session_id, last.at, last.last_seq, None)
 
 
-def read_opening(data: bytes) -> tuple[float, Created | None]:
-    """Return the time and the `Created` record of an encoded first commit, given only its start.
+def read_opening(data: bytes) -> tuple[float, Created | None, str | None]:
+    """Return the time, the `Created` record and the workspace of an encoded first commit, given its start.
 
     The rest of the commit, which may hold a long history, is not parsed. Damage gives 0 or `None`.
     """
-    text, at = data[:OPENING_SIZE].decode(errors="replace"), 0.0
+    text, at, created, workspace = data[:OPENING_SIZE].decode(errors="replace"), 0.0, None, None
     with suppress(ValueError, RecursionError):
         if found := _OPENING.search(text):
             at = float(found[1])
             if text.startswith('{"type":"created"', found.end()):
-                return at, decode(_decode_prefix(text, found.end())[0], Created)
-    return at, None
+                fields, end = _decode_prefix(text, found.end())
+                created = decode(fields, Created)
+                if text.startswith(',{"type":"setup"', end):
+                    workspace = decode(_decode_prefix(text, end + 1)[0].get("workspace", ""), str)
+    return at, created, workspace
 
 
 def newest_first(sessions: Iterable[SessionInfo]) -> list[SessionInfo]:

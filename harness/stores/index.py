@@ -10,6 +10,7 @@
 - Lines are spread over `SHARDS` files, so that deleting a session rewrites little.
 
     CRC \t id \t stamp \t boot \t status \t wake_at \t created \t updated \t last_seq \t parent \t metadata
+        \t workspace
 """
 
 import json
@@ -33,7 +34,7 @@ from harness.stores.scanner import Scanner
 
 SHARDS = 64
 _FINAL = "-"
-_FIELDS = 11
+_FIELDS = 12
 
 
 def describe(disk: Disk, folder: Path, session_id: str) -> SessionEntry | None:
@@ -150,14 +151,14 @@ def _text(lines: list[bytes]) -> bytes:
 
 def _line(entry: SessionEntry, stamp: str, boot: str) -> bytes:
     times = "" if entry.wake_at is None else entry.wake_at, entry.created, entry.updated
-    parent, metadata = json.dumps(entry.parent), json.dumps(entry.metadata)
-    fields = entry.id, stamp, boot, entry.status, *times, entry.last_seq, parent, metadata
+    texts = map(json.dumps, (entry.parent, entry.metadata, entry.workspace))
+    fields = entry.id, stamp, boot, entry.status, *times, entry.last_seq, *texts
     rest = "\t".join(map(str, fields)).encode()
     return b"%08x\t%b" % (crc32(rest), rest)
 
 
 def _entry(row: list[str]) -> SessionEntry:
-    _, name, _, _, status, wake_at, created, updated, last_seq, parent, metadata = row
+    _, name, _, _, status, wake_at, created, updated, last_seq, parent, metadata, workspace = row
     return SessionEntry(
         id=name,
         status=cast(SessionStatus, status),
@@ -167,6 +168,7 @@ def _entry(row: list[str]) -> SessionEntry:
         metadata=json.loads(metadata),
         parent=json.loads(parent),
         wake_at=float(wake_at) if wake_at else None,
+        workspace=json.loads(workspace),
     )
 
 
@@ -192,6 +194,8 @@ class _Found:
     entries: list[SessionEntry] = field(factory=list)
     _oldest: float = -math.inf
     """No earlier session can be within the limit."""
+    _workspaces: dict[str, bool] = field(factory=lambda: {"null": True})
+    """Whether the query admits each, as the index spells it."""
 
     def add(self, entries: Iterable[SessionEntry]) -> None:
         query = self.query
@@ -213,6 +217,11 @@ class _Found:
             rows = [row for row in rows if pair in row[10]]
         if query.updated_before is not None:
             rows = [row for row in rows if float(row[7]) < query.updated_before]
+        if query.workspace:
+            known = self._workspaces
+            for each in {row[11] for row in rows}.difference(known):
+                known[each] = query.workspace(json.loads(each))
+            rows = [row for row in rows if known[row[11]]]
         column, newest = 6 if query.order == "created" else 7, query.after[0] if query.after else math.inf
         ranked = [(-time, row[1], row) for row in rows if oldest <= (time := float(row[column])) <= newest]
         self.add(_entry(row) for *_, row in sorted(ranked) if query.subagents or row[9] == '""')

@@ -10,7 +10,7 @@ import trio
 
 from harness.errors import ConfigError, SessionBusy, SessionExists, SessionNotFound, StorageError
 from harness.logs.listing import list_sessions, unfinished
-from harness.protocols import Connectable, Owner, Searchable, SessionInfo, Store
+from harness.protocols import Connectable, Owner, Searchable, SessionInfo, Snapshotting, Store
 from harness.records.content import Text
 from harness.records.inputs import Input, Message
 from harness.records.log import Closed, CloseReason, Commit, Created, Fork, cache_key_for
@@ -365,6 +365,20 @@ class StoreConformance:
         _assert_equal(await store.get_blob("s.other", sha256), b"image")
         await store.release(await _write(store, _LOG[:1]))
         _assert_equal(await _read(store), _LOG[:1])
+
+    @_trio_test
+    async def test_a_snapshot_is_its_owner_s_and_goes_with_its_session(self, store: Store) -> None:
+        if isinstance(store, Snapshotting):
+            owner = await _write(store, _LOG)
+            for data in (b"first", bytes(range(256))):
+                await store.put_snapshot(owner, data)
+                _assert_equal(await store.get_snapshot("s"), data)
+            await store.release(owner)
+            with _raises(StorageError):
+                await store.put_snapshot(owner, b"late")
+            await store.delete("s")
+            await store.create("s", _stream(_LOG))
+            _assert_equal(await store.get_snapshot("s"), None)
 
     @_trio_test
     async def test_blobs_go_by_their_hash(self, store: Store) -> None:

@@ -1,6 +1,8 @@
 """Finds the repository that a directory is in, without running Git, which a repository can configure."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 
@@ -24,3 +26,20 @@ def same_project(workspace: Path, here: Path) -> bool:
     workspace, here = Path(os.path.realpath(workspace)), Path(os.path.realpath(here))
     root = repository_root(workspace)
     return root == repository_root(here) and here.is_relative_to(root or workspace)
+
+
+def project_test(here: Path) -> Callable[[str], bool]:
+    """Return `same_project` for many workspaces, most of which are far from `here`."""
+    top = os.path.join(from_root_down(here)[0], "")
+    resolved = cache(os.path.realpath)
+
+    @cache
+    def belongs(workspace: str) -> bool:
+        if not workspace or "\0" in workspace:
+            return False
+        parent, name = os.path.split(workspace)
+        real = resolved(workspace) if os.path.islink(workspace) else os.path.join(resolved(parent), name)
+        real = os.path.join(os.path.normpath(real), "")
+        return (real.startswith(top) or top.startswith(real)) and same_project(Path(workspace), here)
+
+    return belongs

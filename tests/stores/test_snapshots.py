@@ -201,13 +201,6 @@ async def test_a_store_that_fails_at_snapshots_or_has_none_still_works(monkeypat
     assert await talk(often(Plain()), "a", "b") == ["a", "b"]
 
 
-async def test_a_former_owner_cannot_put_a_snapshot(store):
-    await talk(store, "a")
-    await store.release(owner := await store.acquire("s", create=False))
-    with pytest.raises(StorageError, match="no longer owns"):
-        await store.put_snapshot(owner, b"late")
-
-
 @pytest.mark.parametrize("killed", [False, True])
 async def test_an_edit_to_the_old_part_of_a_log_is_refused_at_the_next_opening(files, killed):
     await talk(files, "a", "b", "c")

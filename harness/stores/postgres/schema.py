@@ -40,6 +40,7 @@ CREATE TABLE harness.snapshots (
     data bytea NOT NULL
 );
 ALTER TABLE harness.snapshots ALTER data SET STORAGE EXTERNAL""",
+    "workspaces": "ALTER TABLE harness.sessions ADD COLUMN workspace text",
 }
 """Statements by name, applied in this order. Add at the end, and never change one that has been released."""
 

@@ -18,7 +18,8 @@ IS NOT NULL"""
 _RENEWED = "clock_timestamp() + make_interval(secs => %(lease)s)"
 _OWNED = f"id = %(id)s AND token = %(token)s AND {_DURABLE}"
 _TIP = "last_seq = %(last_seq)s, updated = %(updated)s, closed = %(closed)s, wake_at = %(wake_at)s"
-_OPENING = "created = %(created)s, parent = %(parent)s, metadata = %(metadata)s::text[]"
+_OPENING = """
+created = %(created)s, parent = %(parent)s, metadata = %(metadata)s::text[], workspace = %(workspace)s"""
 
 # Ownership
 
