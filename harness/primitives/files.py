@@ -34,7 +34,7 @@ from harness.primitives.process.directory import CLAIM, KEPT_OUTPUT, read_link
 from harness.primitives.versions import FileChanged, version_of
 from harness.protocols import Job, Outcome
 from harness.records.text import well_formed
-from harness.sandbox.layout import layout_of
+from harness.sandbox.layout import Layout, layout_of
 from harness.util.nearest import nearest_path
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -59,7 +59,21 @@ def read_file_sync(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     Raises:
         OSError: If the file cannot be read. A pipe, a device or a file over `limit` fails without blocking.
     """
+    return _read(path, limit, None)
+
+
+def read_visible(job: Job, path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """`read_file_sync`, unless the session's sandbox hides the file."""
+    sandbox = job.session.sandbox
+    return _read(path, limit, layout_of(job) if sandbox and sandbox.hidden else None)
+
+
+def _read(path: Path, limit: int, layout: Layout | None) -> bytes:
+    if layout:
+        layout.check_read(path := Path(os.path.realpath(path)))
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        if layout and not _is_at(file.fileno(), path):
+            raise OSError(errno.EAGAIN, "It was replaced while it was being opened")
         found = os.fstat(file.fileno())
         _check_regular(found)
         if found.st_size <= limit and len(data := file.read(limit + 1)) <= limit:
@@ -79,10 +93,11 @@ async def read_file(job: Job, path: str | os.PathLike[str], *, limit: int = MAX_
         The file's content.
 
     Raises:
-        ToolError: If the file cannot be read, is not a regular file, or is larger than `limit`.
+        ToolError: If the file cannot be read, is hidden, is not a regular file, or is larger than `limit`.
     """
     try:
-        return await with_descriptors(read_file_sync, resolve_path(job, path), limit, abandon_on_cancel=True)
+        file = resolve_path(job, path)
+        return await with_descriptors(read_visible, job, file, limit, abandon_on_cancel=True)
     except OSError as error:
         raise ToolError(f"Cannot read {path}: {await _cause(job, path, error)}") from error
 
@@ -266,11 +281,11 @@ def _check_replaceable(target: Path) -> os.stat_result | None:
     return found
 
 
-def _is_at(directory: int, path: Path) -> bool:
-    """Whether an open directory is the one that the sandbox allowed. A command may be changing symlinks."""
+def _is_at(handle: int, path: Path) -> bool:
+    """Whether an open file is the one that the sandbox allowed. A command may be changing symlinks."""
     if sys.platform == "linux":
-        return os.readlink(f"/proc/self/fd/{directory}") == str(path)
-    return os.path.realpath(path) == str(path) and os.path.samestat(os.fstat(directory), path.stat())
+        return os.readlink(f"/proc/self/fd/{handle}") == str(path)
+    return os.path.realpath(path) == str(path) and os.path.samestat(os.fstat(handle), path.stat())
 
 
 def _stage(parent: int, name: str, old: os.stat_result | None, data: bytes) -> None:

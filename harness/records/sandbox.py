@@ -9,7 +9,7 @@ from harness.errors import ConfigError
 
 def _directories(given: Iterable[object]) -> tuple[str, ...]:
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise ConfigError(f"writable must be a list of directories, not {given!r:.80}")
+        raise ConfigError(f"a sandbox needs a list of directories, not {given!r:.80}")
     return tuple(map(str, given))
 
 
@@ -24,9 +24,18 @@ class Sandbox:
     """More directories that may be written. A relative one starts at the workspace."""
     network: bool = True
     """Whether commands may use the network."""
+    hidden: tuple[str, ...] = field(default=(), converter=_directories)
+    """Directories whose files can be neither read nor written. They must lie outside the writable ones, which
+    stay in reach even inside a hidden directory.
+    """
+    readable: tuple[str, ...] = field(default=(), converter=_directories)
+    """Directories inside the hidden ones that may still be read."""
+    temporary: str = field(default="", converter=str)
+    """The directory to use as `$TMPDIR`, which is yours to delete. By default each session has its own."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.network, bool):
             raise ConfigError(f"network must be True or False, not {self.network!r:.80}")
-        if any(not each.strip() or "\0" in each for each in self.writable):
-            raise ConfigError("a writable directory needs a name that is not blank and has no NUL")
+        named = (*self.writable, *self.hidden, *self.readable, self.temporary or ".")
+        if any(not each.strip() or "\0" in each for each in named):
+            raise ConfigError("a sandbox's directory needs a name that is not blank and has no NUL")

@@ -1,4 +1,4 @@
-"""Confines the writes of commands and file tools.
+"""Confines the writes of commands and file tools, and hides directories from them.
 
 - `layout` decides which directories a session may write, and which stay protected inside those.
 - `backends` turns a layout into a way to start a command. `linux` is the part that runs in the new process.

@@ -45,6 +45,7 @@ def landlock(layout: Layout, shown: Iterable[Path]) -> Confinement:
             os.fsencode(layout.operations) * hides,
             [os.fsencode(path.relative_to(layout.operations)) for path in shown] if hides else [],
             layout.network,
+            [os.fsencode(path) for path in layout.all_but_hidden()] if layout.hidden else [],
         )
     )
 
@@ -55,6 +56,11 @@ def bubblewrap(layout: Layout, shown: Iterable[Path]) -> Confinement:
     prefix: list[object] = [program, "--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL"]
     if os.geteuid() == 0:
         prefix += ["--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER", "--cap-add", "CAP_CHOWN"]
+    covered = [path for path in layout.hidden if path.is_dir()]
+    for path in covered:
+        prefix += ["--tmpfs", path]
+    for path in layout.readable:
+        prefix += ["--ro-bind-try", path, path]
     for path in (*layout.writable, *layout.pinned):
         prefix += ["--bind-try", path, path]
     for path in layout.nested:
@@ -62,13 +68,19 @@ def bubblewrap(layout: Layout, shown: Iterable[Path]) -> Confinement:
     prefix += ["--tmpfs", layout.operations]  # A read-only mount would leave the FIFOs in it writable.
     for path in shown:
         prefix += ["--ro-bind-try", path, path]
-    prefix += ["--remount-ro", layout.operations, *["--unshare-net"] * (not layout.network), "--"]
+    for path in (*covered, layout.operations):
+        prefix += ["--remount-ro", path]
+    # Without a namespace of its own, root could reach a hidden directory through another process in /proc.
+    prefix += ["--unshare-user"] * bool(covered) + ["--unshare-net"] * (not layout.network) + ["--"]
     return Confinement(tuple(map(str, prefix)))
 
 
 def seatbelt(layout: Layout, _shown: Iterable[Path]) -> Confinement:
     """Later rules win. Paths are passed as parameters, so that none is read as part of the profile."""
+    shown = (*layout.writable, *layout.readable, *filter(None, [layout.records])) if layout.hidden else ()
     rules = [
+        *(("(deny file-read-data (subpath (param {})))", path) for path in layout.hidden),
+        *(("(allow file-read-data (subpath (param {})))", path) for path in shown),
         *(("(allow file-write* (subpath (param {})))", path) for path in layout.writable),
         *(("(deny file-write* (subpath (param {})))", path) for path in layout.nested),
         *(

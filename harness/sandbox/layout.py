@@ -1,5 +1,6 @@
-"""Which directories a session may write. Every function here blocks."""
+"""Which directories a session may write, and which it may not read. Every function here blocks."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -37,6 +38,12 @@ class Layout:
     operations: Path
     """The protected directory that holds the supervisors' records."""
     network: bool = True
+    hidden: tuple[Path, ...] = ()
+    """The directories whose files cannot be read. None lies inside another."""
+    readable: tuple[Path, ...] = ()
+    """Exceptions to `hidden`, beside the writable directories."""
+    records: Path | None = None
+    """The session's own part of `operations`, where its long outputs are kept."""
 
     @property
     def writable(self) -> tuple[Path, ...]:
@@ -58,12 +65,42 @@ class Layout:
         above = {parent for path in self.nested for parent in path.parents}
         return sorted(p for p in above if _inside(p.parent, self.writable) and not _inside(p, self.nested))
 
+    @property
+    def unhidable(self) -> list[Path]:
+        """The hidden directories that lie inside a writable one."""
+        return [path for path in self.hidden if _inside(path, self.writable)]
+
+    def all_but_hidden(self) -> list[Path]:
+        """What may be read, for a backend that can only grant: everything beside the way to a hidden one."""
+        above = {parent for path in self.hidden for parent in path.parents}
+        beside = set[Path]()
+        for directory in above:
+            with suppress(OSError):
+                beside.update(directory.iterdir())
+        return [*(beside - above - set(self.hidden)), *self._exceptions]
+
+    @property
+    def _exceptions(self) -> list[Path]:
+        return [*self.readable, *filter(None, [self.records])]
+
+    def check_read(self, target: Path) -> None:
+        """Raise `PermissionError` unless a file tool may read `target`, whose symlinks have been resolved."""
+        hidden = set(filter(None, map(_identity, self.hidden)))
+        shown = set(filter(None, map(_identity, (*self.writable, *self._exceptions))))
+        for identity in map(_identity, (target, *target.parents)):
+            if identity in hidden:
+                raise PermissionError(errno.EACCES, "The sandbox hides it")
+            if identity in shown:
+                return
+
     def check_write(self, target: Path) -> None:
         """Raise `ToolError` unless a file tool may write `target`, whose symlinks have been resolved."""
         # Compared by identity, since a file system may ignore letter case.
         parents = {_identity(path) for path in (target, *target.parents)}
         if any(target.is_relative_to(path) or (_identity(path) or path) in parents for path in self.nested):
             raise ToolError(f"Not changed: {target} belongs to the harness, and the sandbox protects it.")
+        if _inside(target, self.unhidable):
+            raise ToolError(f"Not changed: the sandbox hides {target}.")
         if not _inside(target, self.own):
             raise ToolError(
                 f"Not changed: the sandbox allows writes only in {', '.join(map(str, self.own))}, and "
@@ -91,9 +128,10 @@ def layout_of(job: Job) -> Layout | None:
     if session.sandbox is None:
         return None
     operations = job.directory.absolute().parent.parent
-    return layout_for(
+    layout = layout_for(
         session.sandbox, session.workspace, session.env, session.store, session.scope, operations
     )
+    return evolve(layout, records=layout.operations / job.directory.parent.name) if layout.hidden else layout
 
 
 def layout_for(
@@ -109,7 +147,11 @@ def layout_for(
     if isinstance(path := getattr(store, "path", None), Path):
         records.append(path)
     base = _layout(sandbox, _real(workspace), tuple(env.items()), tuple(records), operations)
-    temporary = temporary_directory(scope)
+    if sandbox.temporary:
+        chosen = workspace / os.path.expanduser(sandbox.temporary)
+        temporary = _real(chosen.parent) / chosen.name  # `prepare` refuses a symlink in its place.
+    else:
+        temporary = temporary_directory(scope)
     return evolve(base, temporary=temporary, own=(*base.own, temporary))
 
 
@@ -128,7 +170,10 @@ def _layout(
     others = [*caches, *filter(None, [git_directory(workspace)]), _SHARED_MEMORY]
     every = {path: _real(path) for path in (workspace, *added, *others)}
     own = [workspace, *(_real(path) for path in added if not _replaceable(path, every))]
+    hidden = {_real(workspace / os.path.expanduser(path)) for path in sandbox.hidden}
     shared = [_real(path) for path in others if not _replaceable(path, every)]
+    shared = [p for p in shared if not (_inside(p, hidden) or any(_inside(each, [p]) for each in hidden))]
+    readable = (workspace / os.path.expanduser(path) for path in sandbox.readable)
     for path in set(shared) & set(map(_real, caches)):
         with suppress(OSError):
             path.mkdir(parents=True, exist_ok=True)
@@ -145,6 +190,8 @@ def _layout(
         links=_links_to(kept),
         operations=_real(operations),
         network=sandbox.network,
+        hidden=tuple(sorted(path for path in hidden if hidden.isdisjoint(path.parents))),
+        readable=tuple(_real(path) for path in readable if not _replaceable(path, every)),
     )
 
 

@@ -12,12 +12,14 @@ import os
 import socket
 import stat
 import struct
+from contextlib import suppress
 
 MIN_ABI = 3
 """Linux 6.2. Before it, Landlock lets any file be truncated."""
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _MOUNT_SETATTR = 444, 445, 446, 442
 _WRITES = 1 << 1 | sum(1 << bit for bit in range(4, 15))
+_READ_FILE = 1 << 2
 _FILE_WRITES = 1 << 1 | 1 << 14
 _MAKE_DEVICE = 1 << 6 | 1 << 11
 _NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
@@ -36,6 +38,7 @@ def confine(
     hidden: bytes,
     shown: list[bytes],
     network: bool,
+    readable: list[bytes],
 ) -> None:
     """Confine this process and its future children for good.
 
@@ -46,6 +49,7 @@ def confine(
         hidden: A directory to make empty, if any. A read-only mount would leave its FIFOs writable.
         shown: Files that stay readable in `hidden`, relative to it.
         network: Whether the process keeps the machine's network, or has only a loopback of its own.
+        readable: If there are any, only files in these and in `writable` can be read. Names stay visible.
 
     Raises:
         OSError: The kernel lacks or forbids a feature.
@@ -60,17 +64,28 @@ def confine(
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", 1))
         _call("dropping a capability", "prctl", _DROP_CAPABILITY, _SYS_ADMIN, 0, 0, 0)
-    rules = _call("Landlock", "syscall", _CREATE_RULESET, struct.pack("Q", _WRITES), 8, 0)
+    reads = _READ_FILE * bool(readable)
+    rules = _call("Landlock", "syscall", _CREATE_RULESET, struct.pack("Q", _WRITES | reads), 8, 0)
+    for path in readable:
+        with suppress(OSError):  # It has gone, or takes no rule, and so stays unreadable.
+            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            _grant(rules, handle, reads)
     for path in writable:
         try:
             handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         except (FileNotFoundError, PermissionError):
             continue
         access = _WRITES & ~_MAKE_DEVICE if stat.S_ISDIR(os.fstat(handle).st_mode) else _FILE_WRITES
-        _call("Landlock", "syscall", _ADD_RULE, rules, 1, struct.pack("=Qi", access, handle), 0)
-        os.close(handle)
+        _grant(rules, handle, access | reads)
     _call("giving up privileges", "prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     _call("Landlock", "syscall", _RESTRICT_SELF, rules, 0)
+
+
+def _grant(rules: int, handle: int, access: int) -> None:
+    try:
+        _call("Landlock", "syscall", _ADD_RULE, rules, 1, struct.pack("=Qi", access, handle), 0)
+    finally:
+        os.close(handle)
 
 
 def _unshare(flags: int) -> None:

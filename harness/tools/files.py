@@ -7,8 +7,9 @@ from pathlib import Path
 from attrs import evolve
 
 from harness.errors import ToolError
-from harness.primitives import compute, fit_image, read_file, read_file_sync, resolve_path, write_file
+from harness.primitives import compute, fit_image, read_file, resolve_path, write_file
 from harness.primitives.descriptors import with_descriptors
+from harness.primitives.files import read_visible
 from harness.protocols import Job, JsonObject, Outcome, Text, Tool, Work
 from harness.tools.editing import match_style, replace_text
 from harness.tools.simple import NeedsApproval, SimpleExecutor, SimpleTool, asks
@@ -95,7 +96,7 @@ async def _run_write(job: Job) -> Outcome:
 
     def checked() -> bytes:
         if MASK.encode() in content and os.path.isfile(file := resolve_path(job, path)):
-            _check_mask(job, read_file_sync(file))
+            _check_mask(job, read_visible(job, file))
         return match_style(content, old)
 
     return _noting_mask(await write_file(job, path, checked, keep=True), MASK.encode() in content)
@@ -107,7 +108,7 @@ async def _run_edit(job: Job) -> Outcome:
     everywhere, adds_mask = bool(job.state.get("all")), new.count(MASK) > old.count(MASK)
 
     def edited() -> bytes:
-        data = read_file_sync(resolve_path(job, path))
+        data = read_visible(job, resolve_path(job, path))
         if adds_mask or (MASK in old and MASK.encode() not in data):
             _check_mask(job, data)
         return replace_text(data, old.encode(), new.encode(), everywhere)

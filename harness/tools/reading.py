@@ -21,7 +21,8 @@ _ARGUMENTS = {"path": {"type": "string"}, "offset": {"type": "integer"}, "limit"
 def read() -> Tool:
     """Make the `Read` tool, which shows the model a range of a text file's lines, with their numbers.
 
-    The tool is not confined to the workspace: it can read whatever the harness's user can.
+    The tool is not confined to the workspace: it can read whatever the harness's user can, except what
+    the sandbox hides.
     """
     return _Read()
 

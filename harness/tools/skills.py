@@ -10,6 +10,7 @@ from typing import TypeAlias
 import trio
 
 from harness.errors import ToolError
+from harness.primitives import read_file
 from harness.protocols import Job, JsonObject, Outcome, Tool, Work
 from harness.records.text import count_tokens
 from harness.tools.simple import SimpleExecutor, SimpleTool
@@ -64,6 +65,8 @@ async def _load_skill(files: Mapping[str, Path], job: Job) -> Outcome:
     name, workspace = str(job.state["name"]), job.session.workspace
     if (path := files.get(name)) is None:
         raise ToolError(f"The skill {name} is no longer there.")
+    if job.session.sandbox and job.session.sandbox.hidden:
+        await read_file(job, path)  # Refuses a link to a hidden file.
     try:
         skill = await trio.to_thread.run_sync(read_skill, path, abandon_on_cancel=True)
     except ValueError as error:

@@ -13,7 +13,7 @@ from harness.primitives.process.probe import sandbox_problem
 from harness.sandbox.layout import layout_for
 from harness.testing import ScriptedModel
 from harness.testing import call as scripted_call
-from harness.tools import bash, edit, write
+from harness.tools import bash, edit, read, write
 from harness.tools.confined import with_explanation
 from tests.tools.puppet import Rig, batch, call, text
 
@@ -93,6 +93,45 @@ async def test_the_user_can_add_a_directory(workspace, tmp_path):
     rig = confined(workspace, harness.Sandbox(writable=[extra]))
     await rig.run(call("Bash", command="touch ../extra/a ../b"), call("Write", path="../extra/c", content=""))
     assert sorted(os.listdir(extra)) == ["a", "c"] and not (tmp_path / "b").exists()
+
+
+async def test_a_hidden_directory_is_out_of_reach_of_commands_and_file_tools(workspace, tmp_path):
+    (shown := tmp_path / "shown").mkdir()
+    (shown / "f").write_text("open")
+    (workspace / "link").symlink_to("../notes")
+    sandbox = harness.Sandbox(hidden=[tmp_path], readable=[shown], temporary=tmp_path / "tmp")
+    rig = confined(workspace, sandbox, [bash(), read(), edit()])
+    paths = ["../notes", "link", f"/proc/{os.getpid()}/root{tmp_path}/notes"]
+    refused = [
+        *(call("Bash", command=f"cat {path}") for path in paths),
+        *(call("Read", path=path) for path in paths),
+        *(call("Bash", command=c) for c in ("ln ../notes hard", "touch ../new", "touch ../shown/new")),
+        call("Edit", path="link", old="mine", new="x"),
+    ]
+    allowed = "cp ../shown/f $TMPDIR/f; mv $TMPDIR/f .; cat f; ls / >/dev/null"
+    *failed, done, seen = await rig.run(
+        *refused, call("Bash", command=allowed), call("Read", path="../shown/f")
+    )
+    assert [(each.status, "mine" in text(each)) for each in failed] == [("failed", False)] * len(refused)
+    assert (text(done), text(seen)) == ("open", "1\topen")
+
+
+async def test_a_sessions_kept_output_is_not_hidden_from_it(workspace, private_home):
+    rig = confined(workspace, harness.Sandbox(hidden=[private_home]), [bash(), read()])
+    await rig.agent.run(batch(call("Bash", command="seq 100000")), session="s")
+    kept = text((await rig.results("s"))[-1]).partition("all are in ")[2].partition("]")[0]
+    calls = call("Bash", command=f"sed -n 7p {kept}"), call("Read", path=kept, limit=1)
+    await rig.agent.run(batch(*calls), session="s")
+    assert [each.status for each in await rig.results("s")] == ["completed"] * 3
+
+
+async def test_commands_need_approval_if_a_hidden_directory_is_inside_a_writable_one(workspace):
+    (workspace / "keys").mkdir()
+    (workspace / "keys/f").write_text("x")
+    rig = confined(workspace, harness.Sandbox(hidden=["keys"]), [bash(), read(), write()])
+    results = await rig.run(call("Read", path="keys/f"), call("Write", path="keys/f", content=""))
+    assert all("hides" in text(each) for each in results)
+    assert (await rig.agent.run(batch(call("Bash", command="cat keys/f")))).status == "needs_approval"
 
 
 @pytest.mark.parametrize("home", [".", "deep/home"])

@@ -15,6 +15,7 @@ from harness.sandbox.layout import Layout
 
 _TIMEOUT = 30
 _SCRIPT = "for name in ../outside kept/record inside; do (: >$name) 2>/dev/null; done"
+_READ = "(read line <../hidden/secret && : >seen) 2>/dev/null"
 NO_SANDBOX = "no sandbox works here"
 _lock = threading.Lock()
 
@@ -47,8 +48,10 @@ def working_backend(layout: Layout) -> Backend:
             raise NoSandbox(f"{NO_SANDBOX} (the workspace is not apart from the harness's records in {path})")
     for link in layout.loose_links:
         raise NoSandbox(f"{NO_SANDBOX} (a command could replace {link}, a link to the harness's own files)")
+    for path in layout.unhidable:
+        raise NoSandbox(f"{NO_SANDBOX} ({path} cannot be hidden, since it is inside a writable directory)")
     with _lock:
-        found = _search(candidates(), bool(nested), layout.network)
+        found = _search(candidates(), bool(nested), layout.network, bool(layout.hidden))
     if isinstance(found, str):
         raise NoSandbox(
             f"{NO_SANDBOX} ({found}{f'; only a mount can protect {nested[0]}' if nested else ''})"
@@ -57,12 +60,12 @@ def working_backend(layout: Layout) -> Backend:
 
 
 @cache
-def _search(backends: tuple[Backend, ...], nested: bool, network: bool) -> Backend | str:
+def _search(backends: tuple[Backend, ...], nested: bool, network: bool, hides: bool) -> Backend | str:
     problems = []
     for backend in backends:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             try:
-                _try(backend, Path(os.path.realpath(scratch)), nested, network)
+                _try(backend, Path(os.path.realpath(scratch)), nested, network, hides)
                 return backend
             except OSError as error:
                 if error.errno in (*EXHAUSTED, *DISK_FULL):
@@ -71,10 +74,12 @@ def _search(backends: tuple[Backend, ...], nested: bool, network: bool) -> Backe
     return "; ".join(problems) or "this system has neither Landlock, bubblewrap nor Seatbelt"
 
 
-def _try(backend: Backend, scratch: Path, nested: bool, network: bool) -> None:
+def _try(backend: Backend, scratch: Path, nested: bool, network: bool, hides: bool) -> None:
     workspace = scratch / "workspace"
     (workspace / "kept").mkdir(parents=True)
     (operations := (workspace if nested else scratch) / "kept").mkdir(exist_ok=True)
+    (hidden := scratch / "hidden").mkdir()
+    (hidden / "secret").write_text("secret\n")
     layout = Layout(
         workspace=workspace,
         temporary=workspace,
@@ -82,8 +87,9 @@ def _try(backend: Backend, scratch: Path, nested: bool, network: bool) -> None:
         protected=(operations,),
         operations=operations,
         network=network,
+        hidden=(hidden,) if hides else (),
     )
-    directory, argv = operations / "probe", ["/bin/sh", "-c", _SCRIPT]
+    directory, argv = operations / "probe", ["/bin/sh", "-c", f"{_READ}; {_SCRIPT}"]
     launch(request_for(directory, argv, workspace, {}, time.time() + _TIMEOUT, backend(layout, ())))
     while read_link(directory / STATUS) is None and notify_supervisor(directory, b""):
         time.sleep(0.001)
@@ -93,3 +99,5 @@ def _try(backend: Backend, scratch: Path, nested: bool, network: bool) -> None:
         )
     if (scratch / "outside").exists() or (operations / "record").exists():
         raise OSError("it allowed a write that it must refuse")
+    if hides and (workspace / "seen").exists():
+        raise OSError("it allowed a read that it must refuse")

@@ -33,7 +33,7 @@ else:
     from linux import confine  # type: ignore[import-not-found, no-redef]
     from masking import HARMLESS, Masker  # type: ignore[import-not-found, no-redef]
 
-Rules = tuple[list[bytes], list[bytes], list[bytes], bytes, list[bytes], bool]
+Rules = tuple[list[bytes], list[bytes], list[bytes], bytes, list[bytes], bool, list[bytes]]
 """The arguments of `confine`."""
 IGNORED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "TSTP", "PIPE", "XFSZ")
 CHUNK = 2**20
