@@ -1,3 +1,5 @@
+import fcntl
+import os
 from contextlib import suppress
 
 import pytest
@@ -5,6 +7,7 @@ from attrs import evolve
 
 from harness.errors import SessionBusy
 from harness.protocols import Store
+from harness.stores.disk import LocalDisk
 from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
 from harness.testing.disk import SimulatedDisk
@@ -22,11 +25,18 @@ class TestFileStore(StoreConformance):
     def store(self, tmp_path):
         return FileStore(tmp_path / "sessions")
 
+    def reopen(self, store):
+        return FileStore(store.path)
+
 
 class TestFileStoreOnTheSimulatedDisk(StoreConformance):
     @pytest.fixture
     def store(self):
-        return FileStore("/sessions", disk=SimulatedDisk())
+        self.disk = SimulatedDisk()
+        return FileStore("/sessions", disk=self.disk)
+
+    def reopen(self, store):
+        return FileStore("/sessions", disk=self.disk)
 
 
 class Plain:
@@ -88,3 +98,64 @@ class PiecemealCreate(MemoryStore):
 def test_the_suite_fails_a_broken_store(broken, test):
     with pytest.raises(AssertionError, match="expected"):
         getattr(StoreConformance(), test)(broken())
+
+
+class LocksInMemory(LocalDisk):
+    """Right for one instance, and blind to any other."""
+
+    def __init__(self):
+        self.locked = {}
+
+    def open(self, path, *, create):
+        handle = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT * create)
+        if (file := os.fstat(handle).st_ino) in self.locked.values():
+            os.close(handle)
+            raise BlockingIOError
+        self.locked[handle] = file
+        return handle
+
+    def close(self, handle):
+        del self.locked[handle]
+        os.close(handle)
+
+
+class LocksForTheProcess(LocksInMemory):
+    """`lockf` keeps out only other processes."""
+
+    def open(self, path, *, create):
+        fcntl.lockf(handle := super().open(path, create=create), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return handle
+
+
+class WritesBehind(FileStore):
+    """It keeps each commit in memory until the next call."""
+
+    held = None
+
+    async def append(self, owner, commit):
+        if self.held:
+            await super().append(*self.held)
+        self.held = owner, commit
+
+
+def test_a_store_that_gives_a_session_two_owners_fails_even_without_reopen(tmp_path):
+    with pytest.raises(AssertionError, match="expected SessionBusy"):
+        StoreConformance().test_two_processes_never_both_own_a_session(
+            FileStore(tmp_path, disk=LocksInMemory())
+        )
+
+
+def test_a_lock_that_only_other_processes_respect_fails(tmp_path):
+    class Suite(StoreConformance):
+        def reopen(self, store):
+            return FileStore(tmp_path, disk=LocksForTheProcess())
+
+    with pytest.raises(AssertionError, match="expected SessionBusy"):
+        Suite().test_two_instances_never_both_own_a_session(Suite().reopen(None))
+
+
+def test_a_store_that_acknowledges_before_it_writes_fails(tmp_path):
+    with pytest.raises(AssertionError, match="expected"):
+        StoreConformance().test_a_killed_owner_loses_its_session_and_none_of_its_commits(
+            WritesBehind(tmp_path)
+        )

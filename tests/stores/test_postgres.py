@@ -32,8 +32,12 @@ def store(postgres_url):
 class TestPostgresStore(StoreConformance):
     @pytest.fixture
     def store(self, postgres):
-        yield open_store(postgres.url())
-        execute(postgres.url(), "DROP SCHEMA IF EXISTS harness CASCADE")
+        self.url = postgres.url()
+        yield open_store(self.url)
+        execute(self.url, "DROP SCHEMA IF EXISTS harness CASCADE")
+
+    def reopen(self, store):
+        return PostgresStore(self.url, lease=3)
 
 
 async def test_many_that_start_at_once_make_the_schema_once(postgres_url):

@@ -25,8 +25,12 @@ def database_with(postgres, pooled, setting):
 class TestPooled(StoreConformance):
     @pytest.fixture
     def store(self, pooled):
-        yield PostgresStore(pooled.url())
-        execute(pooled.url(), "DROP SCHEMA IF EXISTS harness CASCADE")
+        self.url = pooled.url()
+        yield PostgresStore(self.url)
+        execute(self.url, "DROP SCHEMA IF EXISTS harness CASCADE")
+
+    def reopen(self, store):
+        return PostgresStore(self.url, lease=3)
 
 
 @pytest.mark.parametrize(("default", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
