@@ -3,12 +3,13 @@
 `on_disk` is the number of the session's last record that a power loss would have spared at that moment.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
 from harness.core.results import Result
 from harness.core.state import State
+from harness.protocols import Tool
 from harness.records.events import Event
 from harness.records.log import Commit
 from harness.records.messages import ChatMessage
@@ -47,10 +48,13 @@ class FaultInjected(Observation):
 class Configured(Observation):
     """The agent that a process runs all its sessions with. Decisions are judged by this."""
 
+    instructions: str
     settings: Settings = field(repr=False)
     models: Mapping[str, ModelInfo] = field(repr=False)
     fallbacks: tuple[str, ...]
-    typed: bool
+    tools: Mapping[str, Tool] = field(repr=False, eq=False)
+    answer_problem: Callable[[str], str | None] | None = field(repr=False, eq=False)
+    """Says why a text is not of the output type, if there is such a type. Subagents have none."""
     own_wake_policy: bool
     limited: bool
     """Whether requests may have to wait for a slot."""

@@ -175,24 +175,33 @@ class Callers:
             "sources": world,
             **self.parts,
         }
-        models = [*(SimulatedModel(self.script, wire) for wire in get_args(Wire)), *shared["fallbacks"]]
-        world.see(
-            Configured,
-            settings=shared["settings"],
-            models={each.name: each.info for each in models},
-            fallbacks=tuple(each.name for each in shared["fallbacks"]),
-            typed=plan.typed,
-            own_wake_policy=shared.get("wake_policy") is not None,
-            limited=plan.max_concurrent is not None,
-        )
         if any(call.tool == "agent" for answer in plan.answers for call in answer.calls):
             for _ in range(2):  # A child, and a grandchild.
                 child = Agent(tools=tools, **shared).as_tool(
                     "agent", "Simulated.", needs_approval=lambda given: "approval" in str(given["task"])
                 )
                 tools = [*tools[: len(RECOVERIES)], child]
-        return Agent(
+        agent = Agent(
             tools=tools, output=Count if plan.typed else None, **shared, **(HOOKS if plan.hooks else {})
+        )
+        self._declare(life, agent)
+        return agent
+
+    def _declare(self, life: Life, agent: Agent) -> None:
+        """Tell the checkers what this process's decisions depend on."""
+        config, plan = agent.config, self.world.plan
+        models = [SimulatedModel(self.script, wire) for wire in get_args(Wire)]
+        models += (SimulatedModel(self.script, wire, n) for n, wire in enumerate(plan.fallbacks, 1))
+        self.world.see(
+            Configured,
+            instructions=life.instructions,
+            settings=config.settings,
+            models={each.name: each.info for each in models},
+            fallbacks=config.fallbacks,
+            tools={tool.spec.name: tool for tool in config.local_tools},
+            answer_problem=config.output and config.output.problem,
+            own_wake_policy=self.parts.get("wake_policy") is not None,
+            limited=plan.max_concurrent is not None,
         )
 
     async def _take(

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 import trio
-from attrs import asdict, fields
+from attrs import asdict, evolve, fields
 
 from harness.protocols import Exchange, Failure, ModelInfo, Opaque, Refresh, Reply, Request, Text, ToolCall
 from harness.records.content import ReplyPart
@@ -100,9 +100,9 @@ class SimulatedModel:
         await trio.sleep(answer.takes)
         world.point("reply")
         if answer.fails:
-            charged = (Usage(tokens), PRICE) if number % 4 == 0 else (None, None)
-            said_why = answer.fails, "a planned failure", answer.retry_after
-            return Failure(*said_why, number % 2 == 0, *charged, answer.unreachable)
+            failure = Failure(answer.fails, "a planned failure", answer.retry_after, billable=number % 2 == 0)
+            failure = evolve(failure, unreachable=answer.unreachable)
+            return evolve(failure, usage=Usage(tokens), cost=PRICE) if number % 4 == 0 else failure
         text = padded(f"{request.purpose} reply {number}", answer.size if request.purpose == "regular" else 0)
         if world.plan.typed and not scripted:
             text = TYPED_ANSWER
