@@ -50,9 +50,10 @@ class Sizes:
     command_seconds: float = 45
     store_seconds: float = 3
     """The time that a subject has to store a result before it is killed."""
+    resting_turns: tuple[int, int] = (100, 20_000)
 
 
-SMALL = Sizes(8, 2, 4, 2, 5, 0, 0.1, 3, 12, 0.2, 0.5)
+SMALL = Sizes(8, 2, 4, 2, 5, 0, 0.1, 3, 12, 0.2, 0.5, (2, 4))
 
 
 @frozen

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from attrs import frozen
 
-from benchmarks.overhead import behaviour, timed
+from benchmarks.overhead import behaviour, resting, timed
 from benchmarks.overhead.bench import Bench, Rows
 
 
@@ -55,6 +55,19 @@ MEASURES = {
         timed.resume,
         "Resuming, up to {resume_turns:,} turns",
         {"turns": "Turns", "log_mb": "Log MB", "seconds": "Seconds"},
+    ),
+    "message": Measure(
+        resting.message,
+        "A message to a resting session",
+        {
+            "short_ms": "Short, ms",
+            "long_ms": "Long, ms",
+            "ratio": "Ratio",
+            "short_kb": "Short request, kB",
+            "long_kb": "Long request, kB",
+            **RUNS,
+        },
+        profiled=False,
     ),
     "crash": Measure(
         behaviour.crash,

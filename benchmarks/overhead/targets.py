@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from benchmarks.overhead.bench import Rows
+from benchmarks.overhead.resting import KILLED, TURNS
 from benchmarks.overhead.subjects import FLOOR, LIBRARIES, OUR_COMMAND, OURS
 
 _HOLDS: Mapping[str, Callable[[float, float], bool]] = {
@@ -42,6 +43,14 @@ def _growth(rows: Rows) -> float:
     return whole / half if min(half, whole) > 0 else math.nan
 
 
+def _worst_ratio(workload: str) -> Figure:
+    """A killed session does not rest, so it is shown and not judged."""
+    return lambda rows: max(
+        (row["ratio"] for name, row in rows.items() if name.startswith(workload) and KILLED not in name),
+        default=math.nan,
+    )
+
+
 TARGETS = (
     Target("start", "Start, over the best library's", _against("seconds", *LIBRARIES), "at most", 0.5),
     Target("turns", "CPU, over the best library's", _against("cpu", *LIBRARIES), "at most", 0.2),
@@ -65,6 +74,7 @@ TARGETS = (
     Target("shell", "Median, over Pi's", _against("median_ms", "Pi", us=OUR_COMMAND), "under", 1),
     Target("resume", "Seconds, for the whole log", lambda rows: rows[OURS]["seconds"][-1], "under", 2),
     Target("resume", "Time a turn, for the whole log over half of it", _growth, "at most", 1.3),
+    *(Target("message", f"Long over short, with {each}", _worst_ratio(each), "at most", 2) for each in TURNS),
 )
 
 

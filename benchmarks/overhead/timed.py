@@ -115,14 +115,16 @@ async def shell(bench: Bench) -> Rows:
 
 
 async def resume(bench: Bench) -> Rows:
-    """One real session grows, and is copied at each length. A fresh process resumes each copy."""
+    """One real session grows, and is copied at each length. A fresh process replays each copy."""
     most = bench.sizes.resume_turns
     lengths, job = [1, most // 4, most // 2, most], Job(resume=True, window=RESUME_WINDOW)
     (ours,) = [subject for subject in bench.subjects if subject.name == OURS]
 
+    no_snapshot = shutil.ignore_patterns("*.snapshot")
+
     async def resumed(subject: Subject, log: Path) -> float:
         with bench.folder() as folder:
-            shutil.copytree(log, folder / "state", dirs_exist_ok=True)
+            shutil.copytree(log, folder / "state", dirs_exist_ok=True, ignore=no_snapshot)
             run = await bench.finish(subject, job, folder, _counting(0, 0), None)
             return float(run.report()["seconds"])
 
