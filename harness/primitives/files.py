@@ -35,6 +35,7 @@ from harness.primitives.versions import FileChanged, version_of
 from harness.protocols import Job, Outcome
 from harness.records.text import well_formed
 from harness.sandbox.layout import Layout, layout_of
+from harness.util.folders import sync_names
 from harness.util.nearest import nearest_path
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -213,6 +214,7 @@ def _write(
         if callable(data):
             data()  # Editing a missing file must fail before any directory is created.
         target.parent.mkdir(parents=True, exist_ok=True)
+        sync_names(target.parent)
     with _open_directory(target.parent) as parent, ExitStack() as stack:
         fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if _renamed(claim, staged):  # A previous owner of the session may have just held the lock.

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from attrs import asdict, frozen
 
+from harness.util.folders import sync_names
+
 MAX_SESSION_BYTES = 256 * 2**20
 MAX_COPIES = 1000
 """Past either limit, a session's oldest copies are deleted."""
@@ -45,14 +47,17 @@ def copy_of(operation_dir: Path) -> Path:
 def keep(copy: Path, target: Path, links: int, old: bytes | None, new: bytes) -> None:
     """Record that `new` is about to replace `old` in `target`."""
     record = Replaced(str(target), hashlib.sha256(new).hexdigest(), links, old is not None)
-    copy.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
-    copy.parent.mkdir(0o700, exist_ok=True)
+    if not copy.parent.exists():
+        copy.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        copy.parent.mkdir(0o700, exist_ok=True)
+        sync_names(copy.parent)
     _make_room(copy.parent, len(old or b""))
     with open(copy, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.writelines([json.dumps(asdict(record)).encode(), b"\n", old or b""])
         file.flush()
         if old:
             os.fsync(file.fileno())
+            sync_names(copy, levels=1)
 
 
 def record_in(copy: Path) -> Replaced | None:

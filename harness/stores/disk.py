@@ -14,6 +14,7 @@ import trio
 
 from harness.protocols import Disk
 from harness.util.boot import boot_id
+from harness.util.folders import sync_names
 
 T = TypeVar("T")
 
@@ -66,6 +67,8 @@ class StampingDisk(Disk, Protocol):
 
 class LocalDisk:
     """The default `harness.protocols.Disk`: POSIX files, locked with `flock`."""
+
+    _made_one = False
 
     async def run(self, work: Callable[[], T]) -> T:
         return await in_thread(work)
@@ -128,10 +131,11 @@ class LocalDisk:
                 path.unlink()
 
     def make_folder(self, path: Path) -> None:
-        if not path.exists():
-            self.make_folder(path.parent)
-            path.mkdir(0o700, exist_ok=True)
-            self.sync_folder(path.parent)
+        # At first, even a folder that exists is synced: whoever made it may not have done that.
+        if not (self._made_one and path.exists()):
+            _make_folder(path)
+            sync_names(path)
+            self._made_one = True
 
     def list_folder(self, path: Path) -> list[str]:
         return sorted(os.listdir(path))
@@ -176,6 +180,12 @@ class LocalDisk:
             os.write(handle, data)
         finally:
             os.close(handle)
+
+
+def _make_folder(path: Path) -> None:
+    if not path.exists():
+        _make_folder(path.parent)
+        path.mkdir(0o700, exist_ok=True)
 
 
 def _stamp(status: os.stat_result) -> str:

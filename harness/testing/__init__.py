@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from harness.testing.checkers import audit
     from harness.testing.checkers.evidence import Evidence
     from harness.testing.disk import SimulatedDisk
+    from harness.testing.disk_conformance import DiskConformance
     from harness.testing.operations_conformance import OperationsConformance
     from harness.testing.relay_conformance import RelayConformance
     from harness.testing.scripted import ScriptedModel, call
@@ -22,6 +23,7 @@ export_lazily(
         "checkers": "audit",
         "checkers.evidence": "Evidence",
         "disk": "SimulatedDisk",
+        "disk_conformance": "DiskConformance",
         "operations_conformance": "OperationsConformance",
         "relay_conformance": "RelayConformance",
         "scripted": "ScriptedModel call",
@@ -33,6 +35,7 @@ export_lazily(
 )
 
 __all__ = [
+    "DiskConformance",
     "Evidence",
     "OperationsConformance",
     "Plan",

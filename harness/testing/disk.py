@@ -204,7 +204,7 @@ class SimulatedDisk:
         """Append bytes to the cached file. A fault leaves a random prefix of them written."""
         path, file = self._opened(handle)
         fault = self._run_hook("write", path, data)
-        file.changed = self.calls
+        file.changed = self.calls if data else file.changed
         if fault:
             file.data += data[: self._random.randint(0, len(data))]
             raise self._inject(fault)
@@ -341,6 +341,8 @@ class SimulatedDisk:
 
     def _find(self, path: Path, kind: type[_N]) -> _N:
         node = self._walk(path)
+        if node is None and any(isinstance(self._walk(each), _File) for each in path.parents):
+            raise _error(errno.ENOTDIR)
         if not isinstance(node, kind):
             raise _error(errno.ENOENT if node is None else errno.EISDIR if kind is _File else errno.ENOTDIR)
         return node
