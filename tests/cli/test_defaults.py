@@ -89,7 +89,7 @@ def test_mcp_servers_that_cannot_be_used_are_named_and_the_other_serves(file, tm
         threading.Thread(target=guarded.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{guarded.server_port}/"
         good = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "tools/mcp_server.py")]}
-        entries = {"good": good, "oauth": {"url": url}, "old": {"type": "sse", "url": url}}
+        entries = {"good": good, "oauth": {"url": url}, "old": {"type": "ws", "url": url}}
         (tmp_path / "mcp.json").write_text(json.dumps(entries | {"gone": {"command": "./gone"}}))
         code, _, err = command("run", "Go", "--mcp", "mcp.json", "--ask", "oauth__write", *using(server))
         guarded.shutdown()

@@ -1,4 +1,4 @@
-"""A server written with the official SDK. With an argument, it serves HTTP on that inherited socket."""
+"""A server written with the official SDK. With arguments, it serves HTTP or SSE on an inherited socket."""
 
 import io
 import json
@@ -14,6 +14,7 @@ import PIL.Image
 import uvicorn
 from mcp import types
 from mcp.server.mcpserver import Audio, Context, Image, MCPServer
+from starlette.responses import Response
 
 server = MCPServer("test", log_level="CRITICAL")
 counts = {"started": 0, "ended": 0}
@@ -83,10 +84,21 @@ def structured() -> types.CallToolResult:
     return types.CallToolResult(content=[], structured_content={"é": [1]})
 
 
+def over_sse():
+    app, statuses = server.sse_app(), []
+    server.tool("refuse_next")(lambda: statuses.append(502))
+
+    async def gateway(scope, receive, send):
+        await (Response(status_code=statuses.pop()) if statuses else app)(scope, receive, send)
+
+    return gateway
+
+
 if len(sys.argv) == 1:
     print("A banner that is not JSON.", flush=True)
     print("A long log. " * 20_000, file=sys.stderr)
     server.run()
 else:
-    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    app = over_sse() if "sse" in sys.argv else server.streamable_http_app()
+    config = uvicorn.Config(app, log_level="critical")
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -31,14 +32,22 @@ def over_stdio(**options):
     return mcp("s", command=sys.executable, args=[SERVER], **options)
 
 
-@pytest.fixture
-def url():
+@contextmanager
+def serving(transport):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         handle, port = listener.fileno(), listener.getsockname()[1]
-        process = subprocess.Popen([sys.executable, SERVER, str(handle)], pass_fds=[handle])
-    yield f"http://127.0.0.1:{port}/mcp"
-    process.kill()
-    process.wait()
+        process = subprocess.Popen([sys.executable, SERVER, str(handle), transport], pass_fds=[handle])
+    try:
+        yield f"http://127.0.0.1:{port}/{transport}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def url():
+    with serving("mcp") as url:
+        yield url
 
 
 async def about(rig):
@@ -161,6 +170,23 @@ async def test_streamable_http(url):
             assert (await about(rig))["headers"]["authorization"] == "Bearer server-key"
             await check_death(rig)
             assert (await rig.one("s__add", a=1, b=1))[0] == "failed"
+
+
+async def test_sse(tmp_path):
+    with serving("sse") as url, trio.fail_after(120):
+        with pytest.raises(ConfigError, match='it seems to need "type": "sse"'):
+            await Rig([mcp("s", url=url)]).agent.run("Hello.")
+        entry = {"type": "sse", "url": url, "headers": {"X-Team": "red"}}
+        (tmp_path / "mcp.json").write_text(json.dumps({"s": entry}))
+        rig = Rig([mcp_servers(tmp_path / "mcp.json")], retry_timeout=0)
+        async with rig.agent:
+            assert (await about(rig))["headers"]["x-team"] == "red"
+            await rig.one("s__refuse_next")  # With an HTTP status, and nothing on the stream.
+            status, said = await rig.one("s__add", a=1, b=1)
+            assert status == "failed" and "outcome unknown" in said
+            assert await rig.one("s__add", a=1, b=1) == ("completed", "2")
+            await check_sharing_and_cancel(rig)
+            await check_death(rig)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_the_usual_file_is_read(tmp_path, monkeypatch, encoding):
         ({"a": {"command": "x", "env": {"KEY": "${UNSET}"}}}, "the variable UNSET is not set"),
         ({"a": {"command": "x", "env": {"KEY": "${input:key}"}}}, r"'\$\{input:key\}' cannot be expanded"),
         ({"a": {"url": "localhost/secret"}}, "starts with http"),
-        ({"a": {"url": "http://localhost/", "type": "sse"}}, "use stdio or http"),
+        ({"a": {"url": "http://localhost/", "type": "ws"}}, "use stdio, http or sse"),
         ({"a": {"url": "http://localhost/", "headers": {"K": "secret\r\nX: 1"}}}, "printable ASCII"),
     ],
     ids=lambda value: ascii(value)[:30],
@@ -148,9 +148,9 @@ def test_other_wrappers_and_none_are_read(tmp_path, content):
     assert [(s.name, s.command) for s in load(tmp_path, json.dumps(content))] == [("a", f"{tmp_path}/x")]
 
 
-def test_a_server_that_needs_sse_is_named_and_the_other_stays(tmp_path):
-    with pytest.warns(match="'old' has the type 'sse'"):
-        servers = load(tmp_path, {"old": {"type": "sse", "url": "http://localhost/"}, "a": {"command": "x"}})
+def test_a_server_of_an_unknown_type_is_named_and_the_other_stays(tmp_path):
+    with pytest.warns(match="'old' has the type 'ws'"):
+        servers = load(tmp_path, {"old": {"type": "ws", "url": "http://localhost/"}, "a": {"command": "x"}})
     assert [server.name for server in servers] == ["a"]
 
 

@@ -22,7 +22,7 @@ from harness.tools.simple import NeedsApproval
 MAX_BYTES = 4 * 2**20
 MAX_SERVERS = 100
 
-_TRANSPORTS = ("stdio", "http", "streamablehttp", "local", "remote")
+_TRANSPORTS = ("stdio", "http", "streamablehttp", "sse", "local", "remote")
 _WRAPPERS = ("mcpServers", "servers", "mcp.servers", "mcp_servers", "context_servers", "mcp")
 _SYNONYMS = {"serverUrl": "url", "httpUrl": "url", "environment": "env", "transport": "type"}
 _EDITORS = (".vscode", ".cursor", ".gemini", ".roo", ".zed")
@@ -38,7 +38,7 @@ def mcp_servers(
     """Use the tools of every server in a JSON file: an `mcpServers` file, an editor's or a plugin's.
 
     `${NAME}` and `${NAME:-default}` are expanded from the environment. Commands start in the file's
-    directory. A server that needs OAuth or SSE is left out with a warning, provided that another remains.
+    directory. A server that needs OAuth is left out with a warning, provided that another remains.
 
     Args:
         path: The file, which is read immediately.
@@ -135,8 +135,8 @@ def _server(name: str, entry: object, variables: Variables, start: Path) -> Serv
             raise ValueError(f"{who} needs true or false for {key}")
         if given.get(key) is off:
             return None
-    if re.sub("[-_]", "", str(given.get("type", "stdio")).lower()) not in _TRANSPORTS:
-        raise Unsupported(f"{who} has the type {given['type']!r:.40}: use stdio or http")
+    if (transport := re.sub("[-_]", "", str(given.get("type", "stdio")).lower())) not in _TRANSPORTS:
+        raise Unsupported(f"{who} has the type {given['type']!r:.40}: use stdio, http or sse")
     known = ("command", "args", "env", "cwd", "url", "headers", "envFile")
     try:
         fields = {key: variables.expand(given[key]) for key in known if key in given}
@@ -146,7 +146,7 @@ def _server(name: str, entry: object, variables: Variables, start: Path) -> Serv
         raise ValueError(f"{error}, for {who}") from None
     if isinstance(words := fields.get("command"), list) and words and "args" not in fields:
         fields["command"], *fields["args"] = words
-    server = Server(name, **fields)
+    server = Server(name, **fields, sse=transport == "sse")
     return evolve(server, cwd=start / os.path.expanduser(server.cwd or ""))
 
 

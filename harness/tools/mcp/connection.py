@@ -98,7 +98,7 @@ class Connection:
                 raise self._error(attempt)
             if (attempt.calls or attempt.abandoned) and not await attempt.answers_within(PING_SECONDS):
                 self.retire(attempt)
-            elif attempt.evidence.stdout_closed:
+            elif attempt.evidence.stream_closed:
                 self.retire(attempt)
                 raise ServiceUnavailable(f"the MCP server {self.server.name!r} has exited")
             elif not attempt.retired.is_set():
@@ -123,11 +123,11 @@ class Connection:
             self._attempt = Attempt()
 
     def _error(self, attempt: Attempt, detail: str = "") -> ConfigError:
-        kind = ConfigError if attempt.permanent else ServiceUnavailable
-        if attempt.problem == "HTTP 401" and not self.server.headers:
+        server, kind = self.server, ConfigError if attempt.permanent else ServiceUnavailable
+        if attempt.problem == "HTTP 401" and not server.headers:
             kind, detail = Unsupported, "; it needs a token in a header, as OAuth sign-in is not supported"
-        elif attempt.problem in ("HTTP 404", "HTTP 405") and "/sse" in (self.server.url or ""):
-            kind, detail = Unsupported, "; it seems to need the SSE transport, which is not supported"
+        elif attempt.problem in ("HTTP 404", "HTTP 405") and not server.sse and "/sse" in (server.url or ""):
+            kind, detail = Unsupported, '; it seems to need "type": "sse" in a file of servers'
         return kind(f"cannot connect to the MCP server {self.server.name!r}: {attempt.problem}{detail}")
 
     async def _run_attempt(self, attempt: Attempt) -> None:

@@ -78,7 +78,8 @@ class McpExecutor:
                 if isinstance(cause := error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                     problem = f"cannot reach the MCP server {server.name!r}: {one_line(cause)}"
                     raise ServiceUnavailable(problem) from error
-                if not server.url:  # Over HTTP each call has its own connection, and the others may work.
+                # Over streamable HTTP each call has its own connection, and the others may work.
+                if server.sse or not server.url:
                     self.connection.retire(attempt)
                 raise
         return result

@@ -10,7 +10,7 @@ from harness.errors import ConfigError
 
 
 class Unsupported(ConfigError):
-    """A server needs what this client lacks, such as OAuth or the SSE transport."""
+    """A server needs what this client lacks, such as OAuth."""
 
 
 @frozen
@@ -24,6 +24,8 @@ class Server:
     cwd: str | os.PathLike[str] | None = field(default=None, repr=False)
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(factory=dict, repr=False)
+    sse: bool = False
+    """Whether `url` speaks the older HTTP+SSE transport."""
 
     def __attrs_post_init__(self) -> None:
         if need := self._missing_requirement():

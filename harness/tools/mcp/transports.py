@@ -1,10 +1,10 @@
-"""Opens an MCP client over stdio or HTTP, and explains why that failed."""
+"""Opens an MCP client over stdio, HTTP or SSE, and explains why that failed."""
 
 import os
 import re
 import ssl
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ import trio
 from attrs import define
 from mcp import Client, StdioServerParameters
 from mcp.client import MCPMessage, SendNext, Transport
+from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -34,7 +35,7 @@ class Evidence:
     stderr_tail: bytes = b""
     error_status: int | None = None
     """The latest HTTP status, if it was an error."""
-    stdout_closed: bool = False
+    stream_closed: bool = False
 
     def stderr(self) -> str:
         return _printable(self.stderr_tail.decode(errors="replace"))
@@ -46,15 +47,19 @@ class Evidence:
         causes = list(_causes(error))
         if untrusted := [each for each in causes if isinstance(each, ssl.SSLCertVerificationError)]:
             return one_line(untrusted[0]), True
-        down = self.stdout_closed or any(isinstance(each, httpx2.TransportError) for each in causes)
+        down = self.stream_closed or any(isinstance(each, httpx2.TransportError) for each in causes)
         return one_line(error), not down or self.stderr().startswith(reaper.CANNOT_START)
 
 
 @asynccontextmanager
 async def open_client(server: Server, evidence: Evidence) -> AsyncIterator[Client]:
+    over = _over_stdio if not server.url else _over_sse if server.sse else _over_http
+    mode = "legacy" if server.sse else "auto"  # SSE is older than the protocol's discovery request.
     async with (
-        (_over_http if server.url else _over_stdio)(server, evidence) as transport,
-        Client(transport, cache=None, validate_tool_results=False, middleware=[_mend_schemas]) as client,
+        over(server, evidence) as transport,
+        Client(
+            transport, mode=mode, cache=None, validate_tool_results=False, middleware=[_mend_schemas]
+        ) as client,
     ):
         yield client
 
@@ -99,7 +104,7 @@ async def _watch_for_eof(transport: Transport, evidence: Evidence) -> AsyncItera
         with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in incoming:
                 await sender.send(message)
-            evidence.stdout_closed = True
+            evidence.stream_closed = True
 
     sender, receiver = anyio.create_memory_object_stream[Any]()
     with sender, receiver:
@@ -122,18 +127,45 @@ async def _over_http(server: Server, evidence: Evidence) -> AsyncIterator[Transp
         if status in (502, 504):  # The server behind a gateway may have acted on it.
             raise httpx2.ReadError(f"HTTP {status}")
 
-    url = server.url or ""
-    async with httpx2.AsyncClient(
+    async with _http_client(server, note_status) as http:
+        yield streamable_http_client(
+            server.url or "",
+            http_client=http,
+            max_sse_event_size=MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
+        )
+
+
+@asynccontextmanager
+async def _over_sse(server: Server, evidence: Evidence) -> AsyncIterator[Transport]:
+    streams: list[httpx2.Response] = []
+
+    async def note_status(response: httpx2.Response) -> None:
+        evidence.error_status = response.status_code if response.is_error else None
+        if response.request.method == "GET":
+            streams.append(response)
+        elif response.is_error:  # The SDK stops sending, but would leave the calls waiting on the stream.
+            await streams[-1].aclose()
+
+    transport = sse_client(
+        server.url or "",
+        httpx_client_factory=lambda *_, **__: _http_client(server, note_status),
+        max_sse_event_size=MAX_EVENT_BYTES,
+    )
+    yield _watch_for_eof(transport, evidence)
+
+
+def _http_client(
+    server: Server, on_response: Callable[[httpx2.Response], Awaitable[None]]
+) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
         headers=dict(server.headers),
         timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Each operation has its own deadline.
         limits=httpx2.Limits(max_connections=None),
-        event_hooks={"response": [note_status]},
+        event_hooks={"response": [on_response]},
         verify=httpx2.create_ssl_context(),  # Made apart, so that `SSL_CERT_FILE` holds for loopback too.
-        trust_env=not re.fullmatch(_LOOPBACK, httpx2.URL(url).host),
-    ) as http:
-        yield streamable_http_client(
-            url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
-        )
+        trust_env=not re.fullmatch(_LOOPBACK, httpx2.URL(server.url or "").host),
+    )
 
 
 def one_line(error: BaseException) -> str:
