@@ -5,18 +5,32 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+from importlib.util import find_spec
+from unittest.mock import AsyncMock
 
 import pytest
 
 from harness.testing import ProviderServer, call
 from harness.testing.server.faults import HttpError
+from tests.tools import plain_mcp_server
+from tests.tools.test_mcp import serving
 
-pytest.importorskip("harbor")
-if (
-    not shutil.which("unshare")
-    or subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode
-):
-    pytest.skip("the stand-in needs a mount namespace", allow_module_level=True)
+UNSHARE = ["unshare", "--map-root-user", "--mount", "true"]
+
+
+def lacking():
+    if not find_spec("harbor"):
+        return "these tests need Python 3.12 and the extra harbor"
+    if not shutil.which("unshare") or subprocess.run(UNSHARE).returncode:
+        return "the stand-in needs a mount namespace"
+    return None
+
+
+if why := lacking():
+    if os.environ.get("HARNESS_TEST_HARBOR"):
+        pytest.fail(why)
+    pytest.skip(why, allow_module_level=True)
 
 INSTRUCTION = """-x: write "it's $(touch injected)" to the file, and leave a sérver running."""
 TIME_LIMIT = 60
@@ -49,9 +63,11 @@ def trial(tmp_path, monkeypatch, runner):
     from harbor.models.trial.config import TrialConfig
     from harbor.trial.trial import Trial
 
-    def run(script, check, *, model="openai/gpt-5.5", **options):
+    def run(script, check, *, model="openai/gpt-5.5", task="", install=False, **options):
+        if not install:  # The stand-in has this environment's command on its PATH.
+            monkeypatch.setattr("harness.harbor.Harness.install", AsyncMock())
         files = {
-            "task.toml": f"[agent]\ntimeout_sec = {TIME_LIMIT}\n",
+            "task.toml": f"[agent]\ntimeout_sec = {TIME_LIMIT}\n{task}",
             "instruction.md": INSTRUCTION,
             "environment/Dockerfile": "FROM scratch\n",
             "tests/test.sh": f"#!/bin/bash\n({check}) && r=1 || r=0\necho $r >/logs/verifier/reward.txt\n",
@@ -63,12 +79,12 @@ def trial(tmp_path, monkeypatch, runner):
             task={"path": tmp_path / "task"},
             trials_dir=tmp_path,
             trial_name="trial",
-            environment={"import_path": "tests.benchmarks.harbor_stand_in:StandIn"},
+            environment={"import_path": "tests.harbor.stand_in:StandIn"},
             agent={
-                "import_path": "benchmarks.harbor_agent:Harness",
+                "import_path": "harness.harbor:Harness",
                 "model_name": model,
                 "skip_model_parsing": True,
-                "kwargs": {"skip_install": True} | options,
+                "kwargs": options,
             },
         )
 
@@ -103,6 +119,50 @@ def test_a_task_is_solved_verified_and_billed(trial, tmp_path):
     assert spent.cost_usd > 0
 
 
+def test_a_tasks_skills_and_mcp_servers_reach_the_model(trial, tmp_path, monkeypatch):
+    (skill := tmp_path / "the task's skills/release").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: release\ndescription: Cut a release.\n---\nTag it blue.\n")
+    monkeypatch.setenv("TEAM_TOKEN", "secret-${HOME}")
+    start = 'word=literal; echo "${word} $REGION $OPENAI_API_KEY." >started; exec "$@"'
+    arguments = ["-c", start, "sh", sys.executable, "-S", plain_mcp_server.__file__]
+    script = [
+        [
+            call("SkillUse", name="release"),
+            call("local__do", touch="touched"),
+            call("old__about"),
+            call("Bash", command="env"),
+        ],
+        "Done.",
+    ]
+    with serving("sse") as url:
+        task = f"""
+            [environment]
+            skills_dir = {json.dumps(str(skill.parent))}
+            env = {{ REGION = "north" }}
+            [[environment.mcp_servers]]
+            name = "local"
+            transport = "stdio"
+            command = "sh"
+            args = {json.dumps(arguments)}
+            [[environment.mcp_servers]]
+            name = "old"
+            url = "{url}"
+            headers = {{ Authorization = "Bearer ${{TEAM_TOKEN}}" }}
+            [[environment.mcp_servers]]
+            name = "wrong"
+            transport = "streamable-http"
+            url = "{url}/wrong"
+        """
+        check = "grep -Fx 'literal north .' started && [ -e touched ] && [ ! -e /installed-agent/mcp.json ]"
+        result, server = trial(script, check, task=task, preset="full")
+    assert (result.exception_info, result.verifier_result.rewards) == (None, {"reward": 1})
+    loaded, _, about, variables = (item.text for item in server.requests[-1].request.items[-4:])
+    assert "Tag it blue." in loaded
+    assert json.loads(about)["headers"]["authorization"] == "Bearer secret-${HOME}"
+    assert "REGION=north" in variables and "Bearer" not in variables and "MCP_AUTH" not in variables
+    assert "'wrong': HTTP 404" in (tmp_path / "trial/agent/stderr.txt").read_text()
+
+
 def test_the_time_limit_stops_the_session_before_the_verifier(trial, runner, tmp_path):
     def script(_):
         runner.get_loop().skip(TIME_LIMIT)
@@ -132,9 +192,15 @@ def test_an_unknown_provider_is_refused_at_once(trial):
         trial([], "true", model="gpt-5.5")
 
 
-@pytest.mark.skipif(
-    not os.environ.get("HARNESS_TEST_INSTALL"), reason="it downloads: set HARNESS_TEST_INSTALL"
-)
-def test_it_installs_itself_from_the_checkout(trial):
-    result, _ = trial(["Done."], "/installed-agent/bin/harness --version", skip_install=False)
+@pytest.mark.skipif(not os.environ.get("HARNESS_TEST_HARBOR"), reason="it downloads: set HARNESS_TEST_HARBOR")
+def test_it_installs_itself_with_mcp_if_the_task_needs_that(trial):
+    task = f"""
+        [[environment.mcp_servers]]
+        name = "local"
+        transport = "stdio"
+        command = "{sys.executable}"
+        args = ["{plain_mcp_server.__file__}"]
+    """
+    check = "/installed-agent/bin/harness --version && [ -e touched ]"
+    result, _ = trial([call("local__do", touch="touched"), "Done."], check, task=task, install=True)
     assert (result.exception_info, result.verifier_result.rewards) == (None, {"reward": 1})
