@@ -6,12 +6,13 @@ import click
 
 BENCHMARKS = {
     "cost": "benchmarks.cost.cli",
-    "kills": "benchmarks.kills",
+    "kills": "benchmarks.kills.cli",
     "links": "benchmarks.links",
     "load": "benchmarks.load",
     "long": "benchmarks.long",
     "outages": "benchmarks.outages.cli",
     "overhead": "benchmarks.overhead.cli",
+    "resumes": "benchmarks.resumes",
     "scale": "benchmarks.scale.cli",
     "service": "benchmarks.service",
     "simulator": "benchmarks.simulator",

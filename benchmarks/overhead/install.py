@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
@@ -26,27 +27,28 @@ PYTHON_PEERS = {
 }
 NODE_PEERS = {"Codex": ("@openai/codex@0.177.3",), "Pi": ("@earendil-works/pi-coding-agent@1.10.0",)}
 PINS = PYTHON_PEERS | NODE_PEERS
+Pins = Mapping[str, tuple[str, ...]]
 
 
-def folder_of(peer: str, cache: Path) -> Path:
+def folder_of(peer: str, cache: Path, pins: Pins = PINS) -> Path:
     """Return a peer's directory, which depends on its pinned versions and the Python version."""
-    made_of = repr((PINS[peer], peer in PYTHON_PEERS and sys.version))
+    made_of = repr((pins[peer], peer not in NODE_PEERS and sys.version))
     return cache / f"{peer.lower()}-{hashlib.sha256(made_of.encode()).hexdigest()[:8]}"
 
 
-def install(peer: str, cache: Path) -> None:
-    folder = folder_of(peer, cache)
+def install(peer: str, cache: Path, pins: Pins = PINS) -> None:
+    folder = folder_of(peer, cache, pins)
     if (folder / "installed").exists():
         return
     click.echo(f"Installing {peer} in {folder}", err=True)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    if peer in PYTHON_PEERS:
+    if peer not in NODE_PEERS:
         _run(sys.executable, "-m", "venv", folder)
-        _run(folder / "bin/python", "-m", "pip", "install", *PINS[peer])
+        _run(folder / "bin/python", "-m", "pip", "install", *pins[peer])
     else:
         (folder / "node").symlink_to(_node())
-        _run("npm", "install", "--ignore-scripts", "--no-audit", "--prefix", folder, *PINS[peer])
+        _run("npm", "install", "--ignore-scripts", "--no-audit", "--prefix", folder, *pins[peer])
     (folder / "installed").touch()
 
 

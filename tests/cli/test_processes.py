@@ -11,7 +11,7 @@ import pytest
 import trio
 
 import harness
-from benchmarks import kills
+from benchmarks import resumes
 from harness.cli.live import LiveReport
 from harness.testing import ProviderServer, ScriptedModel, call
 from harness.testing.server import Slow
@@ -113,7 +113,7 @@ def test_an_answer_that_cannot_be_written_is_one_line_that_names_the_session(tmp
 
 
 async def test_random_kills_lose_and_repeat_nothing(tmp_path):
-    done, breaches = await kills.measure(tmp_path, kills=6, seed=1)
+    done, breaches = await resumes.measure(tmp_path, kills=6, seed=1)
     assert done["commands"] > 0
     assert not +breaches
 
