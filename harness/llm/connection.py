@@ -104,10 +104,11 @@ class Connection:
             return None
 
     async def _attempt(self, request: Request, exchange: Exchange) -> tuple[Reply | Failure, int | None]:
-        with trio.move_on_after(patience := exchange.settings.silence_timeout) as waiting:
-            endpoint = await self._endpoint.authorized()
-        if waiting.cancelled_caught:
-            return Failure("retryable", f"{self.name}: the key function took over {patience:g} s"), None
+        if (endpoint := self._endpoint).key_function:
+            with trio.move_on_after(patience := exchange.settings.silence_timeout) as waiting:
+                endpoint = await endpoint.authorized()
+            if waiting.cancelled_caught:
+                return Failure("retryable", f"{self.name}: the key function took over {patience:g} s"), None
         encoder, provider = self._encoder, endpoint.provider
         parts = (part for item in request.items for part in item.content)
         if not encoder.target.dialect.takes_pdfs and any(map(is_pdf, parts)):

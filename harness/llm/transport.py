@@ -11,10 +11,11 @@ import os
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
+from functools import cache, partial
+from typing import Any, NamedTuple
+from urllib.request import getproxies
 
 import trio
 from attrs import evolve
@@ -43,6 +44,7 @@ MAX_STREAM_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
 _UNUSABLE = (httpx.InvalidURL, ValueError, ImportError, OSError)
 _NO_BODY = httpx.ByteStream(b"")
+_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=CONNECT_SECONDS).as_dict()}
 
 
 def _ssl_context(secure: bool) -> ssl.SSLContext:
@@ -65,12 +67,27 @@ def _load_authorities(secure: bool, file: str | None, directory: str | None) -> 
     return context
 
 
+class _Client(NamedTuple):
+    send: Callable[[httpx.Request], Awaitable[httpx.Response]]
+    aclose: Callable[[], Awaitable[None]]
+
+
+def _new_client(url: httpx.URL, *, is_local: bool) -> _Client:
+    """Only proxies and a password in the URL need httpx's client, which costs a fifth of a request."""
+    verify = _ssl_context(url.scheme == "https")
+    if url.userinfo or (not is_local and getproxies()):
+        client = httpx.AsyncClient(verify=verify, trust_env=not is_local)
+        return _Client(partial(client.send, stream=True), client.aclose)
+    transport = httpx.AsyncHTTPTransport(verify=verify)
+    return _Client(transport.handle_async_request, transport.aclose)
+
+
 class Transport:
     """One session's HTTP client, created on demand and closed after `IDLE_SECONDS` without use."""
 
     def __init__(self, endpoint: Endpoint, nursery: trio.Nursery) -> None:
         self._endpoint = endpoint
-        self._client: httpx.AsyncClient | None = None
+        self._client: _Client | None = None
         self._url: httpx.URL | None = None
         self._attempts = 0
         self._idle = trio.CancelScope()
@@ -94,7 +111,7 @@ class Transport:
             # The error's message may contain a proxy password.
             problem = f"the base URL or a proxy or certificate variable is unusable ({type(error).__name__})"
             return Failure("final", problem), None
-        request = httpx.Request("POST", url, content=body, headers=headers)
+        request = httpx.Request("POST", url, content=body, headers=headers, extensions=_TIMEOUTS)
         attempt = _Attempt(self._endpoint.address, decoder, settings)
         with self._in_use():
             outcome = await attempt.run(client, request, on_response)
@@ -107,8 +124,9 @@ class Transport:
         body = bytearray()
         with suppress(httpx.HTTPError, *_UNUSABLE, *MALFORMED), trio.move_on_after(GET_SECONDS) as scope:
             url, client = self._open()
+            request = httpx.Request("GET", url.join(path), headers=headers, extensions=_TIMEOUTS)
             with self._in_use():
-                async with client.stream("GET", url.join(path), headers=headers) as response:
+                async with aclosing(await client.send(request)) as response:
                     async for chunk in response.aiter_bytes():
                         body += chunk
                         if len(body) > MAX_EVENT_BYTES:
@@ -116,13 +134,9 @@ class Transport:
             return json.loads(body)
         return None
 
-    def _open(self) -> tuple[httpx.URL, httpx.AsyncClient]:
+    def _open(self) -> tuple[httpx.URL, _Client]:
         url = self._url = self._url or httpx.URL(self._endpoint.url)
-        self._client = self._client or httpx.AsyncClient(
-            verify=_ssl_context(url.scheme == "https"),
-            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-            trust_env=not self._endpoint.is_local,
-        )
+        self._client = self._client or _new_client(url, is_local=self._endpoint.is_local)
         return url, self._client
 
     @contextmanager
@@ -168,13 +182,13 @@ class _Attempt:
         return self._response.status_code if self._response else None
 
     async def run(
-        self, client: httpx.AsyncClient, request: httpx.Request, on_response: Callable[[], None]
+        self, client: _Client, request: httpx.Request, on_response: Callable[[], None]
     ) -> Reply | Failure:
         problem = "ended its reply before it was complete"
         try:
             with self._scope:
                 self._scope.relative_deadline = self._settings.silence_timeout
-                response = self._response = await client.send(request, stream=True)
+                response = self._response = await client.send(request)
                 # llama.cpp closes the connection after a stream, without announcing it.
                 self.reusable = response.headers.get("server") != "llama.cpp"
                 try:

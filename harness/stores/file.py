@@ -23,6 +23,7 @@ from harness.stores.scanner import BATCH, Line, Scanner
 from harness.stores.snapshot_file import SnapshotFile
 from harness.stores.writer import Writer
 from harness.util.home import home
+from harness.util.locks import promptly
 
 T = TypeVar("T")
 
@@ -261,7 +262,7 @@ class FileStore:
     async def _write(self, owner: Owner, change: Callable[[Writer], None]) -> None:
         if held := self._writers.get(owner):
             writer, lock = held
-            async with lock:
+            async with promptly(lock):
                 if owner in self._writers:
                     return await self._run("write", writer.path, partial(change, writer))
         raise common.not_owner_error(owner.session_id)
