@@ -29,6 +29,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DONE = (Text("Done."),)
 TIME_LIMIT = 900
 """The timeout for one process, in seconds."""
+LEAST_RUNS = 3
 
 
 class Failed(Exception):
@@ -84,7 +85,7 @@ class Bench:
     sizes: Sizes
     runs: int
     allowance: float = math.inf
-    """Seconds for one subject's runs of one measure. Its first run is always made."""
+    """Seconds for one subject's runs of one measure. The first `LEAST_RUNS` are always made."""
     failures: dict[str, str] = field(factory=dict, init=False)
     """Errors, keyed by subject. A failed subject has no row; the others keep theirs."""
 
@@ -155,8 +156,8 @@ class Bench:
         for _ in range(runs):
             for subject in subjects:
                 done = len(samples[subject.name])
-                too_slow = cut_short and done and spent[subject.name] * (done + 1) / done > self.allowance
-                if too_slow or subject.name in self.failures:
+                too_slow = done >= LEAST_RUNS and spent[subject.name] * (done + 1) / done > self.allowance
+                if (cut_short and too_slow) or subject.name in self.failures:
                     continue
                 started = trio.current_time()
                 with self._trial(subject) as folder:

@@ -46,7 +46,7 @@ from harness.util.exceptions import ungrouped
     type=click.FloatRange(0),
     default=30,
     show_default=True,
-    help="Seconds per subject and measure, except turns. Slow subjects get fewer runs; inf means no limit.",
+    help="Seconds per subject and measure, except turns. Every subject gets 3 runs; inf means no limit.",
 )
 @click.option("--small", is_flag=True, help="Use tiny sizes as a smoke test. Targets are not checked.")
 @click.option(
@@ -58,7 +58,7 @@ from harness.util.exceptions import ungrouped
 @click.option(
     "--page",
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
-    help="Write the tables into this page, and the plots into images/ beside it.",
+    help="Write the measures' tables into this page, and their plots into images/ beside it.",
 )
 @click.option(
     "--cache",
@@ -94,11 +94,9 @@ def command(
         return
     names = [name for name in MEASURES if name in only or not only]
     if page:  # Report missing dependencies now, not after the run.
-        report.filled(page.read_text("utf-8"), dict.fromkeys(["targets", *names], ""))
+        report.filled(page.read_text("utf-8"), dict.fromkeys(["targets", "peers", *names], ""))
         if not find_spec("matplotlib"):
             raise click.ClickException("--page needs matplotlib, for the plots")
-        if only:
-            raise click.UsageError("--page takes a whole run, so it does not go with --only")
     if saved:
         results = _read(saved)
     else:
@@ -175,7 +173,8 @@ def _read(saved: IO[bytes]) -> Results:
 def _write_docs(results: Results, page: Path) -> None:
     from benchmarks.overhead.plots import draw
 
-    parts = report.sections(results)
+    old = page.read_text("utf-8")
+    parts = report.sections(results, old)
     for name, path in draw(results, page.parent / "images"):
         parts[name] += f"\n\n![{report.title(results, name)}](images/{path.name})"
-    page.write_text(report.filled(page.read_text("utf-8"), parts), "utf-8")
+    page.write_text(report.filled(old, parts), "utf-8")

@@ -60,36 +60,56 @@ def profile(results: Results, name: str) -> str:
     return f"{head} Of {found['seconds']:.2f} s: {shares}.\n\n{table(['Function', 'Calls', 'Own s'], rows)}"
 
 
-def targets(results: Results) -> str:
-    rows = (
-        [title(results, each["measure"]), each["what"], each["target"], each["value"], each["verdict"]]
-        for each in results["targets"]
-    )
+def targets(results: Results, earlier: Sequence[Sequence[str]] = ()) -> str:
+    """The table of targets. A measure that this run left out keeps its rows from `earlier`."""
+    rows: list[Sequence[object]] = []
+    for name in MEASURES:
+        if name not in results["measures"]:
+            rows += (row for row in earlier if row[0] == title(results, name))
+        for each in results["targets"]:
+            if each["measure"] == name:
+                rows.append([title(results, name), *map(each.get, ("what", "target", "value", "verdict"))])
     return table(["Measure", "Figure", "Target", "Measured", "Verdict"], rows)
 
 
-def conditions(results: Results) -> str:
-    peers = ", ".join(dict.fromkeys(f"`{pin}`" for pins in results["peers"].values() for pin in pins))
-    lacking = "".join(f" Not measured, in {each.splitlines()[0]}." for each in results["failures"])
-    return f"Measured on {results['machine']}. Peers: {peers or 'none'}.{lacking}"
+def conditions(results: Results, measure: str = "") -> str:
+    failures = (each.splitlines()[0] for each in results["failures"] if each.startswith(measure))
+    return f"Measured on {results['machine']}." + "".join(f" Not measured, in {each}." for each in failures)
+
+
+def peers(results: Results) -> str:
+    pins = ", ".join(dict.fromkeys(f"`{pin}`" for pins in results["peers"].values() for pin in pins))
+    return f"Peers: {pins or 'none'}."
 
 
 def text(results: Results) -> str:
     parts = [figures(results, name) for name in results["measures"]]
     parts += [profile(results, name) for name in results["profiles"]]
-    return "\n\n".join([*parts, *([targets(results)] if results["targets"] else []), conditions(results)])
+    parts += [targets(results)] if results["targets"] else []
+    return "\n\n".join([*parts, f"{conditions(results)} {peers(results)}"])
 
 
-def sections(results: Results) -> dict[str, str]:
-    """The docs' generated parts. Profiles are only printed."""
-    summary = "\n\n".join([targets(results), conditions(results)])
-    return {"targets": summary} | {name: figures(results, name) for name in results["measures"]}
+def sections(results: Results, page: str) -> dict[str, str]:
+    """The parts of `page` that this run replaces. Profiles are only printed."""
+    summary = _marked(page, "targets")[1].splitlines()
+    earlier = [[cell.strip() for cell in line.split("|")[1:-1]] for line in summary if line.startswith("|")]
+    parts = {name: f"{figures(results, name)}\n\n{conditions(results, name)}" for name in results["measures"]}
+    return (
+        parts
+        | {"targets": targets(results, earlier)}
+        | ({"peers": peers(results)} if results["peers"] else {})
+    )
 
 
 def filled(page: str, parts: dict[str, str]) -> str:
     for name, part in parts.items():
-        start, end = f"<!-- overhead:{name} -->", f"<!-- /overhead:{name} -->"
-        if not (found := re.search(f"{start}.*?{end}", page, re.DOTALL)):
-            raise click.ClickException(f"the page lacks the markers {start} and {end}")
-        page = f"{page[: found.start()]}{start}\n\n{part}\n\n{end}{page[found.end() :]}"
+        start, end = _marked(page, name).span(1)
+        page = f"{page[:start]}\n\n{part}\n\n{page[end:]}"
     return page
+
+
+def _marked(page: str, name: str) -> re.Match[str]:
+    start, end = f"<!-- overhead:{name} -->", f"<!-- /overhead:{name} -->"
+    if not (found := re.search(f"{start}(.*?){end}", page, re.DOTALL)):
+        raise click.ClickException(f"the page lacks the markers {start} and {end}")
+    return found

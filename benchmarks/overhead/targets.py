@@ -53,8 +53,9 @@ def _worst_ratio(workload: str) -> Figure:
 
 TARGETS = (
     Target("start", "Start, over the best library's", _against("seconds", *LIBRARIES), "at most", 0.5),
+    Target("start", "Start, over the floor's", _against("seconds", FLOOR), "at most", 1.5),
     Target("turns", "CPU, over the best library's", _against("cpu", *LIBRARIES), "at most", 0.2),
-    Target("turns", "CPU, over the floor's", _against("cpu", FLOOR), "at most", 2.5),
+    Target("turns", "CPU, over the floor's", _against("cpu", FLOOR), "at most", 1),
     Target(
         "turns",
         "Log, over the transcript",
@@ -68,6 +69,9 @@ TARGETS = (
         _against("turns_a_second", *LIBRARIES, best=max),
         "at least",
         3,
+    ),
+    Target(
+        "sessions", "Turns a second, over the floor's", _against("turns_a_second", FLOOR), "at least", 0.6
     ),
     Target("idle", "Memory, MB", _ours("memory_mb"), "under", 250),
     Target("idle", "CPU, % of a core", _ours("cpu_percent"), "under", 0.1),

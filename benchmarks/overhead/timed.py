@@ -100,7 +100,8 @@ async def shell(bench: Bench) -> Rows:
     size = bench.sizes.shell_turns
 
     async def once(subject: Subject, folder: Path) -> Row:
-        script = repeating(size, lambda _: (subject.run(ECHO),))
+        # The harness stops a model that only repeats one call.
+        script = repeating(size, lambda turn: (subject.run(f"{ECHO} {turn}"),))
         line = (await bench.finish(subject, Job(shell=True), folder, script, size + 1)).line
         waits = [
             1000 * (asked - answered) for answered, asked in zip(line.answered, line.asked[1:], strict=False)

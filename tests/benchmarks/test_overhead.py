@@ -31,16 +31,20 @@ def peers(figure, *values):
 
 def test_targets_are_judged_against_the_best_library():
     ours = {OURS: {"cpu": 2, "disk_mb": 3, "transcript_mb": 1}, FLOOR: {"cpu": 1}}
-    assert verdicts("turns", ours | peers("cpu", 40, 8, 20)) == [(0.25, "missed"), (2, "met"), (3, "missed")]
-    fast = {OURS: {"turns_a_second": 300}}
-    assert verdicts("sessions", fast | peers("turns_a_second", 10, 100, 50)) == [(3, "met")]
-    assert verdicts("sessions", fast | peers("turns_a_second", 10, 150, 50)) == [(2, "missed")]
+    assert verdicts("turns", ours | peers("cpu", 40, 8, 20)) == [
+        (0.25, "missed"),
+        (2, "missed"),
+        (3, "missed"),
+    ]
+    fast = {OURS: {"turns_a_second": 300}, FLOOR: {"turns_a_second": 500}}
+    assert verdicts("sessions", fast | peers("turns_a_second", 10, 100, 50)) == [(3, "met"), (0.6, "met")]
+    assert verdicts("sessions", fast | peers("turns_a_second", 10, 150, 50))[0] == (2, "missed")
 
 
 def test_a_target_is_not_met_by_leaving_a_peer_out():
     rows = {OURS: {"seconds": 1}} | peers("seconds", 1, 9, 9)
     del rows["pydantic-ai"]
-    assert verdicts("start", rows) == [(None, "not measured")]
+    assert verdicts("start", rows)[0] == (None, "not measured")
 
 
 @pytest.mark.parametrize(("seconds", "verdict"), [([1, 1.5, 2], "met"), ([1, 1.25, 2], "missed")])
@@ -53,19 +57,27 @@ async def test_runs_interleave_within_the_allowance_and_a_failure_costs_one_row(
 
     async def once(subject, _):
         order.append(subject.name)
-        await trio.sleep({"quick": 1, "slow": 12, "endless": 99, "broken": 0}[subject.name])
+        await trio.sleep({"quick": 1, "slow": 7, "endless": 99, "broken": 0}[subject.name])
         if order.count("broken") == 2 and subject.name == "broken":
             raise Failed("it broke")
         return {"figure": len(order) ** 2}
 
     everyone = [Subject(name, "library", ()) for name in ("quick", "slow", "endless", "broken")]
-    bench = Bench(None, everyone, tmp_path, SMALL, 3, allowance=30)
-    rows = await bench.interleaved(everyone, once, 3)
-    assert order == ["quick", "slow", "endless", "broken", "quick", "slow", "broken", "quick"]
+    bench = Bench(None, everyone, tmp_path, SMALL, 5, allowance=30)
+    rows = await bench.interleaved(everyone, once, 5)
+    assert order == [
+        *["quick", "slow", "endless", "broken"] * 2,
+        "quick",
+        "slow",
+        "endless",
+        "quick",
+        "slow",
+        "quick",
+    ]
     assert {name: (row["runs"], row["figure"]) for name, row in rows.items()} == {
-        "quick": (3, 25),
-        "slow": (2, 20),
-        "endless": (1, 9),
+        "quick": (5, 81),
+        "slow": (4, 68),
+        "endless": (3, 49),
     }
     assert bench.failures == {"broken": "it broke"}
 
@@ -102,6 +114,13 @@ async def test_kill_9_and_a_long_command(tmp_path):
 
 
 @linux
+async def test_the_command_takes_more_shell_turns_than_it_would_repeat_one_call(tmp_path):
+    async with serving() as server:
+        bench = Bench(server, subjects.ours(), tmp_path, evolve(SMALL, shell_turns=12), 1)
+        assert (list(await timed.shell(bench)), bench.failures) == ([OUR_COMMAND], {})
+
+
+@linux
 async def test_a_profile_names_functions_without_paths(tmp_path):
     async with serving() as server:
         found = await profile(MEASURES["turns"], Bench(server, [], tmp_path, SMALL, 1))
@@ -133,11 +152,15 @@ def test_the_page_gets_tables_plots_and_verdicts_but_no_profile(page):
         },
         "failures": [],
     }
-    arguments = ["--from", "-", "--page", page]
+    arguments, before = ["--from", "-", "--page", page], page.read_text()
     assert CliRunner().invoke(command, arguments, input=json.dumps(results)).exit_code == 0
     written = page.read_text()
     assert "| under 1 | 2.00 | missed |" in " ".join(written.split())
     assert "harness.slow:spin" not in written
+    assert written.count("Measured on an abacus.") == 1
+    others = [line.split() for line in before.splitlines() if line.startswith(("| 400 turns", "Peers: "))]
+    assert len(others) > 2
+    assert all(line in map(str.split, written.splitlines()) for line in others)
     assert "](images/overhead-shell.svg)" in written
     assert "20.0" in "".join(
         ElementTree.parse(page.parent / "images/overhead-shell.svg").getroot().itertext()
