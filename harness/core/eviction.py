@@ -18,7 +18,7 @@ from harness.core.state import State
 from harness.core.step import StepBuilder
 from harness.records.content import ToolCall
 from harness.records.log import Masking
-from harness.records.requests import AssistantItem, Item, ResultItem
+from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 
 SKILL_TOOL = "SkillUse"
 STUB_TOKENS, SMALLEST_MASKED = 30, 150
@@ -97,12 +97,16 @@ def _price_of_rewrite(step: StepBuilder, tokens: float) -> float:
     return (rates.write - rates.read) * (tokens + step.state.context.fixed_tokens * recall.is_due(step))
 
 
-def _entries(state: State) -> Iterator[_Entry]:
+def _aged(state: State) -> Iterator[tuple[int, Item, int]]:
     items = state.context.items[: state.context.delivered]
     age = sum(isinstance(item, AssistantItem) for item in items)
     for index, item in enumerate(items):
         age -= isinstance(item, AssistantItem)
-        yield _Entry(index, item, content_tokens(item.content), age)
+        yield index, item, age
+
+
+def _entries(state: State) -> Iterator[_Entry]:
+    return (_Entry(index, item, content_tokens(item.content), age) for index, item, age in _aged(state))
 
 
 def _maskable(step: StepBuilder) -> list[tuple[str, _Entry]]:
@@ -111,13 +115,20 @@ def _maskable(step: StepBuilder) -> list[tuple[str, _Entry]]:
     if cache.is_cold(step):
         keep_turns = max(1, keep_turns // 2)
     found: list[tuple[str, _Entry]] = []
-    calls: dict[str, tuple[str, str]] = {}
-    for entry in _entries(step.state):
-        if isinstance(item := entry.item, AssistantItem):
-            made = (part for part in item.content if isinstance(part, ToolCall))
-            calls = {p.wire_id: (p.id or prompts.imported_item(p.wire_id), p.name) for p in made}
-        elif entry.age >= keep_turns and entry.tokens > SMALLEST_MASKED:
-            source = calls.get(item.wire_id) if isinstance(item, ResultItem) else prompts.late_call(item)
-            if source and source[1] != SKILL_TOOL:
-                found.append((source[0], entry))
+    calls: dict[str, ToolCall] = {}
+    for index, item, age in _aged(step.state):
+        if isinstance(item, AssistantItem):
+            calls = {part.wire_id: part for part in item.content if isinstance(part, ToolCall)}
+        elif age >= keep_turns and (source := _source(item, calls)):
+            tokens = content_tokens(item.content)
+            if tokens > SMALLEST_MASKED and source[1] != SKILL_TOOL:
+                found.append((source[0], _Entry(index, item, tokens, age)))
     return found
+
+
+def _source(item: UserItem | ResultItem, calls: dict[str, ToolCall]) -> tuple[str, str] | None:
+    """The id and tool of the call whose result this is."""
+    if isinstance(item, UserItem):
+        return prompts.late_call(item)
+    call = calls.get(item.wire_id)
+    return (call.id or prompts.imported_item(call.wire_id), call.name) if call else None

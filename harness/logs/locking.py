@@ -13,7 +13,7 @@ from harness.core.wait_state import check_completion
 from harness.errors import InputError, SessionBusy
 from harness.logs.edits import check_edit
 from harness.logs.queries import replay_from_snapshot
-from harness.logs.snapshots import WHILE_OPEN, save_snapshot
+from harness.logs.snapshots import WHILE_OPEN, save_snapshot, snapshotting
 from harness.protocols import Commit, Leasing, Owner, Part, Snapshotting, Sources, Store
 from harness.records.codec import encode
 from harness.records.content import Attachment
@@ -34,7 +34,7 @@ class LockedLog:
 
     @_snapshots.default
     def _store_if_snapshotting(self) -> Snapshotting | None:
-        return self.store if isinstance(self.store, Snapshotting) else None
+        return snapshotting(self.store)
 
     @property
     def id(self) -> str:

@@ -18,6 +18,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import cache
 from pathlib import Path
+from typing import cast
 from zlib import crc32
 
 import trio
@@ -37,6 +38,7 @@ WRITE_TIMEOUT = 5
 
 logger = logging.getLogger("harness.snapshots")
 _IMPORTED_AT = time.time()
+_WRITES = {"append", "put_snapshot"}
 
 
 @frozen
@@ -90,11 +92,20 @@ class Snapshot:
         return commit.last_seq == self.header.seq and _hash(commit) == self.header.commit
 
 
+def snapshotting(store: Store) -> Snapshotting | None:
+    """The store, if it keeps snapshots.
+
+    One that changes `append`, such as to encrypt, and only inherits or forwards `put_snapshot`, does not.
+    """
+    nearest = next((each for each in map(vars, type(store).__mro__) if each.keys() & _WRITES), ())
+    return cast(Snapshotting, store) if "put_snapshot" in nearest else None
+
+
 async def stored_snapshot(store: Store, session_id: str) -> Snapshot | None:
     """The store's snapshot, if it is whole and this code wrote it. It has yet to be compared with the log."""
-    if isinstance(store, Snapshotting):
+    if (keeper := snapshotting(store)) is not None:
         try:
-            if data := await store.get_snapshot(session_id):
+            if data := await keeper.get_snapshot(session_id):
                 return Snapshot.parse(data)
         except StorageError as error:
             logger.debug("cannot read the snapshot of session %s: %s", session_id, error)

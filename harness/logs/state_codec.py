@@ -54,7 +54,9 @@ def _write_item(item: Item) -> list[object]:
 
 
 def _read_item(value: list[Any], _: object = None) -> Item:
-    content = tuple(map(_read_part, value[1]))
+    parts = value[1]
+    plain = len(parts) == 1 and type(parts[0]) is str
+    content = (Text(parts[0]),) if plain else tuple(map(_read_part, parts))
     if value[0] == "result":
         return ResultItem(value[2], content, value[3])
     return UserItem(content) if value[0] == "user" else AssistantItem(content)
@@ -87,9 +89,7 @@ def _register(matches: Any, write: Any, read: Any) -> None:
     _converter.register_structure_hook_func(matches, read)
 
 
-_converter = cattrs.Converter(
-    detailed_validation=False, omit_if_default=False, unstruct_collection_overrides={set: sorted}
-)
+_converter = cattrs.Converter(detailed_validation=False, unstruct_collection_overrides={set: sorted})
 _register(_is_record, codec.encode, codec.decode)
 _register(lambda cls: cls in (Item, ResultItem), _write_item, _read_item)
 _register(lambda cls: cls in (Part, Attachment), _write_part, _read_part)

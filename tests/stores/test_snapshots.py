@@ -185,20 +185,28 @@ def test_the_code_s_version_follows_its_files(tmp_path):
     assert len({before, edited, version()}) == 3
 
 
-async def test_a_store_that_fails_at_snapshots_or_has_none_still_works(monkeypatch):
+async def test_a_store_that_fails_at_snapshots_still_works():
     async def fail(*_):
         raise StorageError("no")
 
     store = often(harness.MemoryStore())
     store.put_snapshot = store.get_snapshot = fail
     assert await talk(store, "a", "b") == ["a", "b"]
-    monkeypatch.delattr(harness.MemoryStore, "put_snapshot")
-    monkeypatch.delattr(harness.MemoryStore, "get_snapshot")
 
-    class Plain(harness.MemoryStore):
-        pass
 
-    assert await talk(often(Plain()), "a", "b") == ["a", "b"]
+async def test_a_store_with_its_own_append_gets_no_snapshots_that_it_did_not_ask_for():
+    class Subclass(harness.MemoryStore):
+        async def append(self, owner, commit):
+            await super().append(owner, commit)
+
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+    inner = often(harness.MemoryStore())
+    for store in (often(Subclass()), Wrapper()):
+        assert await talk(store, "a", "b") == ["a", "b"]
+        assert await store.get_snapshot("s") is None
 
 
 @pytest.mark.parametrize("killed", [False, True])
