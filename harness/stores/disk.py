@@ -14,6 +14,7 @@ import trio
 
 from harness.protocols import Disk
 from harness.util.boot import boot_id
+from harness.util.locks import promptly
 from harness.util.folders import sync_names
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ async def in_thread(work: Callable[[], T]) -> T:
     if (limiter := _limiter.get()) is None:
         _limiter.set(limiter := trio.CapacityLimiter(THREADS))
     wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
-    async with limiter:
+    async with promptly(limiter):
         trio.lowlevel.start_thread_soon(work, partial(trio.lowlevel.current_trio_token().run_sync_soon, wake))
         result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
         return result
