@@ -58,6 +58,8 @@ def input_once(evidence: Evidence) -> Iterator[str]:
             yield f"input {one.input_id} was acknowledged as new twice"
         elif one.input_id in completions:  # It joins the queue only once its hook has run.
             continue
+        elif one.life != other.life:  # Only the inputs of one process keep their order.
+            continue
         elif one.sent_at < other.sent_at and logged[one.input_id] > logged[other.input_id]:
             yield f"input {other.input_id} overtook input {one.input_id}"
 

@@ -36,12 +36,13 @@ def durable_ack(evidence: Evidence) -> Iterator[str]:
 
 
 def single_writer(evidence: Evidence) -> Iterator[str]:
-    holder = None
+    """An owner is released when it dies, and when its lease is taken while it is paused or cut off."""
+    holders = 0
     for each in evidence.observations:
         match each:
-            case Acquired(life=life):
-                if holder == life:
+            case Acquired():
+                if holders:
                     yield f"a second writer got the session at {each.at:g} s"
-                holder = life
+                holders += 1
             case Released():
-                holder = None
+                holders -= 1

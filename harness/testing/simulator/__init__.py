@@ -187,7 +187,7 @@ class Simulator:
 
 
 def random_plan(number: int) -> Plan:
-    return draw_plan(Random(number))
+    return draw_plan(Random(number), service=number % 3 == 2)
 
 
 def _faults(points: Iterable[str], *, every_kind: bool) -> Iterator[Fault]:

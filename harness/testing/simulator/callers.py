@@ -13,6 +13,7 @@ from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
 from harness.core.approvals import waiting_calls
 from harness.core.calls import operations
+from harness.core.state import State
 from harness.limited import LimitedModel
 from harness.logs import fork
 from harness.logs.locking import append_offline, lock_log
@@ -43,12 +44,14 @@ from harness.testing.simulator.outside import (
     RECOVERIES,
     Machine,
     SimulatedTool,
+    ToolServer,
     padded,
     paper,
     past,
     picture,
 )
 from harness.testing.simulator.plan import Life, Step
+from harness.testing.simulator.worker import SimulatedWorker
 from harness.testing.simulator.world import World
 from harness.util.exceptions import ungrouped
 
@@ -71,21 +74,23 @@ class Callers:
     """More arguments for `Agent`."""
     script: Script
     machine: Machine
+    worker: SimulatedWorker | None
     sent: dict[tuple[str, int], Step] = field(factory=dict)
     """The first step that sent each message, so that a redelivery is the same."""
 
     async def live(self, life: Life, store: Store) -> None:
-        with self._expecting(
+        with self.expecting(
             life.session,
             errors.ModelError,
             errors.ServiceUnavailable,
             errors.SessionClosed,
             errors.SessionNotFound,
+            *[errors.SessionBusy] * self.world.plan.is_service,
         ):
             await (self._run_command(life, store) if life.errand else self._run_steps(life, store))
 
     async def _run_steps(self, life: Life, store: Store) -> None:
-        agent = self._agent(life, store)
+        agent = self.agent(life, store)
         with ungrouped():
             async with trio.open_nursery() as readers:
                 with trio.CancelScope() as caller:
@@ -107,21 +112,27 @@ class Callers:
         name = life.session
         self.world.remark(name, f"the process only does: {life.errand}")
         if life.errand == "stop":
-            config, options = self._agent(life, store).config, OpenOptions(stop=HardStop())
+            config, options = self.agent(life, store).config, OpenOptions(stop=HardStop())
             async with lock_log(store, name, create=False) as log, open_runtime(config, log, options):
                 return
         for call in waiting_calls(await replay(store, name)):
-            with self._expecting(name, errors.InputError):
+            with self.expecting(name, errors.InputError):
                 await append_offline(store, name, Approval(call, life.errand == "approve"), self.world)
 
     async def recover(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, every call approved, and every wait sat out."""
-        agent = self._agent(life, store)
+        agent = self.agent(life, store)
         forked = any(step.do == "fork" for each in self.world.plan.lives for step in each.steps)
         for name in ("main", "fork") if forked else ("main",):
             with suppress(errors.SessionNotFound):
-                # The first opening may only finish a hard stop.
-                if await self._finish(agent, name) != "done" and await self._finish(agent, name) != "done":
+                # The first opening may only finish a hard stop, or reject the answer that it finds.
+                status = "failed"
+                try:
+                    status = await self._finish(agent, name)
+                except errors.ModelError as error:
+                    if "it is wrong" not in str(error):
+                        raise
+                if status != "done" and await self._finish(agent, name) != "done":
                     self.world.give_up(f"session {name} does not finish")
 
     async def _finish(self, agent: Agent, name: str) -> str:
@@ -159,10 +170,12 @@ class Callers:
         if session.snapshot.seq == seq:
             world.see(Exported, session.id, messages=messages, seq=seq)
 
-    def _agent(self, life: Life, store: Store) -> Agent:
+    def agent(self, life: Life, store: Store) -> Agent:
         world, plan = self.world, self.world.plan
         settings = DEFAULTS | plan.settings | life.settings | (_NO_BUDGETS if world.recovering else {})
         tools: list[Any] = [SimulatedTool(self.machine, name) for name in RECOVERIES]
+        if any(each.of == "tools" for each in plan.outages):
+            tools = [ToolServer(world, each) if each.type == "lookup" else each for each in tools]
         model = SimulatedModel(self.script, plan.model)
         shared: dict[str, Any] = {
             "model": LimitedModel(model, plan.max_concurrent) if plan.max_concurrent else model,
@@ -171,8 +184,8 @@ class Callers:
             "workspace": "/",
             "store": store,
             "settings": Settings(**settings),
-            "operations": LocalOperations(self.machine),
-            "sources": world,
+            "operations": self.worker.client() if self.worker else LocalOperations(self.machine),
+            "sources": None if plan.is_service else world,
             **self.parts,
         }
         if any(call.tool == "agent" for answer in plan.answers for call in answer.calls):
@@ -210,30 +223,43 @@ class Callers:
         await trio.sleep(step.at)
         world = self.world
         world.remark(session.id, f"the caller does: {step.do}")
-        with self._expecting(session.id, errors.InputError, errors.SessionClosed):
+        with self.expecting(session.id, errors.InputError, errors.SessionClosed):
             match step.do:
-                case "kill" | "power":
-                    world.see(FaultInjected, kind=step.do, point="a time")
-                    world.end(power=step.do == "power")
-                case "abandon":
+                case "abandon" | "leave":
                     caller.cancel()
-                case "fork":
-                    with self._expecting(
-                        "fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy
-                    ):
-                        await fork(store, session.id, turn=step.n, session="fork", sources=world)
                 case "rival":
-                    with self._expecting(
+                    with self.expecting(
                         session.id, errors.SessionBusy, errors.ModelError, errors.ServiceUnavailable
                     ):
                         async with agent.open(session.id):
                             pass
-                case "complete":
-                    await self._complete(step, session)
-                case "read":
+                case "read" | "wait":
                     await self._read(session)
                 case _:
-                    await self._steer(step, session)
+                    await self.act(step, session, session.runtime.state, store)
+
+    async def act(self, step: Step, session: Session, state: State, store: Store) -> None:
+        """Take a step that is the same with a host and without."""
+        world = self.world
+        match step.do:
+            case "kill" | "power":
+                world.see(FaultInjected, kind=step.do, point="a time")
+                world.end(power=step.do == "power")
+            case "kill_worker" | "power_worker":
+                if self.worker:
+                    self.worker.crash(power=step.do == "power_worker", downtime=step.size)
+            case "clock":
+                world.see(
+                    FaultInjected, kind=f"clock ({'forwards' if step.by > 0 else 'back'})", point="a time"
+                )
+                world.skews[world.process.machine] += step.by
+            case "fork":
+                with self.expecting("fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy):
+                    await fork(store, session.id, turn=step.n, session="fork", sources=world)
+            case "complete":
+                await self._complete(step, session, state)
+            case _:
+                await self._steer(step, session)
 
     async def _steer(self, step: Step, session: Session) -> None:
         standing = session.snapshot
@@ -255,7 +281,7 @@ class Callers:
                     session, lambda id_: session.submit(Submission(Note("[harness] A note."), id_))
                 )
             case "resume":
-                await self._submit(session, lambda id_: session.resume(input_id=id_))
+                await self._submit(session, lambda id_: session.resume(input_id=id_), needless=True)
             case "configure":
                 model = step.model and SimulatedModel(self.script, step.model)
                 effort = None if model else "high" if step.n % 2 else "low"
@@ -268,8 +294,8 @@ class Callers:
                 self.world.see(Detaching, session.id, timeout=step.size)
                 await session.detach(step.size)
 
-    async def _complete(self, step: Step, session: Session) -> None:
-        world, started = self.world, operations(session.runtime.state)
+    async def _complete(self, step: Step, session: Session, state: State) -> None:
+        world, started = self.world, operations(state)
         if keys := [op.key for _, op in started if "waits" in (op.state or {})]:
             text = padded(f"outside result {step.size}", 0) + SECRET * world.plan.hooks
             submission = completion(keys[step.n % len(keys)], text, failed=step.size % 2 == 1)
@@ -288,10 +314,19 @@ class Callers:
         )
         await self._submit(session, lambda id_: send(input_id=id_), name)
 
-    async def _submit(self, session: Session, send: Callable[[str], Awaitable[bool]], name: str = "") -> None:
+    async def _submit(
+        self,
+        session: Session,
+        send: Callable[[str], Awaitable[bool]],
+        name: str = "",
+        *,
+        needless: bool = False,
+    ) -> None:
+        """A host does not log an input that is `needless`, and answers `False`."""
         world = self.world
         input_id, sent_at = name or world.new_id(), world.time
-        new = await send(input_id)
+        if not (new := await send(input_id)) and needless:
+            return
         on_disk = world.on_disk(session.id)
         world.see(Acknowledged, session.id, input_id=input_id, new=new, sent_at=sent_at, on_disk=on_disk)
         world.point("ack")
@@ -307,19 +342,19 @@ class Callers:
 
     async def _follow(self, session: Session) -> None:
         world, before = self.world, len(self.world.observations)
-        with self._expecting(session.id):
+        with self.expecting(session.id):
             events = [event async for event in session.events()]
             effects = [each for each in world.observations[before:] if isinstance(each, Effect)]
             started = [e.operation.id for e in effects if (e.what, e.session) == ("started", session.id)]
             world.see(Followed, session.id, events=events, started=started)
 
     @contextmanager
-    def _expecting(self, session: str, *kinds: type[Exception]) -> Iterator[None]:
-        """A storage error is expected only once the disk has failed, and a damaged log never is."""
+    def expecting(self, session: str, *kinds: type[Exception]) -> Iterator[None]:
+        """A storage error is expected only once the store has failed, and a damaged log never is."""
         try:
             yield
         except errors.HarnessError as error:
-            explained = type(error) is errors.StorageError and self.world.disk_failed
+            explained = type(error) is errors.StorageError and self.world.may_fail_to_store()
             if not (explained or isinstance(error, kinds)):
                 raise
             self.world.remark(session, f"{type(error).__name__}: {error}")

@@ -13,6 +13,7 @@ from attrs import evolve
 from harness.records.requests import FailureKind
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
+from harness.testing.simulator.draw_service import ServiceDraw
 from harness.testing.simulator.plan import (
     DISK_POINTS,
     WORLD_POINTS,
@@ -65,14 +66,17 @@ _BUDGETS: dict[str, tuple[object, ...]] = {
 }
 
 
-def draw_plan(random: Random) -> Plan:
-    return _Draw(random).plan()
+def draw_plan(random: Random, *, service: bool = False) -> Plan:
+    """With `service`, the plan has several processes that are alive at once."""
+    draw = Draw(random, slow=not service)
+    return ServiceDraw(draw).plan(draw.plan()) if service else draw.plan()
 
 
-class _Draw:
-    def __init__(self, random: Random) -> None:
+class Draw:
+    def __init__(self, random: Random, *, slow: bool) -> None:
         self.random = random
         self.troubles = [name for name in _TROUBLES if self.chance(0.12 if name == "typed" else 0.3)]
+        self.times = _TIMES if slow and "slow" in self.troubles else _TIMES[:-2]
         self.acts: list[Act] = ["send", "send"]
         self.acts += (act for name in self.troubles for act in _ACTS.get(name, ()))
         self.forked = False
@@ -87,7 +91,7 @@ class _Draw:
         return choices[self.random.randrange(len(choices))]
 
     def time(self) -> float:
-        return self.one(_TIMES if "slow" in self.troubles else _TIMES[:-2])
+        return self.one(self.times)
 
     def size(self) -> int:
         return self.one((50, 300, 700, 1500, 5000)) if self.chance(0.5, "bulk") else 0

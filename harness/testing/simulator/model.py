@@ -92,6 +92,8 @@ class SimulatedModel:
     async def _answer(self, request: Request, exchange: Exchange) -> Reply | Failure:
         world = self._world
         blocks = await self._send(request, exchange)
+        if world.is_down("provider"):
+            return Failure("retryable", "the provider is down")
         if (tokens := sum(block.tokens for block in blocks)) > self._window:
             return Failure("overflow", f"{tokens} tokens are too many")
         scripted, number = self._script.next(), self._script.attempts

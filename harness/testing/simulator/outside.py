@@ -5,6 +5,9 @@ A command outlives the harness and leaves evidence, until the power goes. The ot
 
 import hashlib
 import math
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,7 @@ from harness.records.operations import SERVER_SUFFIX
 from harness.records.settings import Settings
 from harness.testing.checkers.observations import Effect, Finished
 from harness.testing.simulator.hooks import SECRET
-from harness.testing.simulator.world import EPOCH, World
+from harness.testing.simulator.world import World
 from harness.tools.waiting import Sleep, Wait
 
 RECOVERIES: dict[str, Recovery] = {"command": "reattach", "lookup": "repeat", "action": "report"}
@@ -71,15 +74,30 @@ class _Command:
 
 
 class Machine:
-    """The simulated machine. Also the local operation manager's `OperationDirs`."""
+    """The machine of the process that runs. Also the local operation manager's `OperationDirs`."""
 
     def __init__(self, world: World) -> None:
         self.world = world
-        self._commands: dict[str, _Command] = {}
-        self._tombstones: set[str] = set()
+        self._all_commands = defaultdict[int, dict[str, _Command]](dict)
+        self._all_tombstones = defaultdict[int, set[str]](set)
+        plan = world.plan
+        self._reachable = plan.worker or not any(life.machine for life in plan.lives)
+        """Whether every process can collect every command."""
+
+    @property
+    def _commands(self) -> dict[str, _Command]:
+        return self._all_commands[self.world.process.machine]
+
+    @property
+    def _tombstones(self) -> set[str]:
+        return self._all_tombstones[self.world.process.machine]
+
+    @property
+    def _boot(self) -> int:
+        return self.world.boots[self.world.process.machine]
 
     def site(self) -> Site:
-        return Site("simulated", str(len(self.world.boots)))
+        return Site(f"simulated-{self.world.process.machine}", str(self._boot))
 
     def directory(self, key: str) -> Path:
         return Path("/operations", key)
@@ -112,47 +130,49 @@ class Machine:
         world, operation = self.world, job.operation
         await trio.lowlevel.checkpoint()
         world.alive()
+        deadline = (operation.deadline or math.inf) - round(job.session.sources.now() - world.time, 4)
         if not (command := self._commands.get(operation.key)):
             if _is_watch(operation) or operation.key in self._tombstones or not job.at_site:
                 return unknown_outcome("it left no evidence")
             if job.canceled.is_set():
                 return Outcome("canceled")
             takes, outcome = self._start(job)
-            command = _Command(operation, len(world.boots), world.time + takes, outcome)
+            command = _Command(operation, self._boot, world.time + takes, outcome)
             self._commands[operation.key] = command
-            self._end_by(command, (operation.deadline or math.inf) - EPOCH)
+            self._end_by(command, deadline)
             world.point("start")
-            if job.state.get("outage") and not world.recovering:
+            if job.state.get("outage") and not (world.recovering or world.plan.worker):
                 raise ServiceUnavailable("the machine is out of reach")
-        if command.boot < len(world.boots):
+        if command.boot < self._boot:
             return unknown_outcome("the machine restarted")
         with trio.move_on_after(max(0, command.ends_at - world.time)):
             await job.canceled.wait()
         world.alive()
         if world.time < command.ends_at - 0.01:
-            self._see("signalled", operation)
+            if not (world.plan.skew and world.time > deadline - 0.01):  # Then its time may be up early.
+                self._see("signalled", operation)
             self._end_by(command, world.time + DYING)
             world.point("signal")
             await trio.sleep(command.ends_at - world.time)
         if operation.server and command.outcome.status == "completed" and not _is_watch(operation):
-            self._serve(command)
+            self._serve(command, deadline)
         if command.outcome.status != "canceled" and not _is_watch(operation):
             world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=False)
         world.point("finish")
         return command.outcome
 
-    def _serve(self, ready: _Command) -> None:
+    def _serve(self, ready: _Command, deadline: float) -> None:
         watch: Any = evolve(ready.operation, key=ready.operation.key + SERVER_SUFFIX)
         last_words = Outcome.of("failed", f"the server died{SECRET * self.world.plan.hooks}")
         server = _Command(watch, ready.boot, ready.ends_at + watch.state["serves"], last_words)
-        self._end_by(server, (watch.deadline or math.inf) - EPOCH)
+        self._end_by(server, deadline)
         self._commands.setdefault(watch.key, server)
 
     def _note_kept(self, command: _Command) -> None:
         """One that ran to its end on this boot had a result to collect, whether or not anybody did."""
         world, operation = self.world, command.operation
         ended = command.ends_at <= world.time and command.outcome.status != "canceled"
-        if ended and command.boot == len(world.boots) and not _is_watch(operation):
+        if ended and self._reachable and command.boot == self._boot and not _is_watch(operation):
             world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=True)
 
     def _start(self, job: Job) -> tuple[float, Outcome]:
@@ -197,6 +217,20 @@ def _is_watch(operation: Operation) -> bool:
 
 def _session(operation: Operation) -> str:
     return operation.key.partition("/")[0]
+
+
+class ToolServer:
+    """A source of tools that needs a connection, as an MCP server does."""
+
+    def __init__(self, world: World, tool: "SimulatedTool") -> None:
+        self._world, self._tool = world, tool
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[list["SimulatedTool"]]:
+        await trio.lowlevel.checkpoint()
+        if self._world.is_down("tools"):
+            raise ServiceUnavailable("the server of the tools is down")
+        yield [self._tool]
 
 
 class SimulatedTool:

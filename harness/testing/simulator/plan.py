@@ -21,7 +21,7 @@ DISK_POINTS = (
     *("rename", "remove", "make_folder", "list_folder", "sync_folder"),
 )
 WORLD_POINTS = ("request", "reply", "start", "finish", "signal", "erase", "ack")
-_POINT = re.compile(rf"any|(write|sync):\w+|{'|'.join(DISK_POINTS + WORLD_POINTS)}")
+_POINT = re.compile(rf"any|post|(write|sync):\w+|{'|'.join(DISK_POINTS + WORLD_POINTS)}")
 
 Act: TypeAlias = Literal[
     "send",
@@ -43,7 +43,13 @@ Act: TypeAlias = Literal[
     "read",
     "kill",
     "power",
+    "wait",
+    "leave",
+    "clock",
+    "kill_worker",
+    "power_worker",
 ]
+Part: TypeAlias = Literal["process", "store", "relay", "worker", "provider", "tools", "program"]
 
 
 def _check_point(_: object, __: object, point: str) -> None:
@@ -68,6 +74,11 @@ def _seconds() -> Any:
     return field(default=0.0, converter=float, validator=_check_time)
 
 
+def _shift() -> Any:
+    bounds = [validators.ge(-1e6), validators.le(1e6)]
+    return field(default=0.0, converter=float, validator=bounds)
+
+
 def _check_size(_: object, __: object, size: int) -> None:
     if not 0 <= size <= 10**6:
         raise ValueError(f"size must be from 0 to 1,000,000 tokens, not {size}")
@@ -80,9 +91,26 @@ class Fault:
     at: str = field(validator=_check_point)
     """`sync:turn` is the sync of a line that holds the JSON string "turn"; `any` is every point."""
     nth: int = field(default=1, validator=validators.ge(1))
-    kind: Literal["kill", "power", "error", "full"] = "kill"
-    """`error` fails one disk call, and `full` every write from then on. Both skip other points."""
+    kind: Literal["kill", "power", "error", "full", "pause", "cut"] = "kill"
+    """`error` fails one call of the store, and `full` every write. Both skip other points. `pause` stops the
+    process, and `cut` parts it from the store and the worker."""
     fate: Fate = "lost"
+    lasts: float = _seconds()
+    """For `pause`, `cut` and `full`. Without it, the disk stays full."""
+
+
+@frozen
+class Outage:
+    """A time for which a process, by default every one, lacks something. Without `process`, it is paused.
+
+    `tools` is a server of tools, as with MCP, and `program` is a host's `agent_for`.
+    """
+
+    of: Part
+    at: float = _seconds()
+    """Seconds since the plan began."""
+    lasts: float = _seconds()
+    life: int | None = None
 
 
 @frozen
@@ -94,13 +122,16 @@ class Step:
     n: int = 1
     """Which message (one number is one input id), unfinished call, or turn to fork at."""
     size: int = field(default=0, validator=_check_size)
-    """Tokens added to a message; a timeout for `detach`; for `complete`, which result (odd: a failure)."""
+    """Tokens added to a message; a timeout for `detach`; the downtime of a worker; for `complete`, which
+    result (odd: a failure)."""
     image: bool = False
     interrupt: bool = False
     model: Wire | None = None
     document: Literal["pdf", "text"] | None = None
     marks: bool = False
     """Whether a message imitates the marks of the harness's own words."""
+    by: float = _shift()
+    """How far `clock` moves the wall clock of the process's machine."""
 
 
 @frozen
@@ -121,6 +152,14 @@ class Life:
     """Whether a reader consumes every event."""
     errand: Literal["approve", "deny", "stop"] | None = None
     """Act as `harness approve`, `harness deny` or `harness stop` does, instead of taking steps."""
+    host: bool = False
+    """Take the steps through a `Host`, and stay. The next life starts `downtime` after this one started."""
+    detach_timeout: float = _seconds()
+    """For a host."""
+    machine: int = field(default=0, validator=validators.ge(0))
+    """Each machine has its own commands, power and wall clock. The file store is on machine 0."""
+    skew: float = _shift()
+    """How far the machine's wall clock moves as the process starts."""
 
 
 @frozen
@@ -191,7 +230,7 @@ class Plan:
     """
 
     lives: tuple[Life, ...] = ()
-    """The processes, which run one after another."""
+    """The processes. Each starts when the one before has ended, unless that is a host."""
     answers: tuple[PlannedAnswer, ...] = ()
     """The model's responses, in order of attempt across all sessions. After the last, it just answers."""
     seed: int = 0
@@ -216,6 +255,29 @@ class Plan:
     """The length of a history that comes with every message, in exchanges of about 150 tokens."""
     prices: Literal["unknown", "hourly", "stepped"] = "unknown"
     """The model's rates. `hourly` sells a cache for an hour, and `stepped` is dearer above 30,000 tokens."""
+    store: Literal["files", "postgres"] = "files"
+    worker: bool = False
+    """Whether commands run on a worker."""
+    outages: tuple[Outage, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        if self.store == "files" and any(life.machine for life in self.lives):
+            raise ValueError('processes on several machines need "store": "postgres"')
+        for life in self.lives:
+            if life.host and life.errand:
+                raise ValueError("a host takes steps, and does no errand")
+            if life.host and any(each.kind == "full" and not each.lasts for each in life.faults):
+                raise ValueError("a host never exits, so its `full` fault needs `lasts`")
+
+    @property
+    def is_service(self) -> bool:
+        """Whether several processes can be alive at once, or a lease can outlive one."""
+        return self.worker or self.store == "postgres" or any(life.host for life in self.lives)
+
+    @property
+    def skew(self) -> float:
+        """The most by which two readings of the wall clock can disagree."""
+        return sum(abs(life.skew) + sum(abs(step.by) for step in life.steps) for life in self.lives)
 
     def to_json(self) -> str:
         """Return the plan as one line of JSON, without default values."""

@@ -17,6 +17,7 @@ from harness.testing.checkers import observations as saw
 from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
+from harness.testing.simulator import reach_service
 from harness.testing.simulator.plan import DISK_POINTS, WORLD_POINTS
 from harness.testing.simulator.trace import Trace
 
@@ -62,12 +63,13 @@ _LISTED = (
     *("concurrent senders", "a repeated operation", "a command collected after a crash"),
     *("an approval by another process", "a typed answer", "a subagent's subagent", "a subagent canceled"),
     *("progress reported", "a compaction while a call runs", "a summary that had to shrink"),
+    *reach_service.LISTED,
 )
 WANTED = tuple(name for name in _LISTED if name not in _UNREACHABLE)
 
 
 def situations(trace: Trace) -> set[str]:
-    found = set(_of_faults(trace))
+    found = {*_of_faults(trace), *reach_service.situations(trace)}
     for evidence in trace.evidence.values():
         found.update(_of_records(evidence), _of_crashes(evidence), _of_requests(evidence))
         found.update(_of_callers(evidence), _of_work(evidence))

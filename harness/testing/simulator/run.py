@@ -1,6 +1,7 @@
-"""Runs one plan: its lives, then a final recovery, then a power loss, and judges what is left on the disk."""
+"""Runs one plan: its lives, then a final recovery, then a power loss, and judges what the store holds."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,70 +12,129 @@ from harness.testing.checkers import Breach, Checker, judge, lost_blobs, read_lo
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.checkers.observations import Stuck
 from harness.testing.simulator.callers import Callers
+from harness.testing.simulator.database import LEASE, Connection, LeasedStore, Tables
+from harness.testing.simulator.hosts import HostProgram, watch
 from harness.testing.simulator.model import Script
+from harness.testing.simulator.network import SimulatedRelay
 from harness.testing.simulator.outside import Machine
 from harness.testing.simulator.plan import Life, Plan
-from harness.testing.simulator.process import run_process
-from harness.testing.simulator.store import WatchedStore
+from harness.testing.simulator.process import Scheduler
+from harness.testing.simulator.store import WatchedLeases, WatchedStore
 from harness.testing.simulator.trace import Trace
-from harness.testing.simulator.world import ROOT, World
+from harness.testing.simulator.worker import SimulatedWorker
+from harness.testing.simulator.world import ROOT, WATCHER, Process, World
 
 
 def run_plan(
     plan: Plan, parts: dict[str, Any], own_store: Callable[[Disk], Store] | None, checkers: Sequence[Checker]
 ) -> Trace:
-    world = World(plan)
-    world.promised = {} if own_store else None
-    callers = Callers(world, parts, Script(world), Machine(world))
-    evidence: dict[str, Evidence] = {}
-    breaches: list[Breach] = []
+    run = _Run(plan, parts, own_store)
+    world, worker = run.world, run.callers.worker
+    with run.scheduler.running(), worker.serving() if worker else nullcontext():
+        run.live()
+        calm_from = run.recover()
+        run.cut_power()
 
-    def store() -> Store:
-        return own_store(world.disk) if own_store else FileStore(ROOT, disk=world.disk)
+    stuck = [each for each in world.observations if isinstance(each, Stuck)]
+    main = run.evidence.setdefault("main", Evidence("main", ()))
+    main.observations = [*main.observations, *stuck]
+    breaches = run.breaches + [breach for each in run.evidence.values() for breach in judge(each, checkers)]
+    points = [each.points for each in world.processes if 0 <= each.life < len(plan.lives)]
+    return Trace(plan, breaches, run.evidence, world.observations, points, calm_from)
 
-    async def live(life: Life) -> None:
-        await callers.live(life, WatchedStore(world, store()))
 
-    async def recover() -> None:
-        await callers.recover(last, WatchedStore(world, store()))
+class _Run:
+    def __init__(self, plan: Plan, parts: dict[str, Any], own_store: Callable[[Disk], Store] | None) -> None:
+        self.world = world = World(plan)
+        self.scheduler, machine = Scheduler(world), Machine(world)
+        worker = SimulatedWorker(world, self.scheduler, machine) if plan.worker else None
+        self.callers = Callers(world, parts, Script(world), machine, worker)
+        self.evidence: dict[str, Evidence] = {}
+        self.breaches: list[Breach] = []
+        self._own_store = own_store
+        self._tables = Tables() if plan.store == "postgres" and not own_store else None
+        self._relay = SimulatedRelay(world) if plan.is_service else None
+        self._hosts: list[HostProgram] = []
+        self._last = Life(instructions=plan.lives[-1].instructions if plan.lives else "")
+        world.promised = {} if own_store or self._tables else None
 
-    async def collect() -> None:
-        stored = store()
+    def live(self) -> None:
+        world, scheduler = self.world, self.scheduler
+        for life in world.plan.lives:
+            scheduler.sleep(life.downtime)
+            if life.host:
+                self._deploy(life)
+            else:
+                scheduler.start(process := world.begin(life), partial(self._live, life))
+                scheduler.finish(process)
+        if self._hosts:
+            scheduler.start(watcher := world.begin(Life(), unlisted=WATCHER), self._watch, lasting=True)
+            scheduler.finish(watcher)
+            for host in self._hosts:
+                world.at(world.time, host.process, host.leaving.set)
+            scheduler.finish(*(host.process for host in self._hosts))
+
+    def recover(self) -> int:
+        world = self.world
+        world.recovering = True
+        if self._tables:
+            self.scheduler.sleep(LEASE + 1)
+        if self.callers.worker:
+            self.callers.worker.restart()
+        process = world.begin(self._last)
+        self.scheduler.start(process, lambda: self.callers.recover(self._last, self._watched()))
+        self.scheduler.finish(process)
+        return process.life
+
+    def cut_power(self) -> None:
+        world = self.world
+        world.kill(Process(WATCHER, machine=0), power=True)
+        self.scheduler.start(process := world.begin(Life()), self._collect)
+        self.scheduler.finish(process)
+
+    async def _live(self, life: Life) -> None:
+        await self.callers.live(life, self._watched())
+
+    def _deploy(self, life: Life) -> None:
+        self._hosts.append(host := HostProgram(self.callers, life, self.world.begin(life)))
+        self.scheduler.start(host.process, lambda: host.run(self._watched()), lasting=True)
+
+    async def _watch(self) -> None:
+        world, spare = self.world, Life(instructions=self._last.instructions, host=True)
+        await watch(
+            world,
+            self._store(),
+            self._hosts,
+            lambda: world.at(world.time, None, partial(self._deploy, spare)),
+        )
+
+    def _store(self) -> Store:
+        if self._tables:
+            return LeasedStore(Connection(self.world, self._tables))
+        return self._own_store(self.world.disk) if self._own_store else FileStore(ROOT, disk=self.world.disk)
+
+    def _watched(self) -> Store:
+        return (WatchedLeases if self._tables else WatchedStore)(self.world, self._store(), self._relay)
+
+    async def _collect(self) -> None:
+        world, stored = self.world, self._store()
         for session in dict.fromkeys(
             ["main", *(each.session for each in world.observations if each.session)]
         ):
             commits: list[Commit] = []
             try:
                 commits, damage = await read_log(stored, session)
-                breaches.extend([Breach("append_only", session, str(damage))] if damage else [])
+                self.breaches += [Breach("append_only", session, str(damage))] if damage else []
             except SessionNotFound:
                 pass
-            evidence[session] = Evidence(
+            self.evidence[session] = Evidence(
                 session,
                 commits,
                 [each for each in world.observations if each.session == session],
-                parts.get("context_builder"),
+                self.callers.parts.get("context_builder"),
                 world.blobs,
                 await lost_blobs(stored, session, commits),
                 unfinished=False,
-                others=evidence,
+                others=self.evidence,
                 surroundings=world.observations,
             )
-
-    for life in plan.lives:
-        world.begin(life)
-        run_process(world, partial(live, life))
-        world.note_missed_faults()
-    world.recovering = True
-    world.begin(last := Life(instructions=plan.lives[-1].instructions if plan.lives else ""))
-    run_process(world, recover)
-    world.end(power=True)
-    world.begin(Life())
-    run_process(world, collect)
-
-    stuck = [each for each in world.observations if isinstance(each, Stuck)]
-    main = evidence.setdefault("main", Evidence("main", ()))
-    main.observations = [*main.observations, *stuck]
-    for each in evidence.values():
-        breaches += judge(each, checkers)
-    return Trace(plan, breaches, evidence, world.observations, world.points[: len(plan.lives)])

@@ -2,18 +2,19 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from contextlib import aclosing, suppress
+from typing import NoReturn, cast
 
 import trio
 
-from harness.protocols import Commit, Owner, SessionInfo, Store
-from harness.testing.checkers.observations import Acquired, Committed, Offered, Released
+from harness.protocols import Commit, Leasing, Owner, Relay, SessionInfo, Store
+from harness.testing.checkers.observations import Acquired, Committed, Offered
 from harness.testing.disk import Crashed
 from harness.testing.simulator.world import SESSION, World
 
 
 class WatchedStore:
-    def __init__(self, world: World, store: Store) -> None:
-        self._world, self._store = world, store
+    def __init__(self, world: World, store: Store, relay: Relay | None = None) -> None:
+        self._world, self._store, self.relay = world, store, relay
         self._owners: dict[str, trio.lowlevel.Task] = {}
 
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
@@ -21,7 +22,9 @@ class WatchedStore:
         owner = await self._store.acquire(session_id, create=create)
         SESSION.set(session_id)
         self._owners[session_id] = trio.lowlevel.current_task()
-        self._world.see(Acquired, session_id, last_seq=owner.last_seq)
+        if owner.token not in self._world.lapsed:
+            self._world.process.sessions.append((session_id, owner.token))
+            self._world.see(Acquired, session_id, last_seq=owner.last_seq)
         return owner
 
     async def append(self, owner: Owner, commit: Commit) -> None:
@@ -31,7 +34,7 @@ class WatchedStore:
         self._promise(owner.session_id, commit)
 
     async def release(self, owner: Owner) -> None:
-        self._world.see(Released, owner.session_id)
+        self._world.release(self._world.process, owner.session_id, owner.token)
         self._owners.pop(owner.session_id, None)
         with suppress(Crashed):
             await self._store.release(owner)
@@ -77,5 +80,10 @@ class WatchedStore:
     def _promise(self, session_id: str, commit: Commit) -> None:
         world = self._world
         world.see(Committed, session_id, commit=commit)
-        if world.promised is not None and not world.dead:
+        if world.promised is not None and not (world.dead or isinstance(self, WatchedLeases)):
             world.promised[session_id] = commit.last_seq
+
+
+class WatchedLeases(WatchedStore):
+    async def guard(self, owner: Owner) -> NoReturn:
+        await cast(Leasing, self._store).guard(owner)

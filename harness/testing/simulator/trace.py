@@ -11,6 +11,7 @@ from harness.testing.checkers import Breach
 from harness.testing.checkers import observations as saw
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.simulator.plan import Plan
+from harness.testing.simulator.world import WORKER
 
 
 @frozen
@@ -22,6 +23,8 @@ class Trace:
     observations: Sequence[saw.Observation]
     points: Sequence[Sequence[str]]
     """The crash points that each process reached, in order."""
+    calm_from: int
+    """The process that ran once faults had stopped."""
 
     def timeline(self) -> str:
         return "\n".join(self._lines())
@@ -29,11 +32,19 @@ class Trace:
     def _lines(self) -> Iterator[str]:
         life = None
         for each in self.observations:
-            if each.life != life:
-                life = each.life
-                yield f"process {life}" + ", after faults have stopped" * (life >= len(self.plan.lives))
             if text := _worded(each):
+                if each.life != life:
+                    yield self._title(life := each.life)
                 yield f"  {each.at:9.3f}  {each.session[:12]:<12} {text}"
+
+    def _title(self, life: int) -> str:
+        if life < 0:
+            return "the worker" if life == WORKER else "the watcher"
+        if life < len(self.plan.lives):
+            return f"process {life}"
+        return f"process {life}, " + (
+            "after faults have stopped" if life >= self.calm_from else "a spare host"
+        )
 
 
 def _worded(sighting: saw.Observation) -> str:
