@@ -10,13 +10,15 @@ import trio
 from rich.console import Console
 from rich.progress import Progress
 
-from benchmarks.cost import tables, workload
-from benchmarks.cost.export import export
+from benchmarks.cost import tables
 from benchmarks.cost.generate import SEED, generate
 from benchmarks.cost.graphs import graphs
 from benchmarks.cost.results import Json, measure
 from harness import HarnessError, Settings
 from harness.cli.options import parse_settings
+from harness.cost import shaping, workload
+from harness.cost.readers import read_session
+from harness.cost.sources import Files
 from harness.stores import open_store
 from harness.util.connections import Shared
 from harness.util.exceptions import ungrouped
@@ -35,6 +37,12 @@ HEADINGS = {
 @click.command()
 @click.option(
     "--workloads", "source", metavar="DIR", type=Path, help="A directory of workloads, or one file."
+)
+@click.option(
+    "--logs",
+    metavar="DIR",
+    type=click.Path(exists=True, path_type=Path),
+    help="Make the workloads from these logs, each as far as its first compaction.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, as JSON.")
 @click.option(
@@ -57,6 +65,7 @@ HEADINGS = {
 )
 def command(
     source: Path | None,
+    logs: Path | None,
     as_json: bool,
     changes: dict[str, Any],
     seed: int,
@@ -64,30 +73,49 @@ def command(
     store: str | None,
     page: Path | None,
 ) -> None:
-    """Replay workloads under each policy, and bill them. Without --workloads, they are generated."""
+    """Replay workloads under each policy, and bill them. By default, they are generated."""
     if session is None and store is not None:
         raise click.UsageError("--store goes with --export")
     if session is not None and (source or page or changes):
         raise click.UsageError("--export goes with none of --workloads, --set and --page")
+    if logs and (source or session):
+        raise click.UsageError("--logs goes with neither --workloads nor --export")
     if page and changes:
         raise click.UsageError("--page publishes the defaults, so it does not go with --set")
     try:
         if session is not None:
             return click.echo(workload.dumps(trio.run(_export, store, session)))
         default = Settings(**changes)
-        results = _measure(workload.load(source) if source else generate(seed), graphs(seed), default)
+        results = _measure(_workloads(source, logs, seed), graphs(seed), default)
     except (workload.WorkloadError, HarnessError) as error:
         raise click.ClickException(str(error)) from error
     made = tables.tables(results)
     report = "\n\n".join([results["note"], *(f"{text}\n\n{made[name]}" for name, text in HEADINGS.items())])
     click.echo(json.dumps(results) if as_json else report)
-    return _publish(results, page, "recorded" if source else "generated") if page else None
+    return _publish(results, page, "recorded" if source or logs else "generated") if page else None
 
 
 async def _export(location: str | None, session: str) -> workload.Workload:
     with ungrouped():
         async with AsyncExitStack() as stack:
-            return await export(await Shared(open_store(location)).enter(stack), session)
+            log = await read_session(await Shared(open_store(location)).enter(stack), session)
+    return shaping.whole(log, f"session {session}")
+
+
+def _workloads(source: Path | None, logs: Path | None, seed: int) -> dict[str, workload.Workload]:
+    if not logs:
+        return workload.load(source) if source else generate(seed)
+    files = Files.under([logs])
+    found = {
+        Path(name).relative_to(logs if logs.is_dir() else logs.parent).with_suffix("").as_posix(): (
+            shaping.whole(shaping.until_compaction(log), name)
+        )
+        for name, log in files.read(quotes=True)
+        if not all(entry.subagent for entry in log.entries)
+    }
+    if files.problems or not found:
+        raise workload.WorkloadError(files.problems[0] if files.problems else f"{str(logs)!r} holds no log")
+    return dict(sorted(found.items()))
 
 
 def _measure(

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from attrs import evolve, frozen
 
 from benchmarks.cost import hindsight
-from benchmarks.cost.billing import Total, Trace, bill
-from benchmarks.cost.replay import BLOCKING, COMPACTING, POLLING, UNREAL, Loop, replay
-from benchmarks.cost.sheets import SHEETS, Sheet
-from benchmarks.cost.workload import Workload
+from benchmarks.cost.sheets import SHEETS
 from harness import Settings
+from harness.cost.billing import Total, Trace, bill
+from harness.cost.replay import BLOCKING, COMPACTING, POLLING, UNREAL, Loop, replay
+from harness.cost.sheets import Sheet
+from harness.cost.workload import Workload
 
 DEFAULT, ECONOMY = Settings(), Settings.preset("economy")
 _NEVER = 10**9

@@ -3,7 +3,7 @@
 import random
 from bisect import bisect_right
 
-from benchmarks.cost.workload import Call, Reuse, Step, Workload
+from harness.cost.workload import Call, Reuse, Step, Workload
 
 SEED, SESSIONS = 0, 24
 

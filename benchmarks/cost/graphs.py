@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 
-from benchmarks.cost.workload import Call, Step, Workload
+from harness.cost.workload import Call, Step, Workload
 
 
 class _Graph:

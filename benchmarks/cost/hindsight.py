@@ -17,8 +17,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
-from benchmarks.cost.billing import Sent, Total, Trace, is_cached, price, reusable
-from benchmarks.cost.sheets import SECONDS, Sheet
+from harness.cost.billing import Sent, Total, Trace, is_cached, price, reusable
+from harness.cost.sheets import SECONDS, Sheet
 
 
 class _Plan(NamedTuple):

@@ -5,14 +5,15 @@ from typing import Any, TypeAlias
 
 from attrs import asdict
 
-from benchmarks.cost.billing import Total, bill
 from benchmarks.cost.compare import DEFAULT, Bills, compare, pool
 from benchmarks.cost.graphs import overlaps
-from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
 from benchmarks.cost.shares import LONG_STEPS, summary
-from benchmarks.cost.sheets import SHEETS, Sheet
-from benchmarks.cost.workload import Workload, WorkloadError
+from benchmarks.cost.sheets import SHEETS
 from harness import HarnessError, Settings
+from harness.cost.billing import Total, bill
+from harness.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
+from harness.cost.sheets import Sheet
+from harness.cost.workload import Workload, WorkloadError
 
 Json: TypeAlias = dict[str, Any]
 

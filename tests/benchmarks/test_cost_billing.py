@@ -6,9 +6,10 @@ import pytest
 from attrs import evolve
 
 from benchmarks.cost import hindsight
-from benchmarks.cost.billing import Sent, Trace, bill
-from benchmarks.cost.sheets import SECONDS, SHEETS, WINDOW, Sheet
+from benchmarks.cost.sheets import SHEETS
 from harness import Usage
+from harness.cost.billing import Sent, Trace, bill
+from harness.cost.sheets import SECONDS, WINDOW, Sheet
 from harness.llm.prices import look_up
 
 SHEET = Sheet(model="anthropic/claude-x", input=10, read=1, write={"5m": 12.5, "1h": 20}, output=50)

@@ -7,10 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.__main__ import main
-from benchmarks.cost import cli, workload
+from benchmarks.cost import cli
 from benchmarks.cost.results import measure
 from benchmarks.cost.sheets import SHEETS
-from benchmarks.cost.workload import Call, Step, Workload
+from harness.cost import workload
+from harness.cost.workload import Call, Step, Workload
 
 STEPS = [
     {

@@ -4,10 +4,11 @@ from click.testing import CliRunner
 
 import harness
 from benchmarks.__main__ import main
-from benchmarks.cost.export import export
 from benchmarks.cost.graphs import graphs
-from benchmarks.cost.replay import BLOCKING, UNREAL, Loop, replay
-from benchmarks.cost.workload import Call, Step, Workload, WorkloadError, load
+from harness.cost.readers import read_session
+from harness.cost.replay import BLOCKING, UNREAL, Loop, replay
+from harness.cost.shaping import whole
+from harness.cost.workload import Call, Step, Workload, WorkloadError, load
 from harness.protocols import Failure
 from harness.testing import ScriptedModel, call
 
@@ -32,6 +33,10 @@ def figures(workload):
             *(each for made in step.calls for each in (made.run_s, made.result_tokens)),
         )
     ]
+
+
+async def export(store, session):
+    return whole(await read_session(store, session), session)
 
 
 def exported(workload, loop):

@@ -6,15 +6,15 @@ from statistics import quantiles
 
 import pytest
 
-from benchmarks.cost.billing import bill
 from benchmarks.cost.compare import compare
 from benchmarks.cost.generate import generate
 from benchmarks.cost.graphs import graphs, overlaps
-from benchmarks.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
-from benchmarks.cost.script import IDLE_TOKENS, SUMMARY_TOKENS
 from benchmarks.cost.sheets import SHEETS
-from benchmarks.cost.workload import Call, Reuse, Step, Workload, load
 from harness import Settings
+from harness.cost.billing import bill
+from harness.cost.replay import BLOCKING, POLLING, POLLING_NEWEST, UNREAL, Loop, replay
+from harness.cost.script import IDLE_TOKENS, SUMMARY_TOKENS
+from harness.cost.workload import Call, Reuse, Step, Workload, load
 
 RECORDED = Path(__file__).parents[3] / "shared/data/workloads"
 recorded = pytest.mark.skipif(not RECORDED.is_dir(), reason="the recorded shapes are absent")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from benchmarks.cost.workload import ITEM
 from harness.core.items import part_tokens
+from harness.cost.workload import ITEM
 from harness.protocols import Item, Text, ToolCall
 
 _NAME = re.compile(rf"~({ITEM.pattern})~")

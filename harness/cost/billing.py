@@ -13,8 +13,8 @@ from typing import Literal, Self, TypeAlias
 
 from attrs import define, evolve, field, frozen
 
-from benchmarks.cost.sheets import SECONDS, Sheet
 from harness import Usage
+from harness.cost.sheets import SECONDS, Sheet
 
 Purpose: TypeAlias = Literal[
     "work", "early wake", "heartbeat", "poll", "summary", "recall", "refresh", "wasted refresh"
@@ -37,6 +37,8 @@ class Sent:
     """Whether it asks for an hour's cache."""
     cache_up_to: int | None = None
     """How many of its tokens it asks to have cached, if not all."""
+    step: int = 0
+    """How many of the workload's steps had been taken before it."""
 
 
 @frozen
@@ -114,7 +116,7 @@ class Cache:
         """Return how many tokens the request reads, and how many it writes."""
         if not sent.cacheable:
             return 0, 0
-        short, long = (SECONDS[lifetime] for lifetime in self.sheet.write)
+        short, long = SECONDS[self.sheet.shortest], max(SECONDS[each] for each in self.sheet.write)
         idle = sent.at - self._used_at
         alive = self._whole if idle <= short else self._head if idle <= long else 0
         cached = min(alive, reusable(self.sheet, sent))
@@ -126,12 +128,16 @@ class Cache:
         return cached, whole - cached
 
 
-def bill(trace: Trace, sheet: Sheet, lifetime: str | None = None) -> Total:
-    """Bill a trace with one lifetime throughout or, by default, with those that its requests ask for."""
+def bill(trace: Trace, sheet: Sheet, lifetime: str | None = None, *, since: int = 0) -> Total:
+    """Bill a trace with one lifetime throughout or, by default, with those that its requests ask for.
+
+    The requests for steps before `since` fill the cache, and are not charged.
+    """
     total, cache = Total(seconds=trace.seconds), Cache(sheet, lifetime)
     for sent in _judge_refreshes(trace.requests, cache):
         cached, written = cache.serve(sent)
-        total.charge(sheet, sent, cached, {cache.lifetime_of(sent): written})
+        if sent.step >= since:
+            total.charge(sheet, sent, cached, {cache.lifetime_of(sent): written})
     return total
 
 

@@ -15,11 +15,11 @@ from typing import Literal, TypeAlias
 import trio
 from attrs import frozen
 
-from benchmarks.cost.billing import Purpose
-from benchmarks.cost.view import RECALLED, View, label
-from benchmarks.cost.workload import MAX_SECONDS, Reuse, Step, Workload
 from harness import Settings
 from harness.core.items import TOKENS_PER_ITEM, content_tokens
+from harness.cost.billing import Purpose
+from harness.cost.view import RECALLED, View, label
+from harness.cost.workload import MAX_SECONDS, Reuse, Step, Workload
 from harness.protocols import (
     AssistantItem,
     Item,
@@ -82,6 +82,7 @@ class Script:
     """Which steps have been taken, and which can be."""
 
     def __init__(self, workload: Workload, *, polls: Polls) -> None:
+        self.taken = 0
         self._steps = list(workload.numbered())
         self._polls = polls
         self._next = 0
@@ -134,6 +135,7 @@ class Script:
 
     def _work(self, ready: list[int]) -> Move:
         self._held, self._recalls = [], 0
+        self.taken += len(ready)
         calls, thinking = [], 0
         for index in ready:
             (step, numbers), reuse = self._steps[index], self._reuse[index]

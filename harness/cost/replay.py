@@ -10,13 +10,13 @@ import trio.testing
 from attrs import evolve, frozen
 
 import harness
-from benchmarks.cost.billing import Cache, Sent, Trace
-from benchmarks.cost.script import SUMMARY_SECONDS, SUMMARY_TOKENS, Move, Polls, Run, Script, filler
-from benchmarks.cost.sheets import WINDOW, Sheet
-from benchmarks.cost.workload import Workload, WorkloadError
 from harness.core.items import content_tokens
 from harness.core.policies import GraceWindow
 from harness.core.prompts import PREAMBLE
+from harness.cost.billing import Cache, Sent, Trace
+from harness.cost.script import SUMMARY_SECONDS, SUMMARY_TOKENS, Move, Polls, Run, Script, filler
+from harness.cost.sheets import WINDOW, Sheet
+from harness.cost.workload import Workload, WorkloadError
 from harness.protocols import (
     Exchange,
     Item,
@@ -63,6 +63,8 @@ class Loop:
     polls: Polls = None
     caches_summaries: bool = True
     ending: Literal["closed at the end", "closed at each rest", "never closed"] = "closed at the end"
+    window: int = WINDOW
+    """Where a replay has a price sheet, that sheet's window counts instead."""
 
 
 _PLAIN = harness.Settings.preset("full", heartbeat=0, keep_warm=False, cache_ttl="5m")
@@ -92,9 +94,10 @@ async def _replay(workload: Workload, loop: Loop, sheet: Sheet | None, store: St
         sources=_Sources(),
     )
     await trio.sleep(1)  # To a session, the time 0 would mean "never".
-    began, rest = trio.current_time(), None
+    began = trio.current_time()
+    rest: harness.Result | None = None
     async with AsyncExitStack() as held:
-        session = None
+        session: harness.Session | None = None
         while rest is None or rest.approvals or script.upcoming:
             await trio.sleep(script.upcoming.user_wait_s if rest and script.upcoming else 0)
             session = session or await held.enter_async_context(agent.open("replay", resume=False))
@@ -149,9 +152,10 @@ class _Provider:
         """Where in `_items` a request has ended, and its tokens."""
 
     async def describe(self, settings: harness.Settings) -> ModelInfo:
-        return await self._sheet.describe(settings) if self._sheet else ModelInfo(WINDOW)
+        return await self._sheet.describe(settings) if self._sheet else ModelInfo(self._loop.window)
 
     async def respond(self, request: Request, exchange: Exchange) -> Reply:
+        step = self._script.taken
         match request.purpose:
             case "regular":
                 move = self._script.move(request.items)
@@ -170,6 +174,7 @@ class _Provider:
             cacheable=request.cache_ttl != "off",
             hour=request.cache_ttl == "1h",
             cache_up_to=None if request.cache_items else self._entries[0][1],
+            step=step,
         )
         if move.purpose == "summary" and not self._loop.caches_summaries:
             # This request has only the removed history, under a different system prompt.
