@@ -50,7 +50,7 @@ _DOCUMENTS = re.compile(
 _GARBLED = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call")
 """The model's own slip, which another sample may not repeat."""
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?){1,3})", re.IGNORECASE)
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)", re.IGNORECASE)
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)", re.IGNORECASE | re.ASCII)
 _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter")
 

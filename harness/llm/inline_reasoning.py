@@ -39,9 +39,9 @@ class ReasoningFilter:
         if not self._closer:
             start = text.lstrip()
             self._closer = next((end for opener, end in _TAGS.items() if start.startswith(opener)), None)
-            if not self._closer and len(text) < 100 and any(opener.startswith(start) for opener in _TAGS):
-                self._held = text
-                return ""
+            if not self._closer and any(opener.startswith(start) for opener in _TAGS):
+                self._held = text if len(text) < 100 else start  # Only so much white space is held back.
+                return text[: len(text) - len(self._held)]
         if self._closer:
             if not self._closed:
                 thought, closer, text = text.partition(self._closer)

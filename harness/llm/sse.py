@@ -27,7 +27,7 @@ class EventReader:
                 line = bytes(self._line + line)
                 self._line.clear()
             if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
-                self._data += line.partition(b":")[2]
+                self._data += line.partition(b":")[2].rstrip(b"\r\n") + b"\n"
             elif line[0] in b"\r\n":
                 if data := self._data.strip():
                     events.append(bytes(data))

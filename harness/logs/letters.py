@@ -117,7 +117,7 @@ async def post(relay: Relay, address: str, letter: Letter) -> None:
 
 def read(message: bytes) -> Letter | None:
     """`None` if this release does not understand the message."""
-    with suppress(ValueError, LookupError, TypeError):
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
         value = json.loads(message)
         letter: Letter = decode(value, {kind.tag: kind for kind in get_args(Letter)}[value["type"]])
         return letter

@@ -97,7 +97,7 @@ def decode(value: object, cls: type[T]) -> T:
         return _converter.structure(value, cls)
     except KeyError as error:
         raise ValueError(f"missing field {error}") from error
-    except (TypeError, AttributeError, cattrs.errors.CattrsError) as error:
+    except (TypeError, AttributeError, OverflowError, cattrs.errors.CattrsError) as error:
         raise ValueError(str(error)) from error
 
 

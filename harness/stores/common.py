@@ -68,7 +68,9 @@ def decode_commit(data: bytes, where: str) -> Commit:
         LogError: The bytes are not a commit that this release can read.
     """
     try:
-        return decode(json.loads(data), Commit)
+        if not (commit := decode(json.loads(data), Commit)).records:
+            raise ValueError("it holds no record")
+        return commit
     except (ValueError, RecursionError) as error:
         raise LogError(f"{where}: this release cannot read the commit: {error}") from error
 

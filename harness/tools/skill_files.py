@@ -88,6 +88,8 @@ def _fields(front_matter: str, first_line: int) -> dict[str, object]:
         raise ValueError(f"line {line} is not valid YAML: {error.problem}; try quoting the value") from error
     except yaml.YAMLError as error:
         raise ValueError("its front matter holds a control character") from error
+    except (ValueError, OverflowError) as error:
+        raise ValueError("its front matter has a \\U escape that is no character") from error
     except RecursionError:
         raise ValueError("its front matter nests too deep") from None
     return (

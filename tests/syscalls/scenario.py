@@ -20,6 +20,7 @@ from harness.primitives import write_file
 from harness.primitives.files import restore_file
 from harness.protocols import Commit, Work
 from harness.records.log import Closed
+from harness.stores.disk import LocalDisk
 from harness.testing import ScriptedModel, call
 from harness.tools import bash, write
 from harness.tools.simple import SimpleExecutor, SimpleTool
@@ -127,10 +128,6 @@ async def fail_to_append(store):
 
 
 async def create_and_delete(store):
-    async def failing():
-        await store.put_blob("failed", b"an image")
-        yield 1 / 0
-
     await store.put_blob("s", b"more")
     (blobs := SESSIONS / "whole.blobs").mkdir()  # As by a writer that dies before it syncs the name.
     promise("a blob is stored", settled=[blobs / await store.put_blob("whole", b"more")])
@@ -138,14 +135,33 @@ async def create_and_delete(store):
     promise("a session is created", settled=[SESSIONS / "copy.jsonl"])
     await store.delete("copy")
     promise("a session is deleted", settled=[SESSIONS / "copy.jsonl"])
-    with suppress(ZeroDivisionError):
-        await store.create("failed", failing())
+
+
+class FailingDisk(LocalDisk):
+    """It reports an error once a new log has its name, so the store must take that log back."""
+
+    armed = False
+
+    def rename(self, source, target):
+        super().rename(source, target)
+        self.armed = target.suffix == ".jsonl"
+
+    def sync_folder(self, path):
+        super().sync_folder(path)
+        if self.armed:
+            self.armed = False
+            raise OSError("as planned")
+
+
+async def fail_to_create(store):
+    with suppress(harness.StorageError):
+        await harness.fork(harness.FileStore(store.path, disk=FailingDisk()), "s", session="failed")
 
 
 async def main(go, sender):
     await converse(go, sender)
     store = harness.FileStore(SESSIONS)
-    for part in (recover, fail_to_append, create_and_delete):
+    for part in (recover, fail_to_append, create_and_delete, fail_to_create):
         await part(store)
     restore_file(WORK / "kept.txt", b"the new content", b"the old content")
     promise("a file is restored", settled=[WORK / "kept.txt"])

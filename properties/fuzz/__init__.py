@@ -1,0 +1,1 @@
+"""Fuzz targets for the parsers that we wrote. Only `__main__` needs atheris."""
