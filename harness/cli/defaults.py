@@ -34,7 +34,7 @@ def default_store() -> str | None:
         case None:
             return None
         case str(location) if location.strip():
-            return location if "://" in location else _path(location)
+            return location if "://" in location else _path(location, config_directory())
     raise mistake("store", "it must be a directory or a URL, in quotes")
 
 
@@ -44,6 +44,14 @@ def read_defaults(command: click.Command) -> dict[str, Any]:
     Raises:
         ConfigError: The file has a mistake. The message names the file, the key and the cause.
     """
+    table = {key: value for key, value in _read().items() if key != "store"}
+    return parse_table(table, command, str(defaults_file()), config_directory())
+
+
+def parse_table(
+    table: Mapping[str, Any], command: click.Command, source: str, directory: Path
+) -> dict[str, Any]:
+    """Parse a table of options. Errors name `source`, and relative paths start at `directory`."""
     options = {
         _plain(name): option
         for option in command.params
@@ -51,29 +59,31 @@ def read_defaults(command: click.Command) -> dict[str, Any]:
         if len(name) > 2 and option.name not in _PER_RUN
     }
     values: dict[str, Any] = {}
-    for key, value in _read().items():
-        if key == "store":
-            continue
+    for key, value in _plain_keys(table, source).items():
         if not (option := options.get(key)):
             meant = nearest_word(key, options)
-            raise mistake(key, "there is no such default" + (f"; is it {meant}?" if meant else ""))
+            kind = "default" if source == str(defaults_file()) else "option"
+            raise mistake(key, f"there is no such {kind}" + (f"; is it {meant}?" if meant else ""), source)
         try:
-            parsed = option.process_value(click.Context(command), _as_typed(option, value))
+            parsed = option.process_value(click.Context(command), _as_typed(option, value, directory))
             _check(name := option.name or key, parsed)
         except (click.BadParameter, ConfigError, ValueError) as error:
-            raise mistake(key, getattr(error, "message", str(error))) from None
+            raise mistake(key, getattr(error, "message", str(error)), source) from None
         values[name] = parsed
     return values
 
 
-def mistake(key: str, cause: str) -> ConfigError:
+def mistake(key: str, cause: str, source: str = "") -> ConfigError:
     """Make the error for a wrong value in the file."""
-    return ConfigError(f"cannot use {defaults_file()}: {key:.100}: {cause}")
+    return ConfigError(f"cannot use {source or defaults_file()}: {key:.100}: {cause}")
 
 
 def _read() -> dict[str, Any]:
-    if not os.path.lexists(path := defaults_file()):
-        return {}
+    return read_table(path) if os.path.lexists(path := defaults_file()) else {}
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """Read a TOML file, with its top keys spelt as long options are."""
     import tomllib
 
     try:
@@ -84,10 +94,14 @@ def _read() -> dict[str, Any]:
         raise ConfigError(f"cannot use {path}: it is not UTF-8; save it as that") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"cannot use {path}: it is not valid TOML: {error}") from None
+    return _plain_keys(table, str(path))
+
+
+def _plain_keys(table: Mapping[str, Any], source: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in table.items():
         if _plain(key) in values:
-            raise mistake(key, "it is given twice")
+            raise mistake(key, "it is given twice", source)
         values[_plain(key)] = value
     return values
 
@@ -96,29 +110,29 @@ def _plain(name: str) -> str:
     return name.strip().lstrip("-").lower().replace("_", "-")
 
 
-def _path(text: str) -> str:
+def _path(text: str, directory: Path) -> str:
     """A relative path starts at the file's directory, so that it never names something in a workspace."""
-    return str(config_directory() / os.path.expanduser(text))
+    return str(directory / os.path.expanduser(text))
 
 
-def _as_typed(option: click.Parameter, value: object) -> object:
+def _as_typed(option: click.Parameter, value: object, directory: Path) -> object:
     """Spell a TOML value as it would be typed after the option."""
     if option.name == "settings":
         if not isinstance(value, dict):
             raise ValueError("it must be a table")
         return [f"{name}={_text(each)}" for name, each in value.items()]
     if option.multiple:
-        return [_one(option, each) for each in (value if isinstance(value, list) else [value])]
+        return [_one(option, each, directory) for each in (value if isinstance(value, list) else [value])]
     if isinstance(value, list) and option.metavar == "NAMES":
-        return ",".join(_one(option, each) for each in value)
-    return _text(value) if option.metavar == "JSON" else _one(option, value)
+        return ",".join(_one(option, each, directory) for each in value)
+    return _text(value) if option.metavar == "JSON" else _one(option, value, directory)
 
 
-def _one(option: click.Parameter, value: object) -> str:
+def _one(option: click.Parameter, value: object, directory: Path) -> str:
     if option.type is click.STRING or isinstance(option.type, click.Path):
         if not isinstance(value, str):
             raise ValueError("it must be text, in quotes")
-        return _path(value) if isinstance(option.type, click.Path) else value
+        return _path(value, directory) if isinstance(option.type, click.Path) else value
     return _text(value)
 
 

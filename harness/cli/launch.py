@@ -27,7 +27,7 @@ from harness.config import AgentConfig
 from harness.core import prompts
 from harness.core.state import State
 from harness.errors import ConfigError
-from harness.llm.catalogue import default_model, model
+from harness.llm.catalogue import HttpModel, default_model, model
 from harness.logs.locking import lock_log
 from harness.parts import workspace_from
 from harness.records.log import check_session_id
@@ -114,7 +114,7 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
     last = setup.model if state.private_model else state.first_model
     name = given.get("model") or last or os.environ.get("HARNESS_MODEL")
     if not state.seq:
-        given = _over_defaults(given, name)
+        given = over_defaults(given, name)
     name = name or given.get("model") or default_model()
     logged = _logged(state, name)
     chosen = logged | {key: given[key] for key in REMEMBERED if key in given}
@@ -146,13 +146,9 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
             chosen.get("instructions"), guidance, place, date, works=bool(tools)
         )
     changed = setup.amendment or chosen.get("agents_md", "") != briefing.digest(guidance)
-    body, settings = chosen.get("body"), chosen["settings"]
-    if chosen.get("flex"):
-        if not name.lower().startswith("openai/"):
-            raise ConfigError(f"--flex is for openai/ models, not {name}")
-        body, settings = {**(body or {}), "service_tier": "flex"}, FLEX_SETTINGS | settings
+    chosen_model, settings = model_and_settings(name, chosen)
     agent = Agent(
-        model(name, base_url=chosen.get("base_url"), body=body),
+        chosen_model,
         instructions=instructions,
         tools=[CommandTools(tools, chosen.get("mcp"), chosen.get("ask", []), workspace, setup.tools)],
         output=chosen.get("output_schema"),
@@ -160,7 +156,7 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
         env={} if "worker" in chosen else command_environment(),
         sandbox=sandbox_from(chosen) or False,
         store=given["store"],
-        settings=Settings.preset(chosen.get("preset", "default"), **settings),
+        settings=settings,
         operations=harness.Worker(chosen["worker"]) if "worker" in chosen else None,
     )
     if {"@", "?"} & set(chosen.get("base_url", "")):
@@ -174,13 +170,23 @@ def config_for(options: dict[str, Any], state: State, *, anywhere: bool = False)
     )
 
 
+def model_and_settings(name: str, options: dict[str, Any]) -> tuple[HttpModel, Settings]:
+    body, settings = options.get("body"), options["settings"]
+    if options.get("flex"):
+        if not name.lower().startswith("openai/"):
+            raise ConfigError(f"--flex is for openai/ models, not {name}")
+        body, settings = {**(body or {}), "service_tier": "flex"}, FLEX_SETTINGS | settings
+    chosen = model(name, base_url=options.get("base_url"), body=body)
+    return chosen, Settings.preset(options.get("preset", "default"), **settings)
+
+
 @cache
 def _say_no_sandbox(problem: str) -> None:
     """Cached, since the chat opens its session again after each interruption."""
     complain(f"{problem}, so each command needs approval. To run them unasked, give --sandbox off.")
 
 
-def _over_defaults(given: dict[str, Any], model_name: str | None) -> dict[str, Any]:
+def over_defaults(given: dict[str, Any], model_name: str | None) -> dict[str, Any]:
     """Fill in what `given` leaves out from the user's file."""
     defaults = read_defaults(click.command()(agent_options(lambda: None)))
     if (own := defaults.get("model")) is not None:

@@ -132,6 +132,11 @@ class HttpModel:
         """The model's name, as `provider/model`."""
         return self._target.name
 
+    @property
+    def destination(self) -> tuple[str, JsonObject]:
+        """The server's scheme, host and port, and the fields that are merged into each request."""
+        return self._endpoint.address, self._target.body
+
     def sibling(self, name: str) -> "HttpModel":
         """Return the model `name`, reusing this model's key, base URL and headers if the provider is the
         same.
