@@ -16,7 +16,7 @@ from typing import NamedTuple
 from docstring_parser import DocstringStyle, parse
 
 DIRECTORY = Path(__file__).with_suffix("")
-SUBMODULES = "aio operations primitives protocols records stores temporal testing testing.server tools"
+SUBMODULES = "aio evals operations primitives protocols records stores temporal testing testing.server tools"
 MODULES = ["harness", *(f"harness.{name}" for name in SUBMODULES.split())]
 NOTICE = "<!-- Generated from the docstrings by `python -m docs.api`. Do not edit. -->"
 WIDTH = 100

@@ -27,6 +27,7 @@ COMMANDS = {
     "check": ("check:check", "Check a session's log against the guarantees."),
     "rm": ("cleanup:rm", "Delete sessions."),
     "import": ("importing:import_", "Import an Unreal Agent session log."),
+    "eval": ("eval:eval_", "Compare models, prompts or settings on tasks."),
     "worker": ("worker:worker", "Run tools for a harness on another machine."),
     "doctor": ("doctor:doctor", "Check the store, the shell and a model."),
     "demo": ("demo:demo", "Watch a session survive kill -9."),

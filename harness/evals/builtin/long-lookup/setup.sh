@@ -1,0 +1,2 @@
+set -e
+python3 -I "$HARNESS_TASK/../ledger.py" long-lookup

@@ -1,0 +1,2 @@
+def calc(grams):
+    return 300 + grams // 10

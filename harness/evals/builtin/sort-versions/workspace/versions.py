@@ -1,0 +1,4 @@
+import sys
+
+for version in sorted(sys.stdin.read().split()):
+    print(version)

@@ -1,0 +1,82 @@
+import math
+import random
+
+import pytest
+
+from harness.evals import Trial
+from harness.evals.intervals import amount, share, share_difference, student
+from harness.evals.report import report_of
+
+RUNS = 400
+
+
+def trial(configuration, task, number, outcome, cost=1.0):
+    counts = dict.fromkeys(("tokens", "turns", "seconds", "summaries", "maskings", "recalls"), 1)
+    named = {"configuration": configuration, "task": str(task), "number": number, "outcome": outcome}
+    return Trial(**named, **counts, cost=cost, reason="", folder="")
+
+
+def covers(estimate, truth):
+    return estimate.low <= truth <= estimate.high
+
+
+def test_students_quantiles_are_those_of_the_tables():
+    assert [round(student(0.95, n), 3) for n in (1, 2, 5, 19, 100)] == [12.706, 4.303, 2.571, 2.093, 1.984]
+
+
+@pytest.mark.parametrize(("tasks", "repeats"), [(5, 3), (20, 1), (20, 5)])
+@pytest.mark.parametrize("shape", [(0.2, 0.2), (20, 20), (2, 0.5)], ids=["unlike", "alike", "easy"])
+def test_intervals_of_success_cover_the_truth(tasks, repeats, shape):
+    """Each task has a chance of its own. The second configuration cannot do a fifth of the tasks."""
+    dice, truth = random.Random(1), shape[0] / sum(shape)
+
+    def rate(chance):
+        return sum(dice.random() < chance for _ in range(repeats)) / repeats
+
+    covered = paired = alarms = 0
+    for _ in range(RUNS):
+        chances = [dice.betavariate(*shape) for _ in range(tasks)]
+        rates = [rate(chance) for chance in chances]
+        covered += covers(share(rates, tasks * repeats), truth)
+        worse = [
+            rate(chance * (dice.random() > 0.2)) - own for chance, own in zip(chances, rates, strict=True)
+        ]
+        paired += covers(share_difference(worse), -0.2 * truth)
+        same = [rate(chance) - own for chance, own in zip(chances, rates, strict=True)]
+        alarms += not share_difference(same).within_noise
+    assert covered >= 0.91 * RUNS and paired >= 0.93 * RUNS and alarms <= 0.07 * RUNS
+
+
+@pytest.mark.parametrize(("spread", "least"), [(0.5, 0.93), (1, 0.89)])
+def test_intervals_of_cost_cover_the_truth(spread, least):
+    dice, truth = random.Random(2), math.exp(spread**2 / 2)
+
+    def cost(typical):
+        return typical * dice.lognormvariate(-0.045, 0.3)
+
+    covered = paired = alarms = 0
+    for _ in range(RUNS):
+        tasks = [dice.lognormvariate(0, spread) for _ in range(20)]
+        covered += covers(amount([cost(each) for each in tasks]), truth)
+        paired += covers(amount([0.6 * cost(each) - cost(each) for each in tasks]), -0.4 * truth)
+        alarms += not amount([cost(each) - cost(each) for each in tasks]).within_noise
+    assert min(covered, paired) >= least * RUNS and alarms <= 0.07 * RUNS
+
+
+def test_repeats_that_always_agree_add_no_certainty():
+    def success(repeats):
+        trials = [
+            trial("a", t, n, "passed" if t % 2 else "failed") for t in range(10) for n in range(repeats)
+        ]
+        return report_of(trials, {"a": "m"}, True).configurations["a"].success
+
+    assert success(50) == success(1) and success(1).low < 0.25
+
+
+def test_pairing_finds_a_difference_that_the_spread_of_the_tasks_would_hide():
+    trials = [trial("a", t, 1, "failed" if t < 8 else "passed", 1 + t) for t in range(20)]
+    trials += [trial("b", t, 1, "passed", 0.5 + t + t % 2 / 10) for t in range(20)]
+    trials += [trial("a", 99, 1, "passed", 1000), trial("b", 99, 1, "outage", 0)]
+    (found,) = report_of(trials, {"a": "m", "b": "m"}, True).differences
+    assert (found.tasks, found.success.mean, found.cost.mean) == (20, 0.4, pytest.approx(-0.45))
+    assert not found.success.within_noise and not found.cost.within_noise and found.turns.within_noise
