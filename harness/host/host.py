@@ -23,7 +23,7 @@ from harness.host.recovery import RecoveryScanner
 from harness.host.supervisor import Command, HostContext, Rested, SessionSupervisor, logger
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.listing import unfinished
-from harness.logs.queries import answer_to, read_messages
+from harness.logs.queries import answer_to, point_before, read_messages
 from harness.logs.streaming import Sent, TextStream
 from harness.methods import DETACH_TIMEOUT, Content, Submission, check_input_id
 from harness.protocols import SessionInfo, Store
@@ -156,10 +156,12 @@ class Host(Keeping, Generic[Out]):
         message_id = check_input_id(input_id) or SystemSources().new_id()
 
         async def send() -> Sent:
+            self._check(session_id)
+            after = await point_before(self.store, session_id, message_id)
             await self.send(session_id, content, input_id=message_id, history=history, metadata=metadata)
             # Taken once: a second look could reopen a session that has been detached meanwhile.
             rest = self._supervisor(session_id).follow()
-            return self.events(session_id), partial(self._answer, rest, message_id)
+            return self.events(session_id, after=after), partial(self._answer, rest, message_id)
 
         return TextStream(message_id, send)
 

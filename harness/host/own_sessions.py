@@ -6,6 +6,7 @@ from contextlib import aclosing
 from attrs import define
 
 from harness.host.supervisor import logger
+from harness.logs.snapshots import snapshot_state
 from harness.protocols import SessionInfo, Store
 from harness.records.log import Setup
 
@@ -47,9 +48,15 @@ class OwnSessions:
         self._openers = {key: each for key, each in self._openers.items() if key in session_ids}
 
     async def _read(self, session_id: str, opener: _Opener) -> None:
+        if not opener.seq and (state := await snapshot_state(self._store, session_id)):
+            opener.seq, opener.program = state.seq, _program_of(state.setup)
         async with aclosing(self._store.read(session_id, after=opener.seq)) as commits:
             async for commit in commits:
                 opener.seq = commit.last_seq
                 for record in commit.records:
                     if isinstance(record, Setup):
-                        opener.program = record.program if record.launch is None else _COMMAND
+                        opener.program = _program_of(record)
+
+
+def _program_of(setup: Setup) -> str:
+    return setup.program if setup.launch is None else _COMMAND

@@ -119,6 +119,12 @@ async def cost_and_workspace(store: Store, session_id: str) -> tuple[float | Non
     return bill.cost, workspace
 
 
+async def point_before(store: Store, session_id: str, input_id: str) -> int:
+    """A recent record that comes before an input, whether or not that is logged yet. At worst 0."""
+    state = await snapshot_state(store, session_id)
+    return state.seq if state and input_id not in state.input_ids else 0
+
+
 async def read_messages(store: Store, session_id: str) -> list[ChatMessage]:
     """The whole conversation, with the bytes of its files."""
     conversation = Conversation()

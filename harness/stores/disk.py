@@ -14,8 +14,8 @@ import trio
 
 from harness.protocols import Disk
 from harness.util.boot import boot_id
-from harness.util.locks import promptly
 from harness.util.folders import sync_names
+from harness.util.locks import promptly
 
 T = TypeVar("T")
 

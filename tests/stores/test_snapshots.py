@@ -16,6 +16,7 @@ from harness.core.fold import apply_commit
 from harness.core.input_ids import InputIds
 from harness.core.state import State
 from harness.errors import LogError, StorageError
+from harness.host.own_sessions import OwnSessions
 from harness.logs import queries, snapshots
 from harness.logs.locking import lock_log
 from harness.logs.queries import replay, replay_from_snapshot
@@ -254,7 +255,17 @@ async def test_a_message_through_a_host_reads_little_of_a_long_log(files):
     async with harness.Host(harness.FileStore(files.path, disk=disk), lambda _: agent) as host:
         await host.send("s", "more")
         assert (await host.wait("s")).text == "re: more"
+        assert [text async for text in host.stream("s", "again")][-1] == "re: again"
     assert disk.log_bytes < (files.path / "s.jsonl").stat().st_size / 4
+
+
+@pytest.mark.parametrize("program", ["mine", "other"])
+async def test_a_host_learns_from_a_snapshot_whose_session_it_is(files, program):
+    async with harness.Host(files, lambda _: harness.Agent(echo()), program="mine") as host:
+        await host.send("s", "a")
+        await host.wait("s")
+    assert await begins_at(files) > 0
+    assert await OwnSessions(files, program).include(*await files.sessions()) == (program == "mine")
 
 
 async def test_a_session_that_never_closed_has_a_recent_snapshot():

@@ -56,9 +56,9 @@ def input_once(evidence: Evidence) -> Iterator[str]:
     for one, other in combinations(sorted(firsts, key=lambda ack: ack.sent_at), 2):
         if one.input_id == other.input_id:
             yield f"input {one.input_id} was acknowledged as new twice"
-        elif one.input_id in completions:  # It joins the queue only once its hook has run.
-            continue
-        elif one.life != other.life:  # Only the inputs of one process keep their order.
+        elif (
+            one.input_id in completions or one.life != other.life
+        ):  # It joins the queue only once its hook has run.
             continue
         elif one.sent_at < other.sent_at and logged[one.input_id] > logged[other.input_id]:
             yield f"input {other.input_id} overtook input {one.input_id}"

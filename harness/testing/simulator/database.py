@@ -25,6 +25,7 @@ _POINTS = {
     sql.ACQUIRE: ("open", "size"),
     sql.RELEASE: ("close", ""),
     sql.READ: ("read", ""),
+    sql.PUT_SNAPSHOT: ("write", "rename"),
     **dict.fromkeys((sql.APPEND, sql.APPEND_FIRST, sql.PUBLISH, sql.PUT_BLOB), ("write", "sync")),
 }
 """The crash points before a statement, and between its effect and its answer."""

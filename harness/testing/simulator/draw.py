@@ -106,7 +106,8 @@ class Draw:
         return Plan(
             lives=tuple(self.life(first=not index) for index in range(self.one((1, 1, 2, 2, 3)))),
             answers=tuple(self.answers()),
-            seed=self.random.randrange(1000),
+            seed=(seed := self.random.randrange(1000)),
+            snapshot_interval=(0, 0, 0, 0, 1, 5)[seed % 6],
             model=self.one(get_args(Wire)),
             window=self.one((2000, 4000, 100_000)) if "bulk" in self.troubles else 100_000,
             typed="typed" in self.troubles,

@@ -259,6 +259,8 @@ class Plan:
     worker: bool = False
     """Whether commands run on a worker."""
     outages: tuple[Outage, ...] = ()
+    snapshot_interval: int = field(default=0, validator=validators.ge(0))
+    """The store's, in records. With 0 there are no snapshots."""
 
     def __attrs_post_init__(self) -> None:
         if self.store == "files" and any(life.machine for life in self.lives):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby, product
 from typing import Any, get_args, get_type_hints
 
+from harness.logs.snapshots import Snapshot
 from harness.records import log
 from harness.records.content import Image, Opaque
 from harness.records.inputs import Crash, HardStop, Input, Payload
@@ -15,6 +16,7 @@ from harness.records.operations import LIFECYCLE, Operation, Recovery, Transitio
 from harness.records.requests import Failure
 from harness.testing.checkers import observations as saw
 from harness.testing.checkers.evidence import ENDINGS, Evidence
+from harness.testing.checkers.snapshots import SnapshotSeen
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator import reach_service
@@ -63,6 +65,7 @@ _LISTED = (
     *("concurrent senders", "a repeated operation", "a command collected after a crash"),
     *("an approval by another process", "a typed answer", "a subagent's subagent", "a subagent canceled"),
     *("progress reported", "a compaction while a call runs", "a summary that had to shrink"),
+    *("a snapshot that is used", "a snapshot that is damaged"),
     *reach_service.LISTED,
 )
 WANTED = tuple(name for name in _LISTED if name not in _UNREACHABLE)
@@ -73,6 +76,9 @@ def situations(trace: Trace) -> set[str]:
     for evidence in trace.evidence.values():
         found.update(_of_records(evidence), _of_crashes(evidence), _of_requests(evidence))
         found.update(_of_callers(evidence), _of_work(evidence))
+        for seen in evidence.seen(SnapshotSeen):
+            if seen.read:
+                found.add(f"a snapshot that is {'used' if Snapshot.parse(seen.data) else 'damaged'}")
     return found
 
 

@@ -1,13 +1,16 @@
 """A store wrapper that records each call and each acknowledgement."""
 
+import sys
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from contextlib import aclosing, suppress
 from typing import NoReturn, cast
 
 import trio
 
+from harness.logs.snapshots import snapshotting
 from harness.protocols import Commit, Leasing, Owner, Relay, SessionInfo, Store
 from harness.testing.checkers.observations import Acquired, Committed, Offered
+from harness.testing.checkers.snapshots import SnapshotSeen
 from harness.testing.disk import Crashed
 from harness.testing.simulator.world import SESSION, World
 
@@ -16,6 +19,8 @@ class WatchedStore:
     def __init__(self, world: World, store: Store, relay: Relay | None = None) -> None:
         self._world, self._store, self.relay = world, store, relay
         self._owners: dict[str, trio.lowlevel.Task] = {}
+        self._snapshots = snapshotting(store) if world.plan.snapshot_interval else None
+        self.snapshot_interval = world.plan.snapshot_interval or sys.maxsize
 
     async def acquire(self, session_id: str, *, create: bool) -> Owner:
         self._world.alive()
@@ -76,6 +81,18 @@ class WatchedStore:
 
     async def get_blob(self, session_id: str, sha256: str) -> bytes:
         return await self._store.get_blob(session_id, sha256)
+
+    async def put_snapshot(self, owner: Owner, data: bytes) -> None:
+        self._world.alive()
+        self._world.see(SnapshotSeen, owner.session_id, data=data, read=False)
+        if self._snapshots:
+            await self._snapshots.put_snapshot(owner, data)
+
+    async def get_snapshot(self, session_id: str) -> bytes | None:
+        data = await self._snapshots.get_snapshot(session_id) if self._snapshots else None
+        if data:
+            self._world.see(SnapshotSeen, session_id, data=data, read=True)
+        return data
 
     def _promise(self, session_id: str, commit: Commit) -> None:
         world = self._world
