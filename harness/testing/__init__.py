@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.testing.scripted import ScriptedModel, call
     from harness.testing.server import ProviderServer
     from harness.testing.simulator import Simulator
+    from harness.testing.simulator.own_tools import OwnTool, effect
     from harness.testing.simulator.plan import Plan
     from harness.testing.store_conformance import StoreConformance
 
@@ -29,6 +30,7 @@ export_lazily(
         "scripted": "ScriptedModel call",
         "server": "ProviderServer",
         "simulator": "Simulator",
+        "simulator.own_tools": "OwnTool effect",
         "simulator.plan": "Plan",
         "store_conformance": "StoreConformance",
     },
@@ -38,6 +40,7 @@ __all__ = [
     "DiskConformance",
     "Evidence",
     "OperationsConformance",
+    "OwnTool",
     "Plan",
     "ProviderServer",
     "RelayConformance",
@@ -47,4 +50,5 @@ __all__ = [
     "StoreConformance",
     "audit",
     "call",
+    "effect",
 ]

@@ -16,6 +16,7 @@ from harness.protocols import ContextBuilder, Disk, Inbox, Store, WakePolicy
 from harness.testing.checkers import CHECKERS, Checker
 from harness.testing.disk import Fate
 from harness.testing.simulator.draw import draw_plan
+from harness.testing.simulator.own_tools import OwnTools, calling, recovery_holds, tools_of
 from harness.testing.simulator.plan import DISK_POINTS, Fault, Life, Plan
 from harness.testing.simulator.probe import check_uses_disk
 from harness.testing.simulator.run import run_plan
@@ -36,6 +37,7 @@ class Simulator:
         context_builder: Replaces the default context builder.
         inbox: A function from the logged input ids to an inbox.
         store: Makes a new store over the simulated disk, once for each process.
+        tools: Returns a list of `OwnTool`. It is called for each plan, so that their fakes start afresh.
         checkers: Extra checks. Each takes `Evidence` and yields a line per breach, or asserts.
         skip: The names of built-in guarantees to leave unchecked.
 
@@ -53,6 +55,7 @@ class Simulator:
         context_builder: ContextBuilder | None = None,
         inbox: Callable[[Iterable[str]], Inbox] | None = None,
         store: Callable[[Disk], Store] | None = None,
+        tools: OwnTools | None = None,
         checkers: Iterable[Checker] = (),
         skip: Iterable[str] = (),
     ) -> None:
@@ -65,6 +68,10 @@ class Simulator:
             check_part("context_builder", context_builder, "build")
         if not (store is None or callable(store)):
             raise ConfigError(f"store must be a function from the simulated disk to a store, not {store!r}")
+        if tools is not None:
+            tools_of(tools)
+            checkers = (recovery_holds, *checkers)
+        self._tools = tools
         self._parts = {"wake_policy": wake_policy, "context_builder": context_builder, "inbox": inbox}
         self._store, self._probed = store, False
         self.address: str | None = None
@@ -73,7 +80,7 @@ class Simulator:
     def run(self, plan: Plan) -> Trace:
         """Run one plan and return its trace. Breaches are listed in the trace, not raised."""
         try:
-            return run_plan(plan, self._parts, self._store, self._checkers)
+            return run_plan(plan, self._parts, self._store, self._checkers, self._tools)
         except Exception as error:
             error.add_note(self._replay(plan))
             raise
@@ -98,7 +105,8 @@ class Simulator:
             ConfigError: The store ignores the simulated disk.
         """
         self._probe_store()
-        return random_plan(number)
+        plan = random_plan(number)
+        return calling(self._tools, plan, Random(number)) if self._tools else plan
 
     def explore(self, count: int, *, seed: int = 0) -> None:
         """Check `count` random plans, numbered from `seed`.

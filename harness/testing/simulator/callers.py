@@ -20,7 +20,7 @@ from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
 from harness.methods import Submission, completion
 from harness.operations.local import LocalOperations
-from harness.protocols import Document, Image, Store
+from harness.protocols import Document, Image, Store, Tool
 from harness.records.inputs import Approval, HardStop, Note
 from harness.records.settings import Settings
 from harness.session import Session
@@ -77,6 +77,7 @@ class Callers:
     worker: SimulatedWorker | None
     sent: dict[tuple[str, int], Step] = field(factory=dict)
     """The first step that sent each message, so that a redelivery is the same."""
+    own_tools: list[Tool] = field(factory=list)
 
     async def live(self, life: Life, store: Store) -> None:
         with self.expecting(
@@ -176,6 +177,7 @@ class Callers:
         tools: list[Any] = [SimulatedTool(self.machine, name) for name in RECOVERIES]
         if any(each.of == "tools" for each in plan.outages):
             tools = [ToolServer(world, each) if each.type == "lookup" else each for each in tools]
+        tools = plain = [*tools, *self.own_tools]
         model = SimulatedModel(self.script, plan.model)
         shared: dict[str, Any] = {
             "model": LimitedModel(model, plan.max_concurrent) if plan.max_concurrent else model,
@@ -193,7 +195,7 @@ class Callers:
                 child = Agent(tools=tools, **shared).as_tool(
                     "agent", "Simulated.", needs_approval=lambda given: "approval" in str(given["task"])
                 )
-                tools = [*tools[: len(RECOVERIES)], child]
+                tools = [*plain, child]
         agent = Agent(
             tools=tools, output=Count if plan.typed else None, **shared, **(HOOKS if plan.hooks else {})
         )

@@ -17,6 +17,7 @@ from harness.testing.simulator.hosts import HostProgram, watch
 from harness.testing.simulator.model import Script
 from harness.testing.simulator.network import SimulatedRelay
 from harness.testing.simulator.outside import Machine
+from harness.testing.simulator.own_tools import OwnTools, watching
 from harness.testing.simulator.plan import Life, Plan
 from harness.testing.simulator.process import Scheduler
 from harness.testing.simulator.store import WatchedLeases, WatchedStore
@@ -26,11 +27,20 @@ from harness.testing.simulator.world import ROOT, WATCHER, Process, World
 
 
 def run_plan(
-    plan: Plan, parts: dict[str, Any], own_store: Callable[[Disk], Store] | None, checkers: Sequence[Checker]
+    plan: Plan,
+    parts: dict[str, Any],
+    own_store: Callable[[Disk], Store] | None,
+    checkers: Sequence[Checker],
+    tools: OwnTools | None,
 ) -> Trace:
     run = _Run(plan, parts, own_store)
     world, worker = run.world, run.callers.worker
-    with run.scheduler.running(), worker.serving() if worker else nullcontext():
+    with (
+        run.scheduler.running(),
+        worker.serving() if worker else nullcontext(),
+        watching(tools, world) as own,
+    ):
+        run.callers.own_tools = own
         run.live()
         calm_from = run.recover()
         run.cut_power()
