@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -27,17 +27,20 @@ COUNTS = {
 Report = Mapping[str, Any]
 
 
-def measure(name: str, out: Path, options: list[str], cache: Path) -> Report:
+def measure(name: str, out: Path, options: list[str], cache: Path, warm: bool) -> Report:
     """Run `harness crashes` on one subject, unless `out` has its report for the same options."""
-    command = [*options, *SUBJECTS[name].prepare(cache)]
-    saved = out / f"{name}.json"
-    if not saved.exists() or json.loads(saved.read_bytes())["command"] != command:
+    subject, saved = SUBJECTS[name], out / f"{name}.json"
+    command = subject.prepare(cache)
+    method = {"options": options, "warm": warm}
+    if not saved.exists() or json.loads(saved.read_bytes())["method"] != method:
         click.echo(f"Killing {name}", err=True)
         rmtree(sessions := out / f"{name}.sessions", ignore_errors=True)
-        check = [sys.executable, "-m", "harness", "crashes", "--json", "--out", str(sessions), *command]
-        if not (printed := subprocess.run(check, stdout=subprocess.PIPE).stdout):
+        check = [sys.executable, "-m", "harness", "crashes", "--json", "--out", str(sessions), *options]
+        with subject.warmed(command) if warm else nullcontext(command) as command:
+            printed = subprocess.run([*check, *command], stdout=subprocess.PIPE).stdout
+        if not printed:
             raise click.ClickException(f"the check of {name} failed")
-        saved.write_text(json.dumps({"command": command, **json.loads(printed)}))
+        saved.write_text(json.dumps({"method": method, **json.loads(printed)}))
     report: Report = json.loads(saved.read_bytes())
     return report
 
@@ -67,6 +70,7 @@ def tables(reports: Mapping[str, Report]) -> Iterator[str]:
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SUBJECTS)))
 @click.option("--peers", is_flag=True, help="Run every subject, installing the peers if need be.")
+@click.option("--warm", is_flag=True, help="Fork each start after the imports, which is faster. Needs Linux.")
 @click.option("--kills", type=click.IntRange(1), default=100, show_default=True, help="For each subject.")
 @click.option("--seed", default=1, show_default=True, help="Random seed. Timing still varies between runs.")
 @click.option(
@@ -78,7 +82,7 @@ def tables(reports: Mapping[str, Report]) -> Iterator[str]:
     "--cache", type=click.Path(path_type=Path), default=CACHE, help="Where the peers are installed."
 )
 def command(
-    names: tuple[str, ...], peers: bool, kills: int, seed: int, out: Path | None, cache: Path
+    names: tuple[str, ...], peers: bool, warm: bool, kills: int, seed: int, out: Path | None, cache: Path
 ) -> None:
     """Run `harness crashes` on the named subjects, by default our own, and print the tables."""
     chosen = names or [name for name, subject in SUBJECTS.items() if peers or not subject.environment]
@@ -86,5 +90,5 @@ def command(
         out = out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         out.mkdir(parents=True, exist_ok=True)
         options = ["--kills", str(kills), "--seed", str(seed)]
-        reports = {SUBJECTS[name].title: measure(name, out, options, cache) for name in chosen}
+        reports = {SUBJECTS[name].title: measure(name, out, options, cache, warm) for name in chosen}
     click.echo("\n".join(tables(reports)))

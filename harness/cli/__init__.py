@@ -30,6 +30,7 @@ COMMANDS = {
     "eval": ("eval:eval_", "Compare models, prompts or settings on tasks."),
     "worker": ("worker:worker", "Run tools for a harness on another machine."),
     "doctor": ("doctor:doctor", "Check the store, the shell and a model."),
+    "crashes": ("crashes:crashes", "Check any agent program under kill -9."),
     "demo": ("demo:demo", "Watch a session survive kill -9."),
 }
 """Where each command is defined, and its line in the help."""

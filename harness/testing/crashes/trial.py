@@ -22,6 +22,8 @@ from harness.testing.crashes.verdict import Outcome
 from harness.testing.server import HttpError, ProviderServer
 from harness.util.exceptions import ungrouped
 
+POLLING = 2
+"""Seconds that a restarted subject may take to notice its unfinished work."""
 SURVIVED = (
     "the agent still sent requests after its process was killed, so the command is only a launcher. "
     "Name the agent's own program, start it with exec, or give --kill group"
@@ -142,7 +144,7 @@ class Trial:
                 return run
             if self._schedule(round, "long command", handling, after=handling):
                 await life.ended.wait()
-                with trio.move_on_after(2 * self._pace.usual("start", "request")):
+                with trio.move_on_after(2 * self._pace.usual("start", "request") + POLLING):
                     await self._life.progressed.wait()
                 return run
             self._schedule(round, "result", handling)
