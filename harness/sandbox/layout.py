@@ -50,9 +50,9 @@ class Layout:
         return (*self.own, *self.shared)
 
     @property
-    def nested(self) -> list[Path]:
+    def nested(self) -> tuple[Path, ...]:
         """The protected directories that lie inside a writable one."""
-        return [path for path in self.protected if _inside(path, self.writable)]
+        return _nested(self.protected, self.writable)
 
     @property
     def loose_links(self) -> list[Path]:
@@ -60,10 +60,9 @@ class Layout:
         return [p for p in self.links if _inside(p, self.writable) and not _inside(p, self.nested)]
 
     @property
-    def pinned(self) -> list[Path]:
+    def pinned(self) -> tuple[Path, ...]:
         """The directories that must keep their names, or a protected one would move with them."""
-        above = {parent for path in self.nested for parent in path.parents}
-        return sorted(p for p in above if _inside(p.parent, self.writable) and not _inside(p, self.nested))
+        return _pinned(self.nested, self.writable)
 
     @property
     def unhidable(self) -> list[Path]:
@@ -143,7 +142,7 @@ def layout_for(
     operations: Path | None = None,
 ) -> Layout:
     """Return the layout for the session `scope`. The disk is read once, and the answer then stands."""
-    records = [home(), home() / "sessions", *config_directories()]
+    records = [root := home(), root / "sessions", *config_directories()]
     if isinstance(path := getattr(store, "path", None), Path):
         records.append(path)
     base = _layout(sandbox, _real(workspace), tuple(env.items()), tuple(records), operations)
@@ -193,6 +192,17 @@ def _layout(
         hidden=tuple(sorted(path for path in hidden if hidden.isdisjoint(path.parents))),
         readable=tuple(_real(path) for path in readable if not _replaceable(path, every)),
     )
+
+
+@lru_cache(256)
+def _nested(protected: tuple[Path, ...], writable: tuple[Path, ...]) -> tuple[Path, ...]:
+    return tuple(path for path in protected if _inside(path, writable))
+
+
+@lru_cache(256)
+def _pinned(nested: tuple[Path, ...], writable: tuple[Path, ...]) -> tuple[Path, ...]:
+    above = {parent for path in nested for parent in path.parents}
+    return tuple(sorted(p for p in above if _inside(p.parent, writable) and not _inside(p, nested)))
 
 
 def _links_to(paths: Iterable[Path]) -> tuple[Path, ...]:

@@ -27,6 +27,7 @@ _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 _AT_CWD, _AT_RECURSIVE = -100, 0x8000
 _DROP_CAPABILITY, _NO_NEW_PRIVILEGES, _SYS_ADMIN = 24, 38, 21
 _SET_INTERFACE_FLAGS = 0x8914
+_CHILD_SUBREAPER = 36
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -79,6 +80,13 @@ def confine(
         _grant(rules, handle, access | reads)
     _call("giving up privileges", "prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     _call("Landlock", "syscall", _RESTRICT_SELF, rules, 0)
+
+
+def adopt_orphans() -> bool:
+    """Become the parent of each descendant that loses its own. Returns whether the kernel allows that."""
+    with suppress(OSError):
+        return not _call("adopting orphans", "prctl", _CHILD_SUBREAPER, 1, 0, 0, 0)
+    return False
 
 
 def _grant(rules: int, handle: int, access: int) -> None:

@@ -199,3 +199,9 @@ def test_a_call_with_one_meaning_is_accepted_and_the_predicate_sees_that_meaning
     work = bash(needs_approval=seen.append).translate(arguments)
     assert (work.timeout, work.background) == (30, False)
     assert seen == [{"command": "ls", "timeout": 30, "background": False}]
+
+
+async def test_an_orphan_that_exits_first_is_collected_and_leaves_the_exit_code_alone(tmp_path):
+    start = "orphan=$(sh -c 'sleep 0.05; exit 7' >/dev/null & echo $!)"
+    command = f"{start}; while kill -0 $orphan 2>/dev/null; do sleep 0.01; done; exit 3"
+    assert text(await run(tmp_path, command)) == "[exit code 3]"

@@ -27,10 +27,10 @@ from contextlib import suppress
 
 if __package__:
     from harness.primitives.process.masking import HARMLESS, Masker
-    from harness.sandbox.linux import confine
+    from harness.sandbox.linux import adopt_orphans, confine
 else:
     sys.path += [here := os.path.dirname(__file__), os.path.join(here, "..", "..", "sandbox")]
-    from linux import confine  # type: ignore[import-not-found, no-redef]
+    from linux import adopt_orphans, confine  # type: ignore[import-not-found, no-redef]
     from masking import HARMLESS, Masker  # type: ignore[import-not-found, no-redef]
 
 Rules = tuple[list[bytes], list[bytes], list[bytes], bytes, list[bytes], bool, list[bytes]]
@@ -139,6 +139,7 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self.watched = [self.pipe, self.control, self.signals]
         self.pid = 0
+        self.adopts = sys.platform == "linux" and adopt_orphans()
         self.code: int | None = None
 
     def fifo(self, name: bytes) -> int:
@@ -161,10 +162,10 @@ class Supervisor:
         if reason != "exited":
             self.terminate_all()
         self.wait(DRAIN_TIMEOUT, lambda: self.pipe not in self.watched)
-        if reason == "exited" and scan_groups():
+        if reason == "exited" and self.may_have_descendants() and scan_groups():
             attempt(os.symlink, "running", self.directory + b"/left")
         self.report(reason, deadline)
-        while reason == "exited" and not self.stop_requested and (self.pipe in self.watched or live_groups()):
+        while reason == "exited" and not self.stop_requested and self.is_needed():
             self.wait(1, lambda: self.stop_requested)
         return self.terminate_all() if self.stop_requested and reason == "exited" else None
 
@@ -216,6 +217,23 @@ class Supervisor:
     def stop_requested(self) -> bool:
         return self.control not in self.watched
 
+    def is_needed(self) -> bool:
+        return self.pipe in self.watched or (self.may_have_descendants() and bool(live_groups()))
+
+    def may_have_descendants(self) -> bool:
+        """Spares most commands a scan of the machine's processes."""
+        return self.reap() or not self.adopts
+
+    def reap(self) -> bool:
+        """Collect the children that have exited, and return whether any is left."""
+        try:
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                if exited[0] == self.pid and self.code is None:
+                    self.code = os.waitstatus_to_exitcode(exited[1])
+        except ChildProcessError:
+            return False
+        return True
+
     def step(self, timeout: float) -> None:
         """Wait up to `timeout` seconds for output, a stop request or the process's exit, and handle it."""
         for ready in select.select(self.watched, [], [], max(0, timeout))[0]:
@@ -227,9 +245,7 @@ class Supervisor:
                 self.output.preview(self.masker.pending)
         if time.monotonic() >= self.output.due:
             self.output.save_tail()
-        if self.code is None and self.pid:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            self.code = os.waitstatus_to_exitcode(status) if pid else None
+        self.reap()
 
     def wait(self, seconds: float, done: Callable[[], bool] = lambda: False) -> None:
         end = time.monotonic() + seconds
