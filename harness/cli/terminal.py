@@ -4,12 +4,14 @@ import json
 import re
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
-from harness.core.arguments import parse_arguments
 from harness.errors import ConfigError, HarnessError, InputError, ToolError
-from harness.records.usage import Usage
+
+if TYPE_CHECKING:
+    from harness.records.usage import Usage
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -55,6 +57,8 @@ def exit_code(error: HarnessError) -> int:
 
 def describe_call(tool: str, arguments: str, width: int = 100) -> str:
     """Describe a tool call in one line. A single string argument is shown without its name."""
+    from harness.core.arguments import parse_arguments  # It loads every record, which `--help` does not need.
+
     with suppress(ToolError):
         values = list(parse_arguments(arguments).values())
         if len(values) == 1 and isinstance(values[0], str):
@@ -62,7 +66,7 @@ def describe_call(tool: str, arguments: str, width: int = 100) -> str:
     return one_line(f"{tool} {arguments}", width)
 
 
-def describe_spend(usage: Usage, cost: float | None) -> str:
+def describe_spend(usage: "Usage", cost: float | None) -> str:
     """Describe token usage and cost in one line."""
     tokens = f"{usage.prompt:,} tokens in ({usage.cached:,} cached), {usage.output + usage.reasoning:,} out"
     return f"{tokens}, {'cost unknown' if cost is None else f'${cost:.4f}'}"

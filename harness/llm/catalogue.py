@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -113,6 +114,13 @@ def _checked(body: JsonObject | None) -> JsonObject:
     return copy
 
 
+@cache
+def _connection_class() -> "type[Connection]":
+    with collector_paused():
+        from harness.llm.connection import Connection
+    return Connection
+
+
 @frozen
 class HttpModel:
     """A `Model` that calls a provider over HTTP. Create one with `harness.model`.
@@ -195,12 +203,9 @@ class HttpModel:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["Connection"]:
         """Yield a model for one session, which reuses its HTTP connection and its encoded history."""
-        with collector_paused():
-            from harness.llm.connection import Connection
-
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                yield Connection(
+                yield _connection_class()(
                     self._target,
                     self._endpoint,
                     nursery,

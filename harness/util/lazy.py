@@ -11,13 +11,16 @@ from types import ModuleType
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For a large import. It makes almost no garbage, yet collecting would take a fifth of its time."""
+    """For a large import, made once. Collecting would take a fifth of its time, and find little."""
     enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         if enabled:
+            if not gc.get_freeze_count():  # These two move every object to the oldest generation, unexamined.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 
