@@ -6,6 +6,7 @@ import click
 
 BENCHMARKS = {
     "cost": "benchmarks.cost.cli",
+    "intervals": "benchmarks.intervals",
     "kills": "benchmarks.kills.cli",
     "links": "benchmarks.links",
     "load": "benchmarks.load",

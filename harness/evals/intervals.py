@@ -37,11 +37,12 @@ def share(rates: Sequence[float], trials: int) -> Estimate:
     tasks, mean = len(rates), fmean(rates)
     if tasks < 2:
         return Estimate(mean)
-    # One more task, as unlike the rest as a task can be, keeps a lucky sample from claiming too much.
+    # Two more tasks, as unlike the rest as tasks can be, keep a lucky sample from claiming too much.
     spread = mean * (1 - mean)
-    alike = (variance(rates) * (tasks - 1) / spread + 1) / (tasks + 1) if spread else 1
+    alike = (variance(rates) * (tasks - 1) / spread + 2) / (tasks + 2) if spread else 1
     size = min(trials, tasks / alike)
-    pull = student(LEVEL, max(tasks - 1, round(size), 10)) ** 2 / size
+    # The size has paid for having few tasks already, so the quantile stops growing.
+    pull = student(LEVEL, max(tasks - 1, 10)) ** 2 / size
     middle, half = mean + pull / 2, math.sqrt(pull * (spread + pull / 4))
     low, high = (middle - half) / (1 + pull), (middle + half) / (1 + pull)
     return Estimate(mean, max(0, low) if mean else 0.0, min(1, high) if mean < 1 else 1.0)

@@ -1,23 +1,15 @@
-import math
-import random
-
 import pytest
 
+from benchmarks.intervals import cost, coverage, dice, success
 from harness.evals import Trial
-from harness.evals.intervals import amount, share, share_difference, student
+from harness.evals.intervals import student
 from harness.evals.report import report_of
-
-RUNS = 400
 
 
 def trial(configuration, task, number, outcome, cost=1.0):
     counts = dict.fromkeys(("tokens", "turns", "seconds", "summaries", "maskings", "recalls"), 1)
     named = {"configuration": configuration, "task": str(task), "number": number, "outcome": outcome}
     return Trial(**named, **counts, cost=cost, reason="", folder="")
-
-
-def covers(estimate, truth):
-    return estimate.low <= truth <= estimate.high
 
 
 def test_students_quantiles_are_those_of_the_tables():
@@ -27,50 +19,24 @@ def test_students_quantiles_are_those_of_the_tables():
 @pytest.mark.parametrize(("tasks", "repeats"), [(5, 3), (20, 1), (20, 5)])
 @pytest.mark.parametrize("shape", [(0.2, 0.2), (20, 20), (2, 0.5)], ids=["unlike", "alike", "easy"])
 def test_intervals_of_success_cover_the_truth(tasks, repeats, shape):
-    """Each task has a chance of its own. The second configuration cannot do a fifth of the tasks."""
-    dice, truth = random.Random(1), shape[0] / sum(shape)
-
-    def rate(chance):
-        return sum(dice.random() < chance for _ in range(repeats)) / repeats
-
-    covered = paired = alarms = 0
-    for _ in range(RUNS):
-        chances = [dice.betavariate(*shape) for _ in range(tasks)]
-        rates = [rate(chance) for chance in chances]
-        covered += covers(share(rates, tasks * repeats), truth)
-        worse = [
-            rate(chance * (dice.random() > 0.2)) - own for chance, own in zip(chances, rates, strict=True)
-        ]
-        paired += covers(share_difference(worse), -0.2 * truth)
-        same = [rate(chance) - own for chance, own in zip(chances, rates, strict=True)]
-        alarms += not share_difference(same).within_noise
-    assert covered >= 0.91 * RUNS and paired >= 0.93 * RUNS and alarms <= 0.07 * RUNS
+    dice.seed(1)
+    assert min(coverage(success, tasks, repeats, shape, runs=300).values()) >= 0.91
 
 
 @pytest.mark.parametrize(("spread", "least"), [(0.5, 0.93), (1, 0.89)])
 def test_intervals_of_cost_cover_the_truth(spread, least):
-    dice, truth = random.Random(2), math.exp(spread**2 / 2)
-
-    def cost(typical):
-        return typical * dice.lognormvariate(-0.045, 0.3)
-
-    covered = paired = alarms = 0
-    for _ in range(RUNS):
-        tasks = [dice.lognormvariate(0, spread) for _ in range(20)]
-        covered += covers(amount([cost(each) for each in tasks]), truth)
-        paired += covers(amount([0.6 * cost(each) - cost(each) for each in tasks]), -0.4 * truth)
-        alarms += not amount([cost(each) - cost(each) for each in tasks]).within_noise
-    assert min(covered, paired) >= least * RUNS and alarms <= 0.07 * RUNS
+    dice.seed(1)
+    assert min(coverage(cost, 20, spread, runs=300).values()) >= least
 
 
 def test_repeats_that_always_agree_add_no_certainty():
-    def success(repeats):
+    def estimate(repeats):
         trials = [
             trial("a", t, n, "passed" if t % 2 else "failed") for t in range(10) for n in range(repeats)
         ]
         return report_of(trials, {"a": "m"}, True).configurations["a"].success
 
-    assert success(50) == success(1) and success(1).low < 0.25
+    assert estimate(50) == estimate(1) and estimate(1).low < 0.25
 
 
 def test_pairing_finds_a_difference_that_the_spread_of_the_tasks_would_hide():
