@@ -25,6 +25,7 @@ COMMANDS = {
     "ls": ("sessions:ls", "List sessions, newest first."),
     "show": ("show:show", "Print a session, even while it runs."),
     "check": ("check:check", "Check a session's log against the guarantees."),
+    "cost": ("cost:cost", "Show what logs cost, and estimate it under other policies."),
     "rm": ("cleanup:rm", "Delete sessions."),
     "import": ("importing:import_", "Import an Unreal Agent session log."),
     "eval": ("eval:eval_", "Compare models, prompts or settings on tasks."),

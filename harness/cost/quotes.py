@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 
 from harness.cost.entries import Entry, Holder
 
@@ -20,15 +20,12 @@ _MARGIN = " \t\r+-0123456789:|→"
 """Indentation, line numbers and the marks of a diff."""
 
 
-def fingerprints(text: str) -> set[int]:
+def fingerprints(text: str) -> Iterable[int]:
     """The hashes of a text's lines, and of its words that look like an identifier or a file's name."""
     text = text[:MAX_CHARACTERS]
-    names = (word.strip(".-") for word in set(_WORD.findall(text)))
+    names = (word.strip(".-") for word in dict.fromkeys(_WORD.findall(text)))
     lines = (line.lstrip(_MARGIN).rstrip() for line in text.split("\n"))
-    return {
-        *(hash(name) for name in names if _DISTINCTIVE.search(name)),
-        *(hash(line) for line in lines if len(line) >= SHORTEST_LINE),
-    }
+    return map(hash, chain(filter(_DISTINCTIVE.search, names), (x for x in lines if len(x) >= SHORTEST_LINE)))
 
 
 class Quotes:
@@ -39,7 +36,7 @@ class Quotes:
 
     def add(self, holder: Holder, text: str) -> None:
         holders, alone = self._holders, (holder,)
-        for string in sorted(fingerprints(text)):
+        for string in fingerprints(text):
             known = holders.get(string)
             if known is None:
                 holders[string] = alone

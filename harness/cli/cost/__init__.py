@@ -1,22 +1,25 @@
-"""`harness cost`. Help imports this module, so the work is imported only when the command runs."""
+"""`harness cost`."""
 
 import os
 import sys
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from rich.console import Console
+from rich.progress import Progress
 
+from harness.cli.cost import report
 from harness.cli.finding import short_id
 from harness.cli.options import parse_settings, store_option
 from harness.cli.terminal import complain, json_line, show
+from harness.cost import pricing, shaping, sources
+from harness.cost.estimate import Estimator
+from harness.cost.survey import Survey
 from harness.errors import InputError
 from harness.protocols import Store
 from harness.records.settings import Settings
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 REPLAYED = 5000
 
@@ -63,11 +66,6 @@ def cost(
     (~/.pi/agent/sessions) and this harness. Nothing leaves the machine, and the output holds no text from
     the logs.
     """
-    from harness.cli.cost import report
-    from harness.cost import pricing, shaping, sources
-    from harness.cost.estimate import Estimator
-    from harness.cost.survey import Survey
-
     estimator = Estimator(budget, pricing.named(model) if model else None, Settings(**changes))
     files = sources.Files.under(Path(name) for name in names if os.path.exists(name))
     sessions = [_whole_id(session=name, store=store) for name in names if not os.path.exists(name)]
@@ -97,9 +95,6 @@ def _whole_id(session: str, store: Store) -> str:
     return session
 
 
-def _progress() -> "Progress":
-    from rich.console import Console
-    from rich.progress import Progress
-
+def _progress() -> Progress:
     quiet = not (sys.stderr and sys.stderr.isatty())
     return Progress(console=Console(stderr=True), transient=True, disable=quiet)

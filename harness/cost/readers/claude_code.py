@@ -62,7 +62,7 @@ class ClaudeCode:
         talk = self._conversation(string(agent or record.get("parent_tool_use_id")))
         parent = string(record.get("parentUuid") or record.get("logicalParentUuid"))
         tip = self._tips.get(parent, talk.tip)
-        if agent and "parentUuid" in record and not parent:
+        if "parentUuid" in record and not parent and record.get("type") == "user":
             tip = None
         match record:
             case {"type": "user" | "assistant"}:

@@ -22,6 +22,7 @@ _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 _ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 """A version 7 UUID begins with its time."""
+_POLL_IN_CODE = re.compile(r'tools\.write_stdin\([^)]{0,100}chars"?: ?""')
 _COPY_GAP = 1.0
 """Seconds. Where ids do not tell, a fork's copy ends at the first pause this long."""
 
@@ -153,12 +154,19 @@ class Codex:
         if item["type"] == "function_call":
             with suppress(ValueError):  # A model may write anything.
                 arguments = json.loads(string(arguments))
-        polls = isinstance(arguments, dict) and (
-            (tool == "write_stdin" and not arguments.get("chars"))
-            or (tool == "wait" and "cell_id" in arguments)
-        )
         prefix = "mcp__" if string(item.get("namespace")).startswith("mcp__") else ""
-        self._talk.called(entry, call_id, prefix + tool, arguments).polls = polls
+        self._talk.called(entry, call_id, prefix + tool, arguments).polls = _polls(tool, arguments)
+
+
+def _polls(tool: str, arguments: object) -> bool:
+    match tool, arguments:
+        case "write_stdin", dict(given):
+            return not given.get("chars")
+        case "wait", {"cell_id": _}:
+            return True
+        case "exec", str(code):
+            return code.count("tools.") == 1 and bool(_POLL_IN_CODE.search(code))
+    return False
 
 
 def _usage(counts: dict[str, Any]) -> Usage:

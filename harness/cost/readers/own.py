@@ -124,6 +124,7 @@ class Own:
             return
         entry = self._entry = self._talk.request(key, self._at)
         entry.role, entry.began, entry.early = "failed", self._at, bool(self._calls)
+        entry.provider, _, entry.model = self._model.partition("/")
         entry.waited, self._waited = self._waited, 0.0
 
     def _answered(self, entry: Entry, reply: records.ModelResponse) -> None:
