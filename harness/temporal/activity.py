@@ -14,6 +14,7 @@ import temporalio.worker
 import trio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
 
 from harness import aio
 from harness.agent import StoreSource
@@ -26,9 +27,11 @@ from harness.logs.queries import parent_of, replay
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.records.inputs import Resume
 from harness.temporal import inputs
+from harness.temporal.alarm import AlarmWorkflow, set_alarm
 from harness.temporal.holding import Holds
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import HOLD, InputRef, InputResult, Offer, Poll, SessionWorkflow
+from harness.temporal.workflow import HOLD, InputRef, InputResult, Offer, Poll, SessionWorkflow, Start
+from harness.util.sources import SystemSources
 
 BEATS = 2
 """In the time of one heartbeat timeout."""
@@ -79,7 +82,7 @@ async def worker(
         temporalio.worker.Worker(
             temporal,
             task_queue=task_queue,
-            workflows=[SessionWorkflow],
+            workflows=[SessionWorkflow, AlarmWorkflow],
             activities=[hold],
             max_concurrent_activities=max_open,
             # The activity paces its own heartbeats, and a dead worker's cache must not delay a failover.
@@ -112,11 +115,15 @@ class SessionActivity:
         )
         self._temporal, self._receipt = temporal, InputResult(0)
         self._outage = ""
+        self._wake_in: float | None = None
+        """Seconds from the rest to the first deadline."""
 
     async def run(self) -> InputResult:
         beating = asyncio.create_task(self._beat())
         try:
             await self._hold()
+            if self._wake_in is not None:
+                await self._set_alarm(self._wake_in)
             return replace(self._receipt, outage=self._outage)
         except asyncio.CancelledError:  # The worker leaves, or was given up for dead: neither is an error.
             raise _failure(SessionClosed(f"this worker has released session {self._id}")) from None
@@ -172,6 +179,13 @@ class SessionActivity:
         except Exception as error:
             raise _Unreachable(f"cannot reach the session's workflow: {error}") from error
 
+    async def _set_alarm(self, delay: float) -> None:
+        start = Start(self._id, cast(timedelta, self._info.heartbeat_timeout).total_seconds())
+        try:
+            await set_alarm(self._temporal, self._info.task_queue, start, delay)
+        except RPCError as error:
+            raise _Unreachable(f"cannot set the session's alarm: {error}") from error
+
     async def _deliver(self, ref: InputRef) -> InputResult:
         """On Trio. An error that another attempt may get past is raised; any other goes to the sender."""
         submission = None
@@ -194,7 +208,9 @@ class SessionActivity:
     async def _rest(self) -> str:
         """On Trio. Wait for a rest, and return the transient failure that caused it, if any."""
         try:
-            await self._host.wait(self._id)
+            result = await self._host.wait(self._id)
+            if result.status in ("waiting", "needs_approval") and result.waiting:
+                self._wake_in = min(call.until for call in result.waiting) - SystemSources().now()
         except ServiceUnavailable as error:
             return str(error) or "a service is out of reach"
         except ModelError as error:  # Its text is the provider's, which stays out of Temporal's history.

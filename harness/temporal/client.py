@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from datetime import timedelta
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
@@ -33,11 +32,10 @@ from harness.records.events import Event
 from harness.records.log import check_session_id
 from harness.temporal import inputs
 from harness.temporal.link import check_connection, retry_rpc
-from harness.temporal.workflow import OUTAGE, InputResult, SessionWorkflow, Start
+from harness.temporal.workflow import OUTAGE, TASK_TIMEOUT, InputResult, SessionWorkflow, Start, workflow_id
 from harness.util.checks import check_position
 
 _REFUSALS = (errors.InputError, ConfigError, errors.SessionNotFound, errors.LogError, StorageError)
-_TASK_TIMEOUT = timedelta(seconds=5)
 
 
 class Client(HostMethods):
@@ -158,10 +156,10 @@ class Client(HostMethods):
     def _start(self, session_id: str) -> dict[str, Any]:
         return {
             "arg": Start(session_id, self._heartbeat_timeout),
-            "id": f"{self._queue}/{session_id}",
+            "id": workflow_id(self._queue, session_id),
             "task_queue": self._queue,
             "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
-            "task_timeout": _TASK_TIMEOUT,
+            "task_timeout": TASK_TIMEOUT,
         }
 
 

@@ -29,8 +29,14 @@ TRY_AGAIN = "TryAgain"
 MAX_INPUTS = 5
 """Temporal lets a workflow have 10 updates in flight, and the activity needs some of them."""
 
+TASK_TIMEOUT = timedelta(seconds=5)
+
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=2))
 _FOREVER = timedelta(days=3650)
+
+
+def workflow_id(queue: str, session_id: str) -> str:
+    return f"{queue}/{session_id}"
 
 
 @dataclass
