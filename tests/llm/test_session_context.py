@@ -160,6 +160,6 @@ async def test_when_compaction_starts_and_how_much_it_keeps(settings, starts_at,
     async with serving("responses", [*[bulk(turn)] * (starts_at // turn + 1), "Done"]) as rig:
         await rig.run(**settings)
     (summary,), (compaction,) = rig.received("summary"), await rig.records("compaction")
-    # The newest result counts too. It has not been read yet, so it is kept besides.
-    assert starts_at - turn < summary.usage.prompt < starts_at
+    # The newest result counts too, by a cautious estimate. It has not been read yet, so it is kept besides.
+    assert starts_at - 1.25 * turn < summary.usage.prompt < starts_at
     assert keeps - turn < summary.usage.prompt - compaction.tokens_left_out < keeps

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import PIL.Image
 import pytest
+import trio
 import trustme
 
 from harness import ConfigError, ServiceUnavailable
@@ -137,10 +138,15 @@ async def test_later_calls_get_a_new_server_and_a_slow_call_keeps_the_old(tmp_pa
 
 async def test_a_call_that_was_sent_behind_a_hung_one_does_not_wait_out_its_timeout(tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "HUNG_SECONDS", 0.3)
-    rig = plain(operation_timeout=2)
-    results = await rig.run(*[call("s__do", until=f"{tmp_path}/never")] * 2)
-    first, second = sorted(map(text, results))
-    assert "stopped answering" in first and second.startswith("Timed out")
+    rig = plain()
+    async with rig.agent, rig.agent.open("hung") as session:
+        await session.send(batch(*[call("s__do", until=f"{tmp_path}/go")] * 2))
+        while not any(result.content for result in await rig.results("hung")):
+            await trio.sleep(0.02)
+        (tmp_path / "go").touch()
+        await session.wait()
+    hung, behind = sorted(await rig.results("hung"), key=lambda result: result.status)
+    assert "stopped answering" in text(behind) and hung.status == "completed"
 
 
 async def test_instructions_structured_rows_and_an_image_each_reach_the_model_once():
