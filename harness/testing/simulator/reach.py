@@ -207,7 +207,7 @@ def _of_work(evidence: Evidence) -> Iterator[str]:
     if len(starts) > len(first):
         yield "a repeated operation"
     for done in evidence.seen(saw.Finished):
-        if done.operation.recovery == "reattach" and done.life > first[done.operation.id]:
+        if done.operation.recovery == "reattach" and done.life > first.get(done.operation.id, done.life):
             yield "a command collected after a crash"
     for _, created in evidence.logged(log.Created):
         if ":" in created.parent:
