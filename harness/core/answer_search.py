@@ -87,7 +87,7 @@ class AnswerSearch:
             return
         match record:
             case Notice(reason="interrupted"):
-                self.finished = True
+                self._own, self.finished = self._own or result_of("", state, "working"), True
             case Input(payload=Message()):
                 self._own = self._own or result_of("", state, "working")
                 self._later_waits = self._sent

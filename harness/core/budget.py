@@ -42,8 +42,12 @@ def over_cost(step: StepBuilder) -> str | None:
 
 def over_time(step: StepBuilder, opened_at: float) -> str | None:
     state, limit = step.state, step.config.settings.max_time
-    has_work = state.working or (state.closed and (state.news or state.calls))
-    if limit is None or not has_work:
+    if limit is None:
+        return None
+    # A queued call uses no time, but must not start without any.
+    queued = (not (call.started or call.needs_approval) for call in state.calls.values())
+    cannot_start = state.lifecycle.phase == "active" and state.budget.seconds >= limit and any(queued)
+    if not (state.working or cannot_start or (state.closed and (state.news or state.calls))):
         return None
     since = max(state.at, opened_at)
     if step.due(round(since + limit - state.budget.seconds, 3)):

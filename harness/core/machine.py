@@ -304,8 +304,7 @@ class Machine:
 
     def _decide(self, sites: Mapping[str, Site | None]) -> None:
         step, lifecycle = self._step, self.state.lifecycle
-        if reason := budget.over_time(step, self._opened_at):
-            self._reach_limit(reason)
+        self._keep_time()
         staying = self._detach_by is None
         self._retry_if_due(held_open=staying and lifecycle.allows("retry") and self._at_risk())
         calls.restart_suspended(
@@ -321,9 +320,14 @@ class Machine:
             except Exception as error:  # From the program's wake policy or context builder.
                 self._turns.interrupt()
                 step.fail(f"preparing a request raised {type(error).__name__}", error=error)
+        self._keep_time()  # Work that this step has begun needs the deadline too.
         calls.restart_suspended(step, only_to_cancel=True)
         self._checks.update(may_start=staying)
         self._servers.watch()
+
+    def _keep_time(self) -> None:
+        if reason := budget.over_time(self._step, self._opened_at):
+            self._reach_limit(reason)
 
     def _retry_if_due(self, *, held_open: bool) -> None:
         self._retry_at = (self._retry_at or self._step.now + PARKED_PAUSE) if held_open else None
