@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import click
 
-from harness.testing import Plan
+from harness.testing import Plan, Simulator
 from harness.testing.simulator import random_plan
 from harness.testing.simulator.loading import scenarios
 from properties.bugs import BUGS, Bug
-from properties.features import SIMULATOR
 from properties.saved import saved_plans
 
+SIMULATOR = Simulator()
 RANDOM_PLANS = 1000
 
 

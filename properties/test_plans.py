@@ -7,15 +7,15 @@ from attrs import evolve
 from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
-from harness.testing import Plan
+from harness.testing import Plan, Simulator
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator import reach
 from harness.testing.simulator.draw import draw_plan
 from harness.testing.simulator.plan import Life, PlannedAnswer, PlannedCall, Step
-from properties.features import SIMULATOR
 
 pytestmark = pytest.mark.search
 
+SIMULATOR = Simulator()
 plans = st.randoms(use_true_random=False).map(draw_plan)
 calls = st.builds(PlannedCall, takes=st.sampled_from([0, 1.5, 9]), image=st.booleans(), garbled=st.booleans())
 answers = st.builds(PlannedAnswer, st.lists(calls, max_size=2).map(tuple), thinks=st.booleans())

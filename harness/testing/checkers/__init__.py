@@ -9,13 +9,18 @@ from attrs import frozen
 from harness.errors import LogError, StorageError
 from harness.protocols import Commit, ContextBuilder, Store
 from harness.records.log import attachments_in
+from harness.testing.checkers.control import answers_are_typed, calls_run_as_logged, secrets_stay_hidden
+from harness.testing.checkers.decisions import exact_decisions, on_time, true_replies
 from harness.testing.checkers.delivery import input_once, no_idle_turn, progress, result_once
 from harness.testing.checkers.evictions import nothing_forgotten
 from harness.testing.checkers.evidence import Evidence
+from harness.testing.checkers.exact import exact_requests, exact_results
 from harness.testing.checkers.operations import commit_before_effect, effect_once, legal_transitions
 from harness.testing.checkers.outcomes import done_means_answered, work_survives
+from harness.testing.checkers.reading import documents_are_read, history_is_read, readers_miss_nothing
 from harness.testing.checkers.requests import replay_equal, stable_prefix, valid_request
 from harness.testing.checkers.storage import append_only, durable_ack, single_writer
+from harness.testing.checkers.subagents import decisions_come_from_above, subagents_are_counted
 
 Checker: TypeAlias = Callable[[Evidence], Iterable[str] | None]
 
@@ -36,6 +41,19 @@ CHECKERS: Sequence[Checker] = (
     work_survives,
     done_means_answered,
     nothing_forgotten,
+    exact_requests,
+    exact_results,
+    true_replies,
+    exact_decisions,
+    on_time,
+    calls_run_as_logged,
+    secrets_stay_hidden,
+    answers_are_typed,
+    subagents_are_counted,
+    decisions_come_from_above,
+    readers_miss_nothing,
+    history_is_read,
+    documents_are_read,
 )
 
 SHOWN_BY_A_LOG = {
@@ -53,6 +71,8 @@ SHOWN_BY_A_LOG = {
     "work_survives": "no call is canceled without a stop, a cancel, a denial or a budget",
     "done_means_answered": "it closed as done only after a whole answer",
     "nothing_forgotten": "only results are masked, and what is recalled is what was logged",
+    "exact_requests": "each turn replays to the request that the specification gives",
+    "exact_results": "the log replays to the result that the specification gives",
 }
 NEEDS_A_WITNESS = {
     "durable_ack": "a log does not show what was acknowledged",

@@ -4,9 +4,9 @@ The core is used only to replay requests and states. The expected values are com
 none of the core's code.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from attrs import define, evolve, field, frozen
 
@@ -16,6 +16,7 @@ from harness.records.inputs import Heartbeat, Input, Message
 from harness.records.log import Commit, Fork, ModelResponse, Notice, Record, ToolCallStatus, Turn
 from harness.records.requests import Item, Request
 from harness.testing.checkers.observations import Observation
+from harness.testing.spec.session import Build, Session
 
 S = TypeVar("S", bound=Observation)
 R = TypeVar("R")
@@ -64,6 +65,7 @@ class Evidence:
     """Every session of the simulation, by id."""
     surroundings: Sequence[Observation] = field(default=(), repr=False)
     """Every observation of the simulation, of all its sessions and processes."""
+    _computed: dict[object, object] = field(factory=dict, init=False, repr=False)
 
     def seen(self, kind: type[S]) -> list[S]:
         """Return the observations of one class."""
@@ -97,6 +99,27 @@ class Evidence:
     def replay_error(self) -> Exception | None:
         """The error that ended the replay early, if any."""
         return self._replay[1]
+
+    @property
+    def build(self) -> Build:
+        """The context builder, as a function."""
+        return self.builder.build if self.builder else tuple
+
+    @cached_property
+    def specified_error(self) -> Exception | None:
+        """The error that keeps the specification from reading the log, if any."""
+        try:
+            for _ in Session().follow(self.commits):
+                pass
+        except Exception as error:  # As in `_replay`.
+            return error
+        return None
+
+    def once(self, compute: "Callable[[Evidence], R]") -> R:
+        """Return `compute(self)`, which is computed once for all the checkers that ask."""
+        if compute not in self._computed:
+            self._computed[compute] = compute(self)
+        return cast(R, self._computed[compute])
 
     def with_news(self) -> Iterator[tuple[int, Record, list[Record]]]:
         """Each record, and the news that is undelivered after it. The list is reused."""

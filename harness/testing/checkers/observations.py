@@ -58,6 +58,12 @@ class Configured(Observation):
     own_wake_policy: bool
     limited: bool
     """Whether requests may have to wait for a slot."""
+    resumes: bool = True
+    """Whether the plan's caller resumes the session that it opens."""
+    alone: bool = False
+    """No other process is alive beside it."""
+    steady: bool = False
+    """It is alone, its store takes no time, and its clock and its services are sound."""
 
 
 @frozen(kw_only=True)

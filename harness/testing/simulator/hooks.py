@@ -7,9 +7,9 @@ import trio
 
 from harness.errors import AnswerRejected, ToolError
 from harness.hooks import CallInfo, CallOutput
+from harness.testing.checkers import program
 
-SECRET = " (a secret)"
-WRONG_ANSWER = "This is an answer that is wrong, as planned."
+SECRET, WRONG_ANSWER = program.SECRET, program.WRONG_ANSWER
 TAKES = 0.5
 
 
@@ -19,16 +19,13 @@ def edited(arguments: Mapping[str, Any], *, valid: bool) -> dict[str, Any]:
     return {"task": f"{arguments['task']}!"} if "task" in arguments else {**arguments, "edited": True}
 
 
-async def _before(call: CallInfo, deps: object) -> dict[str, Any] | None:
+async def _before(call: CallInfo, deps: object) -> Mapping[str, Any] | None:
     await trio.sleep(TAKES)
-    match call.arguments.get("hook"):
-        case "refuses":
-            raise ToolError("the hook refuses it.")
-        case "raises":
-            raise RuntimeError(SECRET)
-        case "changes":
-            return call.arguments | {"hook": "changed"}
-    return None
+    if call.arguments.get("hook") == "raises":
+        raise RuntimeError(SECRET)
+    if isinstance(verdict := program.verdict(call.arguments), str):
+        raise ToolError(verdict)
+    return verdict
 
 
 async def _after(call: CallInfo, output: CallOutput, deps: object) -> str:

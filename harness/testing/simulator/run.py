@@ -5,18 +5,20 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from attrs import evolve
+
 from harness.errors import SessionNotFound
 from harness.protocols import Commit, Disk, Store
 from harness.stores.file import FileStore
 from harness.testing.checkers import Breach, Checker, judge, lost_blobs, read_log
 from harness.testing.checkers.evidence import Evidence
-from harness.testing.checkers.observations import Stuck
+from harness.testing.checkers.observations import Configured, Stuck
 from harness.testing.simulator.callers import Callers
 from harness.testing.simulator.database import LEASE, Connection, LeasedStore, Tables
 from harness.testing.simulator.hosts import HostProgram, watch
 from harness.testing.simulator.model import Script
 from harness.testing.simulator.network import SimulatedRelay
-from harness.testing.simulator.outside import Machine
+from harness.testing.simulator.outside import Machine, SimulatedTool
 from harness.testing.simulator.own_tools import OwnTools, watching
 from harness.testing.simulator.plan import Life, Plan
 from harness.testing.simulator.process import Scheduler
@@ -45,6 +47,7 @@ def run_plan(
         calm_from = run.recover()
         run.cut_power()
 
+    run.note_conditions()
     stuck = [each for each in world.observations if isinstance(each, Stuck)]
     main = run.evidence.setdefault("main", Evidence("main", ()))
     main.observations = [*main.observations, *stuck]
@@ -101,6 +104,20 @@ class _Run:
         world.kill(Process(WATCHER, machine=0), power=True)
         self.scheduler.start(process := world.begin(Life()), self._collect)
         self.scheduler.finish(process)
+
+    def note_conditions(self) -> None:
+        """Add to each process's agent what only the plan says about it."""
+        plan, observations = self.world.plan, self.world.observations
+        behind_a_server = {"lookup": SimulatedTool(self.callers.machine, "lookup")}
+        for index, each in enumerate(observations):
+            if isinstance(each, Configured):
+                observations[index] = evolve(
+                    each,
+                    tools={**behind_a_server, **each.tools},
+                    resumes=each.life >= len(plan.lives) or plan.lives[each.life].resume,
+                    alone=not plan.is_service,
+                    steady=not (plan.latency or plan.is_service or plan.outages or plan.skew),
+                )
 
     async def _live(self, life: Life) -> None:
         await self.callers.live(life, self._watched())
