@@ -6,6 +6,7 @@ import inspect
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
@@ -124,7 +125,8 @@ def class_description(cls: type) -> str:
     return "" if generated else text
 
 
-def _field_descriptions(cls: type) -> dict[str | None, str | None]:
+@lru_cache(256)  # Finding a class's source parses its whole module.
+def _field_descriptions(cls: type) -> Mapping[str | None, str | None]:
     """Read the `Attributes` or `Args` of the class's docstring, and the strings that follow its fields."""
     texts: dict[str | None, str | None] = {}
     for base in filter(has_fields, reversed(cls.__mro__)):

@@ -15,6 +15,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
@@ -33,6 +34,7 @@ from harness.stores.disk import StampingDisk
 from harness.stores.scanner import Scanner
 
 SHARDS = 64
+_NAMES = [f"1-{number:02}" for number in range(SHARDS)]
 _FINAL = "-"
 _FIELDS = 12
 
@@ -55,14 +57,16 @@ class Index:
     def search(self, query: SessionQuery) -> list[SessionEntry]:
         unknown = self._disk.stamps(self._folder, ".jsonl")
         found = _Found(query)
-        shards = [self._load(number, unknown, found) for number in range(SHARDS)]
+        shards = defaultdict(
+            _Shard, {number: self._load(number, unknown, found) for number in self._present()}
+        )
         for name, stamp in sorted(unknown.items()):
             if entry := describe(self._disk, self._folder, name):
                 shard = shards[_shard_of(name)]
                 boot = _FINAL if (name, stamp) in shard.restarted else self._disk.boot()
                 shard.added.append(_line(entry, stamp, boot))
                 found.add([entry])
-        for number, shard in enumerate(shards):
+        for number, shard in sorted(shards.items()):
             with suppress(OSError):
                 self._save(number, shard)
         return query.select(found.entries)
@@ -83,6 +87,14 @@ class Index:
                     return self._rewrite(number, kept)
             self._disk.remove(self._path(number))
         return None
+
+    def _present(self) -> list[int]:
+        """The shards that have a file. A small store has few."""
+        try:
+            names = self._disk.list_folder(self._folder / ".index")
+        except OSError:
+            return []
+        return [_NAMES.index(name) for name in names if name in _NAMES]
 
     def _load(self, number: int, unknown: dict[str, str], found: "_Found") -> "_Shard":
         """Take the logs that a file describes out of `unknown`, and give their lines to `found`.
@@ -137,7 +149,7 @@ class Index:
             self._disk.close(handle)
 
     def _path(self, number: int) -> Path:
-        return self._folder / ".index" / f"1-{number:02}"
+        return self._folder / ".index" / _NAMES[number]
 
 
 def _shard_of(session_id: str) -> int:
