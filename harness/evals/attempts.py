@@ -104,7 +104,10 @@ async def attempt(task: Task, contender: Contender, room: Room, earlier: Attempt
     ending: Outcome | Literal["answered"] | None = None
     try:
         with ungrouped():
-            async with trio.open_nursery() as nursery, agent.open(SESSION, resume=False) as session:
+            async with (
+                trio.open_nursery() as nursery,
+                agent.open(SESSION, deps=contender.deps, resume=False) as session,
+            ):
                 nursery.start_soon(retries.follow, session.events(session.snapshot.seq))
                 if not await session.send(task.instruction, input_id="task"):
                     status = session.snapshot.status

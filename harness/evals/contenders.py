@@ -44,6 +44,7 @@ class Contender:
     sample: AgentConfig
     settings: Settings
     sandbox: Sandbox | None
+    deps: object
     identity: Mapping[str, str]
     """A digest of each part that could change a result."""
 
@@ -70,7 +71,9 @@ def store_in(folder: Folder) -> Store:
     return FileStore(folder.path / "session")
 
 
-async def contender(name: str, given: Configuration, hidden: tuple[Path, ...] | None) -> Contender:
+async def contender(
+    name: str, given: Configuration, hidden: tuple[Path, ...] | None, deps: object
+) -> Contender:
     """Check a configuration before anything is spent. With `hidden` as `None`, it gets no sandbox."""
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise ConfigError(f"a configuration needs a name that can be printed, not {name!r:.80}")
@@ -90,7 +93,7 @@ async def contender(name: str, given: Configuration, hidden: tuple[Path, ...] | 
                 "give a function that makes them, and the agent, for a workspace"
             )
         async with AsyncExitStack() as stack:
-            setup = await config.setup(await config.connect_tools(stack), None)
+            setup = await config.setup(await config.connect_tools(stack), deps)
     models = [config.resolve_model(each) for each in (config.model, *config.fallbacks)]
     own = config.settings
     priced = all([isinstance(each, Describable) and (await each.describe(own)).priced for each in models])
@@ -117,7 +120,7 @@ async def contender(name: str, given: Configuration, hidden: tuple[Path, ...] | 
     }
     identity = {key: _digest(value, workspace) for key, value in parts.items()}
     sandbox = None if hidden is None else evolve(base, hidden=(*base.hidden, *hidden))
-    return Contender(name, make, config, settings, sandbox, identity)
+    return Contender(name, make, config, settings, sandbox, deps, identity)
 
 
 def _digest(value: object, workspace: Path) -> str:

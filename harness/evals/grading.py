@@ -137,5 +137,6 @@ def _set_aside(workspace: Path, kept: Path) -> None:
     if kept.exists():
         remove(workspace)
     else:
+        workspace.mkdir(exist_ok=True)  # Without a sandbox, the model can delete it.
         workspace.rename(kept)
     workspace.mkdir()

@@ -43,6 +43,7 @@ async def evaluate(
     jobs: int = 1,
     test_timeout: float = TEST_TIMEOUT,
     sandbox: bool = True,
+    deps: object = None,
     progress: Callable[[int, int, Trial | None], object] | None = None,
 ) -> Report:
     """Try each configuration on each task, and write `index.html` and `report.json` in `out`.
@@ -58,6 +59,7 @@ async def evaluate(
         jobs: The most trials that run at once.
         test_timeout: Seconds that a verifier or a set-up script may take.
         sandbox: If false, the model can read the tests, and write wherever you can.
+        deps: Any object, for the tools of every trial to read as `ToolContext.deps`.
         progress: Called with the number of trials that have ended, their total, and the trial that has just
             ended. The first call comes before any work, and has no trial.
 
@@ -74,7 +76,7 @@ async def evaluate(
     if (total := len(suite.tasks) * len(configurations) * repeat) > MAX_TRIALS:
         raise ConfigError(f"that is {total:,} trials, and the most is {MAX_TRIALS:,}")
     hidden = suite.hidden if sandbox else None
-    contenders = [await contender(name, given, hidden) for name, given in configurations.items()]
+    contenders = [await contender(name, given, hidden, deps) for name, given in configurations.items()]
     with open_output(out, suite) as output:
         for each in contenders:
             await run_sync(_check_sandbox, each.room(output.folder("trials", "any")))

@@ -126,16 +126,18 @@ def histories_of(directory: Path) -> Iterator[Path]:
 def _folders(root: Path) -> list[Path]:
     if not root.is_dir():
         raise ConfigError(f"{root} is not a directory of tasks")
-    if _is_task(root):
+    if (root / INSTRUCTION).exists() and (root / TEST).exists():
         return [root]
     if folders := sorted(p for p in root.iterdir() if not p.name.startswith(".") and _is_task(p)):
         return folders
+    if _is_task(root):
+        return [root]
     raise ConfigError(f"{root} holds no task: a task is a folder with {INSTRUCTION} and {TEST}")
 
 
 def _is_task(folder: Path) -> bool:
     """Half a task counts, so that it is refused and not left out without a word."""
-    return os.path.lexists(folder / INSTRUCTION) or os.path.lexists(folder / TEST)
+    return os.path.lexists(folder / TEST) or (folder.is_dir() and any(folder.glob("[Ii]nstruction*.*")))
 
 
 def _secrets(task: Path) -> Iterator[Path]:

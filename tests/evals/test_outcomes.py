@@ -142,6 +142,27 @@ async def test_a_mistake_in_a_task_is_refused_before_anything_runs(run, tasks, t
     assert not (tmp_path / "out").exists()
 
 
+async def test_a_task_with_misspelt_files_is_not_skipped_in_silence(run, tasks):
+    task(tasks)
+    (tasks / "b").mkdir()
+    (tasks / "b/Instructions.txt").write_text("Go.")
+    with pytest.raises(harness.ConfigError, match=r"b/instruction\.md"):
+        await run({"x": agent(RIGHT)})
+
+
+async def test_tools_get_the_deps_and_nothing_waits_for_the_outside(run, tasks):
+    def look(context: harness.ToolContext[str]) -> str:
+        return context.deps
+
+    def nap() -> harness.Sleep:
+        return harness.Sleep(3600)
+
+    task(tasks, test="true")
+    model = ScriptedModel([call("nap"), call("look"), "Done."])
+    report = await run({"x": harness.Agent(model, tools=[look, nap])}, deps="given")
+    assert report.configurations["x"].passed == 1 and model.requests[-1].items[-1].text == "given"
+
+
 async def test_subagents_need_a_function_so_that_they_work_in_the_trial(run, tasks):
     def make(workspace):
         child = harness.Agent(ScriptedModel(RIGHT), tools=[harness.tools.bash()], workspace=workspace)

@@ -58,7 +58,6 @@ def configurations(
         model_name = options.get("model") or os.environ.get("HARNESS_MODEL")
         options = over_defaults(options, model_name)
         options["model"] = model_name or options.get("model") or default_model()
-        options["settings"] |= {key: options[key] for key in SETTING_FLAGS if key in options}
         found[" ".join(name for name, _ in parts if name) or "default"] = partial(_agent, options)
     return found
 
