@@ -1,6 +1,6 @@
 """`python -m properties.mutants`: plants each bug, and looks for a plan in which its checker catches it.
 
-The search knows nothing of the bug: it tries the corners, the numbered random plans, then the sweep's.
+The search knows nothing of the bug: it tries the saved plans, the numbered random plans, then the sweep's.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,8 @@ def catches(bug: Bug, plan: Plan) -> bool:
 
 
 def candidates() -> Iterator[tuple[str, Plan]]:
-    yield from ((f"the corner {name}", plan) for name, plan in saved_plans("corners").items())
+    for folder in ("plans", "corners", "decisions"):
+        yield from ((f"{folder}/{name}", plan) for name, plan in saved_plans(folder).items())
     for number in range(RANDOM_PLANS):
         yield f"random plan {number}", random_plan(number)
     for depth in (1, 2):

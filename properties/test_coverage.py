@@ -23,6 +23,7 @@ GROUPS = {
     "corners": lambda: [
         evolve(p, model=wire) for p in saved_plans("corners").values() for wire in get_args(Wire)
     ],
+    "decisions": lambda: saved_plans("decisions").values(),
     "numbered": lambda: map(random_plan, range(NUMBERED)),
     **{f"sweep of {name}": lambda plan=plan: SIMULATOR.faulted(plan) for name, plan in scenarios().items()},
     "some pairs": lambda: islice(SIMULATOR.faulted(scenarios()["stop"], depth=2), 0, None, 53),

@@ -60,7 +60,7 @@ class Clock:
         if steady:
             given.opened_at, given.settled_at = opened_at, opened_at + 0.1 if session.seq else -math.inf
         torn = getattr(getattr(first.commit.records[0], "payload", None), "torn_bytes", 0)
-        at_rest = not session.seq or session.closed not in (None, "detached")
+        at_rest = session.closed not in (None, "detached")
         dormant = bool(given.staying) and at_rest and not (agent.resumes or torn)
         pulse = Pulse(opened_at) if steady and given.staying else None
         return cls(given, epoch, steady, steady and not agent.limited, opened_at, dormant, pulse)

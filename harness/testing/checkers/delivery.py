@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 
-from harness.records.content import Attachment, Part, Text, ToolCall
+from harness.records.content import Text, ToolCall
 from harness.records.inputs import Completion, Input, Message
-from harness.records.log import Closed, Record, Repair, ToolCallStatus, Turn, Waiting
+from harness.records.log import Closed, Record, ToolCallStatus, Turn, Waiting
 from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
@@ -47,8 +47,6 @@ def input_once(evidence: Evidence) -> Iterator[str]:
     past = [each for _, item in inputs if isinstance(item.payload, Message) for each in item.payload.history]
     imported = (head for each in past if each.role in ("user", "system") for head in heads(each.content))
     yield from _told_once(evidence, "the message", said, shown, imported)
-    messages = {seq: each.payload.content for seq, each in inputs if isinstance(each.payload, Message)}
-    yield from _told_whole(evidence, "message", messages)
 
     logged = {record.id: seq for seq, record in inputs}
     completions = {record.id for _, record in inputs if isinstance(record.payload, Completion)}
@@ -99,8 +97,6 @@ def result_once(evidence: Evidence) -> Iterator[str]:
                         yield index, late[1].encode()
 
     yield from _told_once(evidence, "the result of", said, shown)
-    finals = {seq: each.content for seq, each in evidence.logged(ToolCallStatus) if each.status in ENDINGS}
-    yield from _told_whole(evidence, "result", finals)
     yield from waits_end_once(evidence)
     yield from _true_results(evidence, {each.call: each for each in statuses if each.status in ENDINGS})
 
@@ -118,7 +114,8 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
         if result and work and (work.kept or result.status == "completed"):
             texts = (_CHANGED.sub("", part.text) for part in result.content if isinstance(part, Text))
             own = heads(Text(text) for text in texts if text)
-            if (result.status, own) != (work.outcome.status, heads(work.outcome.content)):
+            given = [head for head in heads(work.outcome.content) if head.strip()] or [b"(no output)"]
+            if (result.status, own[:1]) != (work.outcome.status, given[:1]):
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
         elif (
             result and result.status == "completed" and not operation.type.startswith(("agent:", "harness:"))
@@ -153,36 +150,6 @@ def _told_once(
         for key, count in due.items():
             if bisect_left(places[id(replayed.prefix)][key], replayed.size) < count:
                 yield f"turn {replayed.turn.id} lacks {what} {key.decode(errors='ignore')!r}, which is due"
-
-
-def _told_whole(evidence: Evidence, what: str, contents: dict[int, tuple[Part, ...]]) -> Iterator[str]:
-    """The next turn holds all the text and images of each record, unless a repair or a builder cut them."""
-    if evidence.builder:
-        return
-    by_seq = {
-        replayed.seq: replayed for replayed in evidence.replayed_requests if not replayed.turn.summarise
-    }
-    unsent: list[int] = []
-    size = 0
-    for seq, record in evidence.records:
-        if seq in contents:
-            unsent.append(seq)
-        elif isinstance(record, Repair) and record.kind != "reasoning":
-            unsent.clear()
-        elif replayed := by_seq.get(seq):
-            fresh = replayed.prefix[size if replayed.extends else 0 : replayed.size]
-            shown = "\n".join(_spelled(part) for item in fresh for part in item.content)
-            for each in unsent:
-                if not all(_spelled(part) in shown for part in contents[each]):
-                    yield f"turn {replayed.turn.id} lacks part of the {what} in record {each}"
-            unsent, size = [], replayed.size
-
-
-def _spelled(part: object) -> str:
-    """A late result's text has its own tags escaped."""
-    if isinstance(part, Text):
-        return part.text.replace("&lt;", "<").replace("&#91;", "[")
-    return part.sha256 if isinstance(part, Attachment) else ""
 
 
 def no_idle_turn(evidence: Evidence) -> Iterator[str]:

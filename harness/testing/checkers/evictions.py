@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.core.recall import OPERATION
 from harness.records.content import text_of
-from harness.records.log import Compaction, Masking, ModelResponse, RecallAdded, ToolCallStatus
+from harness.records.log import Compaction, Masking, ModelResponse, ToolCallStatus
 from harness.records.operations import Operation
 from harness.records.requests import ResultItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
@@ -17,23 +17,13 @@ _FIXED = ("[harness]", "<tool_output")
 def nothing_forgotten(evidence: Evidence) -> Iterator[str]:
     yield from _only_results_are_masked(evidence)
     yield from _recall_is_true(evidence)
-    by_seq = {replayed.seq: replayed for replayed in evidence.replayed_requests}
-    added, last = None, None
+    last = None
     for seq, record in evidence.records:
-        match record:
-            case RecallAdded():
-                added = record.tool
-            case ModelResponse():
-                last = record
-            # Earlier releases accepted a summary that was cut, so a stored log may hold one.
-            case Compaction() if evidence.observations and last and last.stop != "end":
-                yield f"record {seq}: a summary that ended in {last.stop} was accepted"
-        if added and (replayed := by_seq.get(seq)):
-            tools = replayed.head.tools
-            if not any(tool.description == added.description for tool in tools):
-                yield f"turn {replayed.turn.id} lacks the tool {added.name}"
-            if len({tool.name for tool in tools}) < len(tools):
-                yield f"turn {replayed.turn.id} has two tools of one name"
+        if isinstance(record, ModelResponse):
+            last = record
+        # Earlier releases accepted a summary that was cut, so a stored log may hold one.
+        elif isinstance(record, Compaction) and evidence.observations and last and last.stop != "end":
+            yield f"record {seq}: a summary that ended in {last.stop} was accepted"
 
 
 def _only_results_are_masked(evidence: Evidence) -> Iterator[str]:

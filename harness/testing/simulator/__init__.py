@@ -22,6 +22,7 @@ from harness.testing.simulator.probe import check_uses_disk
 from harness.testing.simulator.run import run_plan
 from harness.testing.simulator.shrink import shrink
 from harness.testing.simulator.trace import Trace
+from harness.testing.simulator.vary import varied
 from harness.util.checks import check_part
 
 _NO_ADDRESS = "FILE.py:NAME"
@@ -195,7 +196,7 @@ class Simulator:
 
 
 def random_plan(number: int) -> Plan:
-    return draw_plan(Random(number), service=number % 3 == 2)
+    return varied(draw_plan(random := Random(number), service=number % 3 == 2), random)
 
 
 def _faults(points: Iterable[str], *, every_kind: bool) -> Iterator[Fault]:

@@ -1,5 +1,6 @@
 """What each record means, and the request that each turn sends."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self, TypeAlias, assert_never
@@ -128,6 +129,8 @@ class Session:
                 call = self.calls[record.id]
                 if record.status == "awaiting" and not call.started:
                     call.started_at, call.deadline = at, record.deadline or 0
+                elif record.status == "awaiting" and call.recovery == "repeat":
+                    call.deadline = math.inf  # Its time starts again.
                 call.status, call.orphaned = record.status, call.orphaned and record.status != "awaiting"
                 if record.status == "canceling":
                     call.cancel_reason, call.unapproved, call.inner = record.reason, False, {}
