@@ -30,12 +30,13 @@ from harness.core import (
 )
 from harness.core.checks import Checks, Verdict
 from harness.core.context import Context
+from harness.core.input_ids import InputIds
 from harness.core.lifecycle import Lifecycle
 from harness.core.machine import Machine
 from harness.core.state import News
 from harness.core.step import ReleaseOperation, SendRequest, StartOperation, StepBuilder
 from harness.core.turns import Turns
-from harness.logs import forking
+from harness.logs import forking, state_codec
 from harness.logs.events import EventBroadcaster
 from harness.records.content import Text
 from harness.records.inputs import Approval, Configure, Crash, HardStop, Input
@@ -474,3 +475,16 @@ def close_without_a_time_to_wake(original, state):
 @bug("secrets_stay_hidden", HookActor, "redact_completion")
 async def log_a_completion_as_it_came(original, hooks, completion, now):
     return completion
+
+
+@bug("snapshot_equal", InputIds, "pack")
+def keep_only_the_newest_ids_in_a_snapshot(original, ids):
+    with patch.object(ids, "_packed", b""):
+        return original(ids)
+
+
+@bug("snapshot_equal", state_codec, "decode_state")
+def lose_the_cache_s_age_in_a_snapshot(original, data):
+    state = original(data)
+    state.cache.used_at = None
+    return state

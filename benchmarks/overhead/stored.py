@@ -5,7 +5,9 @@ index. The first start and listing, which build the index, are shown apart.
 """
 
 import compileall
+import json
 import os
+import pty
 import resource
 import statistics
 import subprocess
@@ -13,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +27,7 @@ from attrs import evolve
 import harness
 from harness.logs.listing import unfinished
 from harness.protocols import Commit
-from harness.records.log import Created, cache_key_for
+from harness.records.log import Created, Setup, cache_key_for
 from harness.stores import encode_commit, framing, open_store
 from harness.testing import ScriptedModel
 from tests.postgres import execute, running_server
@@ -42,16 +45,19 @@ def report(count: int, runs: int, cache: Path) -> None:
     )
     cache.mkdir(parents=True, exist_ok=True)
     compileall.compile_dir(Path(harness.__file__).parent, quiet=1)  # As installing it does.
+    project = str(cache)
     with tempfile.TemporaryDirectory(prefix="stored-", dir=cache) as folder:
-        _fill_files(Path(folder), _logs(template, count))
-        trio.run(_measure, "Files", folder, count, runs, lambda: 0.0)
+        _fill_files(Path(folder), _logs(template, count, project))
+        trio.run(_measure, "Files", folder, project, count, runs, lambda: 0.0)
     with running_server() as server:
         _fill_postgres(url := server.new_database(), template, count)
         postmaster = (server.folder / "data/postmaster.pid").read_text().split()[0]
-        trio.run(_measure, "PostgreSQL", url, count, runs, partial(_cpu_with_children, postmaster))
+        trio.run(_measure, "PostgreSQL", url, project, count, runs, partial(_cpu_with_children, postmaster))
 
 
-async def _measure(name: str, location: str, count: int, runs: int, server_cpu: Callable[[], float]) -> None:
+async def _measure(
+    name: str, location: str, project: str, count: int, runs: int, server_cpu: Callable[[], float]
+) -> None:
     def cpu() -> float:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         return time.process_time() + children.ru_utime + children.ru_stime + server_cpu()
@@ -80,11 +86,25 @@ async def _measure(name: str, location: str, count: int, runs: int, server_cpu: 
         if (found := len(done.stdout.splitlines())) != rows:
             raise click.ClickException(f"harness ls printed {found} sessions, not {rows}")
 
+    async def table(rows: int) -> None:
+        screen, terminal = pty.openpty()
+        with open(screen, "rb", buffering=0) as shown:
+            with open(terminal, "wb") as output:
+                command = [sys.executable, "-m", "harness", "ls", "--store", location]
+                process = await trio.lowlevel.open_process(command, stdout=output, stderr=output, cwd=project)
+            text = b""
+            with suppress(OSError):  # How a terminal reports its end.
+                while chunk := shown.read(2**16):
+                    text += chunk
+        if await process.wait() or text.count(b"Where is my order?") != rows:
+            raise click.ClickException(f"harness ls did not print {rows} sessions: {text[-500:]!r}")
+
     agent = harness.Agent(ScriptedModel([]))
     await row("the first start after an upgrade", start, runs=1)
     await row("the first `harness ls` after that", partial(ls, min(50, count)), runs=1)
     if name == "PostgreSQL":
-        execute(location, _SET_METADATA)
+        with psycopg.connect(location) as connection:
+            connection.execute(_SET_METADATA, (json.dumps(project),))
         execute(location, "VACUUM ANALYZE")
     await row("a host's start", start)
     async with harness.Host(location, lambda _: agent, resume=False) as host:
@@ -92,10 +112,13 @@ async def _measure(name: str, location: str, count: int, runs: int, server_cpu: 
     await row("`harness ls`, 50 rows, with Python's start", partial(ls, min(50, count)))
     mine = min(50, len(range(0, count, USERS)))
     await row("the same, for one user", partial(ls, mine, "--meta", "user=user-0"))
+    await row(f"the same, on a terminal, for one project of {USERS:,}", partial(table, mine))
 
 
 _SET_METADATA = f"""
-UPDATE harness.sessions SET metadata = ARRAY['["user", "user-' || id::bigint % {USERS} || '"]']
+UPDATE harness.sessions SET metadata = ARRAY['["user", "user-' || mod(id::bigint, {USERS}) || '"]'],
+    workspace = CASE mod(id::bigint, {USERS}) WHEN 0 THEN %s
+        ELSE '"/srv/' || mod(id::bigint, {USERS}) || '"' END
 """
 """As this release would have written it. The rows of release 0.1.0 have no metadata."""
 
@@ -108,12 +131,15 @@ async def _template() -> list[Commit]:
     return [commit async for commit in store.read("s")]
 
 
-def _logs(template: Sequence[Commit], count: int) -> Iterator[tuple[str, list[Commit]]]:
+def _logs(template: Sequence[Commit], count: int, project: str) -> Iterator[tuple[str, list[Commit]]]:
     for number in range(count):
         name = f"{number:024}"
         created = Created(cache_key_for(name), "nonce", metadata={"user": f"user-{number % USERS}"})
         first, *others = (evolve(commit, at=commit.at - number * 7919 % count) for commit in template)
-        yield name, [evolve(first, records=(created, *first.records[1:])), *others]
+        setup = first.records[1]
+        assert isinstance(setup, Setup)
+        setup = evolve(setup, workspace=f"/srv/{number % USERS}" if number % USERS else project)
+        yield name, [evolve(first, records=(created, setup, *first.records[2:])), *others]
 
 
 def _fill_files(folder: Path, logs: Iterator[tuple[str, list[Commit]]]) -> None:

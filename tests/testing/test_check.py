@@ -9,6 +9,8 @@ from click.testing import CliRunner
 
 import harness
 from harness.cli import cli
+from harness.logs.locking import lock_log
+from harness.logs.snapshots import save_snapshot
 from harness.records.inputs import Input
 from harness.records.log import Closed, Commit, ToolCallStatus, Turn
 from harness.records.operations import Operation, Transition
@@ -37,7 +39,7 @@ def test_a_sound_log_passes_and_says_what_was_skipped(folder):
     result = check(folder, "s")
     verdicts = {line.split()[1]: line.split()[0] for line in result.output.splitlines()}
     assert result.exit_code == 0
-    assert len(verdicts) == 16
+    assert len(verdicts) == 19
     assert [name for name, verdict in verdicts.items() if verdict != "ok"] == ["durable_ack", "single_writer"]
 
 
@@ -53,6 +55,18 @@ def test_a_changed_byte_is_a_breach_of_append_only(folder):
     rows = [json.loads(line) for line in result.output.splitlines()]
     assert result.exit_code == 1
     assert [row["guarantee"] for row in rows if row["verdict"] == "breached"] == ["append_only"]
+
+
+async def test_a_snapshot_that_is_not_the_log_s_state_is_a_breach(folder):
+    store = harness.FileStore(folder)
+    *_, last = [commit async for commit in store.read("s")]
+    for extra, expected in ((0, []), (1, ["snapshot_equal"])):
+        async with lock_log(store, "s", create=False) as log:
+            log.state.budget.turns += extra
+            await save_snapshot(store, log.owner, log.state, last)
+        breaches = (await audit(store, "s")).breaches
+        assert [each.guarantee for each in breaches] == expected
+    assert breaches[0].message.endswith("differs from a full replay in budget")
 
 
 def test_an_unknown_session_is_an_error(folder):

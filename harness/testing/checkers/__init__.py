@@ -7,6 +7,7 @@ from typing import TypeAlias
 from attrs import frozen
 
 from harness.errors import LogError, StorageError
+from harness.logs.snapshots import stored_snapshot
 from harness.protocols import Commit, ContextBuilder, Store
 from harness.records.log import attachments_in
 from harness.testing.checkers.control import answers_are_typed, calls_run_as_logged, secrets_stay_hidden
@@ -19,6 +20,7 @@ from harness.testing.checkers.operations import commit_before_effect, effect_onc
 from harness.testing.checkers.outcomes import done_means_answered, work_survives
 from harness.testing.checkers.reading import documents_are_read, history_is_read, readers_miss_nothing
 from harness.testing.checkers.requests import replay_equal, stable_prefix, valid_request
+from harness.testing.checkers.snapshots import SnapshotSeen, snapshot_equal
 from harness.testing.checkers.storage import append_only, durable_ack, single_writer
 from harness.testing.checkers.subagents import decisions_come_from_above, subagents_are_counted
 
@@ -54,6 +56,7 @@ CHECKERS: Sequence[Checker] = (
     readers_miss_nothing,
     history_is_read,
     documents_are_read,
+    snapshot_equal,
 )
 
 SHOWN_BY_A_LOG = {
@@ -73,6 +76,7 @@ SHOWN_BY_A_LOG = {
     "nothing_forgotten": "only results are masked, and what is recalled is what was logged",
     "exact_requests": "each turn replays to the request that the specification gives",
     "exact_results": "the log replays to the result that the specification gives",
+    "snapshot_equal": "its snapshot, if it has a usable one, and the tail give the state of a full replay",
 }
 NEEDS_A_WITNESS = {
     "durable_ack": "a log does not show what was acknowledged",
@@ -137,12 +141,16 @@ async def audit(store: Store, session: str, *, context_builder: ContextBuilder |
         SessionNotFound: The session does not exist.
         LogError: No commit is readable. Later damage is reported as a breach.
     """
+    snapshot = await stored_snapshot(store, session)  # First, so that the log has all that it holds.
     commits, damage = await read_log(store, session)
     if damage and not commits:
         raise damage
     evidence = Evidence(session, commits, (), context_builder, {}, await lost_blobs(store, session, commits))
     breaches = [Breach("append_only", session, str(damage))] if damage else []
     breaches += judge(evidence, (each for each in CHECKERS if each.__name__ in SHOWN_BY_A_LOG))
+    if snapshot:  # Apart, because observations tell the other checkers that this is a simulation.
+        seen = SnapshotSeen(at=0, life=0, session=session, data=snapshot.to_bytes(), read=True)
+        breaches += judge(Evidence(session, commits, [seen]), [snapshot_equal])
     checked = {name: f"{note}{', up to the damage' * bool(damage)}" for name, note in SHOWN_BY_A_LOG.items()}
     return Audit(tuple(breaches), checked, dict(NEEDS_A_WITNESS))
 

@@ -23,11 +23,15 @@ def snapshot_equal(evidence: Evidence) -> Iterator[str]:
     """A snapshot that an opening would ignore is no breach."""
     seen = dict.fromkeys(each.data for each in evidence.seen(SnapshotSeen))
     snapshots = [snapshot for data in seen if (snapshot := Snapshot.parse(data))]
-    if not snapshots or evidence.replay_error:
+    if not snapshots:
         return
     whole, resumed = State(), dict[int, State]()
     for commit in evidence.commits:
-        for state in (whole, *resumed.values()):
+        try:
+            apply_commit(whole, commit)
+        except Exception:  # `replay_equal` reports it.
+            return
+        for state in resumed.values():
             apply_commit(state, commit)
         for snapshot in (each for each in snapshots if each.ends_with(commit)):
             if (found := snapshot.state()) is None:
