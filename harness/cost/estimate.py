@@ -83,9 +83,10 @@ class Estimator:
 
     def _offer(self, run: shaping.Run) -> None:
         first = next(entry for entry in run.entries if entry.role == "work")
-        if (model := self._model or model_of(first)) is None:
+        entries = [entry for entry in (*run.entries, *run.asides) if entry.usage.total]
+        if not entries or (model := self._model or model_of(first)) is None:
             return
-        entries, lead_in = [*run.entries, *run.asides], run.lead_in()
+        lead_in = run.lead_in()
         recorded = sum(_repriced(entry, model) for entry in entries)
 
         def piece() -> Piece:

@@ -27,7 +27,7 @@ class Files:
 
     paths: list[Path] = field(factory=list)
     other: int = 0
-    """The files that turned out not to be logs."""
+    """The files that turned out not to be logs, or are compressed."""
     problems: list[str] = field(factory=list)
     _named: set[Path] = field(factory=set)
     _known: set[str] = field(factory=set)
@@ -67,6 +67,7 @@ class Files:
             for name in names:
                 if name.lower().endswith(".jsonl") and (path := Path(folder, name)).is_file():
                     self._add(path)
+                self.other += name.lower().endswith((".jsonl.zst", ".jsonl.gz"))
 
     def _add(self, path: Path) -> None:
         if (real := os.path.realpath(path)) not in self._known:

@@ -104,6 +104,7 @@ def test_work_that_cannot_be_replayed_is_left_out_of_both_sides(tmp_path):
     session(5, name="b").save(tmp_path / "long.jsonl")
     found = replayed(tmp_path, "--set", "max_turns=4")
     assert found["skipped"]["unreplayable_requests"] == 5
+    assert any(note.startswith("The replay leaves out 5 requests") for note in found["notes"])
     assert (
         found["estimate"]["recorded"]["requests"]
         == found["estimate"]["policies"]["blocking"]["requests"]

@@ -1,8 +1,13 @@
+import attrs
 import pytest
 import trio
 from pytest import approx
 
 import harness
+from benchmarks.cost.sheets import SHEETS
+from harness.cost.billing import bill
+from harness.cost.replay import Loop, replay
+from harness.cost.workload import Call, Step, Workload
 from harness.protocols import Reply, Text
 from harness.testing import ScriptedModel, call
 from tests.cost.logs import counts, invoke, replayed, surveyed
@@ -62,3 +67,17 @@ def test_a_newer_record_is_skipped_and_damage_keeps_what_came_before_it(store):
     assert (by_file["recorded"]["dollars"], by_file["skipped"]["unknown_records"]) == (3.5, 1)
     assert by_id["recorded"]["dollars"] >= 1.5
     assert by_id["skipped"]["damaged_records"] == 1
+
+
+def test_a_session_that_evicted_and_refreshed_keeps_its_bill_and_replays_without_them(tmp_path):
+    steps = [Step(model_s=5, output_tokens=200, calls=(Call(400 * (n == 20), 8000),)) for n in range(30)]
+    workload, sheet = Workload(9000, (*steps, Step(model_s=5, output_tokens=50))), SHEETS[0]
+    store, loop = harness.MemoryStore(), Loop(harness.Settings(), ending="closed at each rest")
+    original = bill(replay(workload, loop, sheet, store), sheet)
+    assert {"summary", "refresh"} <= original.spent_on.keys()
+    trio.run(harness.copy_session, store, harness.FileStore(tmp_path), "replay")
+    found = replayed(tmp_path, "-m", sheet.model)
+    assert found["recorded"]["tokens"] == attrs.asdict(original.usage)
+    assert found["estimate"]["recorded"]["dollars"] == approx(original.dollars)
+    assert found["estimate"]["policies"]["default-run"]["dollars"] == approx(original.dollars, rel=0.02)
+    assert found["estimate"]["policies"]["blocking"]["requests"] == 31

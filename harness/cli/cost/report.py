@@ -131,6 +131,11 @@ def notes(results: Json, changes: Json, *, replaying: bool) -> Iterator[str]:
             "never fails, so `blocking` is the like-for-like baseline. Recalls are charged. Whether a "
             "smaller context changes the work, or its success, is not measured."
         )
+        if (count := recorded["requests"] - estimate["recorded"]["requests"]) > 0:
+            yield (
+                f"The replay leaves out {_some(count, 'request')}: those of tools, of models that are not in "
+                "the price list (see --model), and any that failed to replay."
+            )
         if estimate["sampled"]:
             replayed, every = estimate["replayed_requests"], estimate["recorded"]["requests"]
             yield f"{replayed:,} of {every:,} requests were replayed, and scaled up. --replay N takes more."
