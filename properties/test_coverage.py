@@ -1,5 +1,6 @@
 """The fixed part of the suite: saved plans, numbered plans and sweeps, and what they reach together."""
 
+import inspect
 from collections import Counter
 from functools import cache
 from itertools import islice
@@ -48,4 +49,9 @@ def test_every_listed_situation_is_reached():
 
 
 def test_every_checker_has_a_planted_bug():
-    assert {bug.breaks for bug in BUGS.values()} >= {checker.__name__ for checker in CHECKERS[:16]}
+    assert {bug.breaks for bug in BUGS.values()} == {checker.__name__ for checker in CHECKERS}
+
+
+def test_no_planted_bug_patches_the_simulator():
+    owners = {inspect.getmodule(bug.owner).__name__ for bug in BUGS.values()}
+    assert not [name for name in owners if name.startswith("harness.testing")]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import evolve, fields
+from attrs import astuple, evolve, fields
 
 from harness.core.fold import apply_commit
 from harness.core.results import PendingCall, PendingWait, Result, result_of
@@ -176,11 +176,6 @@ def _wrong_fields(
 
 
 def _plain(value: object) -> object:
-    match value:
-        case tuple():
-            return list(map(_plain, value))
-        case PendingCall():
-            return value.id, value.tool, value.arguments, value.started_at
-        case PendingWait():
-            return value.id, value.tool, value.key, value.what, value.until
+    if isinstance(value, tuple):
+        return [astuple(each) if isinstance(each, PendingCall | PendingWait) else each for each in value]
     return value

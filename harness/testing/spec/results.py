@@ -8,7 +8,7 @@ from harness.records.content import Opaque, Text, ToolCall, text_of
 from harness.records.inputs import Input, Message
 from harness.records.messages import ChatMessage
 from harness.records.operations import Operation, Transition
-from harness.testing.spec import arguments, wording
+from harness.testing.spec import wording
 from harness.testing.spec.conversation import is_blank
 from harness.testing.spec.session import Session
 from harness.testing.spec.work import Call
@@ -49,8 +49,7 @@ def result(session: Session, status: str) -> dict[str, Any]:
     for call in calls:
         approvals += _listed([call] * (call.unapproved and not call.started))
         approvals += [
-            (f"{call.id}.{each.id}", each.tool, arguments.parsed(each.arguments), None)
-            for each in call.inner.values()
+            (f"{call.id}.{each.id}", each.tool, each.arguments, None) for each in call.inner.values()
         ]
     unfinished = _listed(call for call in calls if not call.idle or (call.unapproved and call.started))
     return {
@@ -80,7 +79,7 @@ def result(session: Session, status: str) -> dict[str, Any]:
 
 
 def _listed(calls: Iterable[Call]) -> list[tuple[object, ...]]:
-    return [(call.id, call.tool, arguments.parsed(call.arguments), call.started_at) for call in calls]
+    return [(call.id, call.tool, call.arguments, call.started_at) for call in calls]
 
 
 def earlier_result(
