@@ -11,6 +11,7 @@ from harness.errors import ConfigError
 from harness.protocols import Store
 from harness.records.log import FORMAT_VERSION, check_session_id
 from harness.stores.common import (
+    SNAPSHOT_INTERVAL,
     blob_hash,
     busy_error,
     check_blob_hash,
@@ -32,6 +33,7 @@ from harness.stores.file import FileStore
 
 __all__ = [
     "FORMAT_VERSION",
+    "SNAPSHOT_INTERVAL",
     "blob_hash",
     "busy_error",
     "check_blob_hash",
