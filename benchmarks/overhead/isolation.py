@@ -8,7 +8,9 @@ import sys
 import click
 
 _MARK = "HARNESS_BENCHMARK_NETWORK"
-_SET_UP = f'ip link set lo up && {_MARK}=$(readlink /proc/self/ns/net) exec "$@"'
+_AS_USER = "unshare --map-user=65534 --map-group=65534"
+"""Only the set-up needs the namespace's root, which PostgreSQL refuses to run as."""
+_SET_UP = f'ip link set lo up && {_MARK}=$(readlink /proc/self/ns/net) exec {_AS_USER} "$@"'
 _ENTER = ("unshare", "--map-root-user", "--net", "sh", "-c", _SET_UP, "sh")
 
 
