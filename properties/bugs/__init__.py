@@ -1,6 +1,16 @@
 """Bugs to plant, by subject. Each patches the product, never the simulator."""
 
-from properties.bugs import decisions, delivery, effects, requests, results, storage, subagents
+from properties.bugs import (  # noqa: F401  # Each adds to `BUGS`.
+    decisions,
+    delivery,
+    effects,
+    past_faults,
+    requests,
+    results,
+    services,
+    storage,
+    subagents,
+)
 from properties.bugs.planting import BUGS, Bug
 
-__all__ = ["BUGS", "Bug", "decisions", "delivery", "effects", "requests", "results", "storage", "subagents"]
+__all__ = ["BUGS", "Bug"]

@@ -16,6 +16,7 @@ from harness.testing.checkers.delivery import input_once, no_idle_turn, progress
 from harness.testing.checkers.evictions import nothing_forgotten
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.checkers.exact import exact_requests, exact_results
+from harness.testing.checkers.hosts import hosts_do_as_told, true_times
 from harness.testing.checkers.operations import commit_before_effect, effect_once, legal_transitions
 from harness.testing.checkers.outcomes import done_means_answered, work_survives
 from harness.testing.checkers.reading import documents_are_read, history_is_read, readers_miss_nothing
@@ -57,6 +58,8 @@ CHECKERS: Sequence[Checker] = (
     history_is_read,
     documents_are_read,
     snapshot_equal,
+    hosts_do_as_told,
+    true_times,
 )
 
 SHOWN_BY_A_LOG = {

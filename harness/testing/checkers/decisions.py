@@ -4,6 +4,7 @@ Each record must be the next of a rule that applies, and when time passes no rul
 first breach the session and the specification have parted, so only that one is reported.
 """
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -239,6 +240,10 @@ class _Judge:
 
 def _translated(translate: Callable[[JsonObject], Work], given: JsonObject) -> Work | str:
     try:
-        return translate(given)
+        work = translate(given)
+        json.dumps(dict(work.state))
     except ToolError as error:
         return str(error)
+    except TypeError as error:
+        return f"the tool's Work.state is not a JSON object ({error})."
+    return work

@@ -1,14 +1,16 @@
 """The programs that use the harness in a simulation: one for each life, and a final recovery."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, get_args
 
 import trio
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from harness import errors
+from harness.actors.inbox import SeenIds
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
 from harness.core.approvals import waiting_calls
@@ -16,14 +18,16 @@ from harness.core.calls import operations
 from harness.core.state import State
 from harness.limited import LimitedModel
 from harness.logs import fork
+from harness.logs.events import EventStream
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
 from harness.methods import Submission, completion
 from harness.operations.local import LocalOperations
+from harness.output import Output
 from harness.protocols import Document, Image, Store, Tool
-from harness.records.inputs import Approval, HardStop, Note
+from harness.records.inputs import Approval, HardStop, Input, Note
 from harness.records.settings import Settings
-from harness.session import Session
+from harness.session import Session, open_session
 from harness.testing.checkers.observations import (
     Acknowledged,
     Configured,
@@ -38,7 +42,7 @@ from harness.testing.checkers.observations import (
 )
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator.hooks import HOOKS, SECRET, edited
-from harness.testing.simulator.model import Script, SimulatedModel
+from harness.testing.simulator.model import Script, SimulatedModel, UnpricedModel
 from harness.testing.simulator.outside import (
     MARKS,
     RECOVERIES,
@@ -57,6 +61,8 @@ from harness.util.exceptions import ungrouped
 
 DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
 """A call that never ends then meets one heartbeat, and not five."""
+_REFUSED = "refused"
+_MOST_TIMEOUTS = 100
 _NO_BUDGETS: dict[str, Any] = {"max_turns": None, "max_cost": None, "max_time": None}
 
 
@@ -65,6 +71,21 @@ class Count:
     """A typed answer."""
 
     count: int
+
+
+@frozen
+class Pair:
+    """A type that no answer has."""
+
+    first: str
+    second: str
+
+
+class _Strict(SeenIds):
+    def admit(self, item: Input) -> bool:
+        if item.id == _REFUSED:
+            raise errors.InputError("the inbox refuses it")
+        return super().admit(item)
 
 
 @define
@@ -115,10 +136,22 @@ class Callers:
         if life.errand == "stop":
             config, options = self.agent(life, store).config, OpenOptions(stop=HardStop())
             async with lock_log(store, name, create=False) as log, open_runtime(config, log, options):
-                return
-        for call in waiting_calls(await replay(store, name)):
-            with self.expecting(name, errors.InputError):
-                await append_offline(store, name, Approval(call, life.errand == "approve"), self.world)
+                pass
+        elif life.errand == "retype":
+            await self._retype(life, store)
+        else:
+            for call in waiting_calls(await replay(store, name)):
+                with self.expecting(name, errors.InputError):
+                    await append_offline(store, name, Approval(call, life.errand == "approve"), self.world)
+
+    async def _retype(self, life: Life, store: Store) -> None:
+        config = evolve(self.agent(life, store).config, output=Output.of(Pair))
+        async with lock_log(store, life.session, create=False) as log:
+            if log.state.closed == "done" and log.state.answer.message_id and not log.owner.torn_bytes:
+                with self.expecting(life.session, errors.ConfigError):
+                    async with open_session(config, log, OpenOptions()) as session:
+                        await session.wait()
+                    self.world.give_up("a stored answer is taken for one of another type")
 
     async def recover(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, every call approved, and every wait sat out."""
@@ -190,6 +223,8 @@ class Callers:
             "sources": None if plan.is_service else world,
             **self.parts,
         }
+        if any(step.refused for step in life.steps):
+            shared["inbox"] = shared.get("inbox") or _Strict
         if any(call.tool == "agent" for answer in plan.answers for call in answer.calls):
             for _ in range(2):  # A child, and a grandchild.
                 child = Agent(tools=tools, **shared).as_tool(
@@ -236,7 +271,7 @@ class Callers:
                         async with agent.open(session.id):
                             pass
                 case "read" | "wait":
-                    await self._read(session)
+                    await self.read(session.events(), session.snapshot.seq)
                 case _:
                     await self.act(step, session, session.runtime.state, store)
 
@@ -254,7 +289,7 @@ class Callers:
                 world.see(
                     FaultInjected, kind=f"clock ({'forwards' if step.by > 0 else 'back'})", point="a time"
                 )
-                world.skews[world.process.machine] += step.by
+                world.step_clock(world.process.machine, step.by)
             case "fork":
                 with self.expecting("fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy):
                     await fork(store, session.id, turn=step.n, session="fork", sources=world)
@@ -269,8 +304,14 @@ class Callers:
         ids = [each.id for each in calls] + [each.id for each in standing.waiting if step.do == "cancel"]
         call = ids[step.n % len(ids)] if ids else "c1"
         match step.do:
+            case "send" if step.refused:
+                await session.send("A message that is not welcome.", input_id=_REFUSED)
             case "send":
                 await self._send(step, session)
+            case "configure" if step.refused:
+                if session.runtime.config.settings.max_cost is not None:
+                    with self.expecting(session.id, errors.ConfigError):
+                        await session.configure(model=UnpricedModel(self.world, session.runtime.state.model))
             case "cancel" | "approve" | "deny":
                 await self._submit(session, lambda id_: getattr(session, step.do)(call, input_id=id_))
             case "edit":
@@ -333,14 +374,19 @@ class Callers:
         world.see(Acknowledged, session.id, input_id=input_id, new=new, sent_at=sent_at, on_disk=on_disk)
         world.point("ack")
 
-    async def _read(self, session: Session) -> None:
-        """A reader that catches up from the log, and then stalls permanently."""
-        events, last, until = session.events(), 0, session.snapshot.seq
+    async def read(self, events: EventStream, until: int) -> None:
+        """A reader that catches up from the log, in steps that time out before the store can answer."""
+        world, last, timeouts = self.world, 0, 0
         while last < until:
-            if (seq := (await anext(events)).seq) is not None:
-                if seq != last + 1:
-                    self.world.give_up(f"a reader got record {seq} after record {last}")
-                last = seq
+            with trio.move_on_after(0.75 * world.plan.latency or math.inf) as step:
+                if (seq := (await anext(events)).seq) is not None:
+                    if seq != last + 1:
+                        world.give_up(f"a reader got record {seq} after record {last}")
+                    last, timeouts = seq, 0
+            if world.is_down("store"):
+                return
+            if (timeouts := timeouts + step.cancelled_caught) > _MOST_TIMEOUTS:
+                world.give_up(f"a reader that times out never gets past record {last}")
 
     async def _follow(self, session: Session) -> None:
         world, before = self.world, len(self.world.observations)

@@ -13,6 +13,7 @@ from attrs import evolve
 from harness.records.requests import FailureKind
 from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
+from harness.testing.simulator.draw_mishaps import with_mishaps
 from harness.testing.simulator.draw_service import ServiceDraw
 from harness.testing.simulator.plan import (
     DISK_POINTS,
@@ -69,7 +70,8 @@ _BUDGETS: dict[str, tuple[object, ...]] = {
 def draw_plan(random: Random, *, service: bool = False) -> Plan:
     """With `service`, the plan has several processes that are alive at once."""
     draw = Draw(random, slow=not service)
-    return ServiceDraw(draw).plan(draw.plan()) if service else draw.plan()
+    plan = with_mishaps(draw, draw.plan(), service=service)
+    return ServiceDraw(draw).plan(plan) if service else plan
 
 
 class Draw:

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from attrs import evolve
 
-from harness.testing.simulator.plan import Act, Fault, Life, Outage, Part, Plan, PlannedAnswer, Step
+from harness.testing.simulator.plan import (
+    Act,
+    Fault,
+    Life,
+    Outage,
+    Part,
+    Plan,
+    PlannedAnswer,
+    PlannedCall,
+    Step,
+)
 
 if TYPE_CHECKING:
     from harness.testing.simulator.draw import Draw
@@ -18,7 +28,7 @@ _SHIFTS = (-3600, -30, -2, 2, 30, 3600)
 _MOMENTS = (
     *("sync:message", "sync:message", "write:message", "sync:awaiting", "sync:turn", "sync:closed"),
     *("sync:completed", "write:completed", "write:model_response", "sync:canceling", "size", "post"),
-    *("start", "finish", "reply", "request", "ack"),
+    *("write:turn", "write:closed", "start", "finish", "reply", "request", "ack"),
 )
 _SETTINGS = {"operation_timeout": 30, "retry_timeout": 20}
 
@@ -38,10 +48,12 @@ class ServiceDraw:
         lives = [self.host(index) for index in range(self.one((2, 2, 3)))]
         if self.draw.chance(0.15):
             lives.append(evolve(self.draw.life(first=False), downtime=self.one(_STARTS)))
+        if self.chance(0.5, "crashes"):
+            lives[:2] = self.lose_an_answer(*lives[:2])
         return evolve(
             base,
             lives=tuple(lives),
-            answers=tuple(map(_shortened, base.answers)),
+            answers=(*self.long_work(), *map(_shortened, base.answers)),
             latency=self.one((0, 0, 0.01, 0.01, 0.2)),
             settings=base.settings | _SETTINGS,
             store=self.store,
@@ -49,10 +61,29 @@ class ServiceDraw:
             outages=tuple(self.outages(len(lives))),
         )
 
+    def long_work(self) -> Iterator[PlannedAnswer]:
+        """Most sessions would rest before a second process came."""
+        if self.draw.chance(0.7):
+            tool = self.one(("command", "command", "command", "lookup", "action", "agent"))
+            waits = self.one((0, 2, 12)) if tool in ("lookup", "action") else 0
+            yield PlannedAnswer((PlannedCall(tool, self.one((2, 4, 9, 16)), waits=waits),))
+            if tool == "agent":
+                yield PlannedAnswer((PlannedCall(takes=self.one((2, 9))),))
+
+    def lose_an_answer(self, first: Life, second: Life) -> list[Life]:
+        """The first host dies around a message's commit, and the client tries the second."""
+        n, at = self.one(((1, 0.5), (2, 1)))
+        fault = Fault(self.one(("write:message", "sync:message", "sync:message", "ack")), n)
+        return [
+            evolve(first, faults=(*first.faults, fault)),
+            evolve(second, steps=(*second.steps, Step("send", at, n)), downtime=0),
+        ]
+
     def host(self, index: int) -> Life:
         base = self.draw.life(first=not index)
         steps = [each for each in base.steps if each.do not in ("kill", "power")]
         steps += self.steps(index)
+        steps += [Step("send", each.at + 1, refused=True) for each in steps if each.do == "stop"]
         faults = [
             evolve(each, lasts=self.one(_LENGTHS)) if each.kind == "full" else each for each in base.faults
         ]
@@ -85,14 +116,14 @@ class ServiceDraw:
             yield step("leave")
         if self.chance(0.5, "clocks"):
             yield step("clock", by=self.one(_SHIFTS))
-        if self.chance(0.3, "worker"):
+        if self.chance(0.4, "worker"):
             yield step("kill_worker", "kill_worker", "power_worker", size=self.one(_LENGTHS))
 
     def faults(self) -> Iterator[Fault]:
         kinds: dict[str, Any] = {"pauses": "pause", "partitions": "cut", "crashes": "kill"}
         for trouble, kind in kinds.items():
             if self.chance(0.5, trouble):
-                lasts = 0 if kind == "kill" else self.one(_LENGTHS)
+                lasts = 0 if kind == "kill" else self.one(_LENGTHS[2:])
                 yield Fault(self.one(_MOMENTS), self.one((1, 1, 2)), kind, lasts=lasts)
 
     def outages(self, lives: int) -> Iterator[Outage]:

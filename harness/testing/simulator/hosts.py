@@ -17,6 +17,7 @@ from harness.methods import SessionMethods, Submission
 from harness.protocols import SessionInfo, Store
 from harness.records.events import Event
 from harness.session import Session
+from harness.testing.checkers.hosts import Hosting, Prepared, Requested
 from harness.testing.checkers.observations import Followed, Rested
 from harness.testing.simulator.callers import DEFAULTS, Callers
 from harness.testing.simulator.plan import Life, Step
@@ -73,7 +74,12 @@ class HostProgram:
                 raise errors.ConfigError(PROGRAM_FAILS)
             return agent
 
-        host = Host(store, agent_for, detach_timeout=self.life.detach_timeout)
+        def deps_for(session: str) -> None:
+            holds = any(name == session for name, _ in self.process.sessions)
+            world.see(Prepared, session, locked=holds or bool(world.lapsed))
+
+        world.see(Hosting)
+        host = Host(store, agent_for, deps_for=deps_for, detach_timeout=self.life.detach_timeout)
         with self.callers.expecting(self.life.session), ungrouped():
             async with trio.open_nursery() as tasks, host:
                 if self.life.followed:
@@ -102,7 +108,7 @@ class HostProgram:
     def _is_explained(self, error: errors.HarnessError, step: Step) -> bool:
         match error:
             case errors.ModelError() | errors.ServiceUnavailable():
-                return step.do in ("wait", "read", "rival")  # An outage never costs an input.
+                return step.do in ("wait", "rival")  # An outage never costs an input.
             case errors.ConfigError():
                 return str(error) == PROGRAM_FAILS
             case errors.SessionBusy():
@@ -112,6 +118,8 @@ class HostProgram:
 
     async def _do(self, step: Step, host: Host[Any]) -> None:
         callers, world, name = self.callers, self.callers.world, self.life.session
+        if step.do in ("stop", "stop_when_idle", "resume"):
+            world.see(Requested, name, what=step.do.partition("_")[0])
         match step.do:
             case "leave" | "abandon":
                 self.leaving.set()
@@ -120,14 +128,18 @@ class HostProgram:
             case "detach":
                 self.detached = True
                 await host.detach(name)
-            case "wait" | "read":
+            case "read":
+                async with aclosing(host.events(name)) as events:
+                    with suppress(StopAsyncIteration):  # The host has left.
+                        await callers.read(events, world.on_disk(name))
+            case "wait":
                 result = await host.wait(name)
                 if result.seq <= world.on_disk(name):  # A reader may see a line that a power cut then takes.
                     world.see(Rested, name, result=result)
-            case "configure" if step.model:  # A host takes no model object.
-                await self._do(evolve(step, model=None), host)
+            case "configure" if step.model or step.refused:  # A host takes no model object.
+                await self._do(evolve(step, model=None, refused=False), host)
             case "rival":
-                async with callers.agent(self.life, host.store).open(name, create=False):
+                async with callers.agent(self.life, host.store).open(name, create=False, resume=False):
                     pass
             case _:
                 knows = step.do in ("cancel", "approve", "edit", "deny", "complete")

@@ -163,6 +163,18 @@ class SimulatedModel:
             yield part
 
 
+class UnpricedModel:
+    """A session with a cost budget must refuse it, and then never use it."""
+
+    def __init__(self, world: World, name: str) -> None:
+        self._world, self.name = world, name
+
+    async def respond(self, request: Request, exchange: Exchange) -> Failure:
+        self._world.give_up("a request went to a model that had been refused")
+        await trio.lowlevel.checkpoint()
+        return Failure("final", "it was refused")
+
+
 def _call(call: PlannedCall) -> ToolCall:
     if call.arguments is not None:
         return ToolCall(call.tool, call.arguments, call.wire_id)

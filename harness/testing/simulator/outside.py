@@ -5,6 +5,7 @@ A command outlives the harness and leaves evidence, until the power goes. The ot
 
 import hashlib
 import math
+from asyncio import CancelledError
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -118,6 +119,8 @@ class Machine:
         self.world.point("start")
         await trio.sleep(takes)
         self.world.alive()
+        if job.state.get("ends") == "raises":
+            raise CancelledError
         if isinstance(waits := job.state.get("waits"), float):
             self.world.point("finish")
             what = f"a webhook{SECRET * self.world.plan.hooks}"
@@ -248,7 +251,7 @@ class SimulatedTool:
         if given.get("timeout") == 0:
             raise ToolError("The timeout must be more than 0.")
         return Work(
-            arguments,
+            {**given, "unstorable": object()} if given.get("unstorable") else arguments,
             background=given.get("background", False),
             timeout=given.get("timeout"),
             lane="lane" if given.get("lane") else None,

@@ -130,6 +130,8 @@ class Step:
     document: Literal["pdf", "text"] | None = None
     marks: bool = False
     """Whether a message imitates the marks of the harness's own words."""
+    refused: bool = False
+    """The agent's inbox refuses this message. For `configure`, the model has no prices despite `max_cost`."""
     by: float = _shift()
     """How far `clock` moves the wall clock of the process's machine."""
 
@@ -150,8 +152,9 @@ class Life:
     """If false, it opens the session without resuming it, as a host does."""
     followed: bool = False
     """Whether a reader consumes every event."""
-    errand: Literal["approve", "deny", "stop"] | None = None
-    """Act as `harness approve`, `harness deny` or `harness stop` does, instead of taking steps."""
+    errand: Literal["approve", "deny", "stop", "retype"] | None = None
+    """Act as `harness approve`, `harness deny` or `harness stop` does, instead of taking steps. `retype` asks
+    a session that is done for its answer, as another type."""
     host: bool = False
     """Take the steps through a `Host`, and stay. The next life starts `downtime` after this one started."""
     detach_timeout: float = _seconds()
@@ -171,7 +174,8 @@ class PlannedCall:
 
     tool: str = "command"
     takes: float = _seconds()
-    ends: Literal["completed", "failed", "never"] = "completed"
+    ends: Literal["completed", "failed", "never", "raises"] = "completed"
+    """A function that `raises` lets out a `BaseException`."""
     size: int = field(default=0, validator=_check_size)
     image: bool = False
     background: bool = False
@@ -193,6 +197,8 @@ class PlannedCall:
     """For a `lookup` or an `action`: how long it then waits for a `complete` step."""
     sleeps: bool = False
     """Whether that wait is a sleep."""
+    unstorable: bool = False
+    """Whether its tool makes a `Work.state` that is not JSON."""
     light: bool = False
     """Whether it is exempt from `max_operations`."""
     gives: Literal["text", "nothing", "marks", "documents"] = "text"

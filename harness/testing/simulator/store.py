@@ -9,7 +9,7 @@ import trio
 
 from harness.logs.snapshots import snapshotting
 from harness.protocols import Commit, Leasing, Owner, Relay, SessionInfo, Store
-from harness.testing.checkers.observations import Acquired, Committed, Offered
+from harness.testing.checkers.observations import Committed, Offered
 from harness.testing.checkers.snapshots import SnapshotSeen
 from harness.testing.disk import Crashed
 from harness.testing.simulator.world import SESSION, World
@@ -28,8 +28,7 @@ class WatchedStore:
         SESSION.set(session_id)
         self._owners[session_id] = trio.lowlevel.current_task()
         if owner.token not in self._world.lapsed:
-            self._world.process.sessions.append((session_id, owner.token))
-            self._world.see(Acquired, session_id, last_seq=owner.last_seq)
+            self._world.hold(owner)
         return owner
 
     async def append(self, owner: Owner, commit: Commit) -> None:

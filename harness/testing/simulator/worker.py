@@ -18,7 +18,7 @@ from harness.testing.simulator.process import Scheduler, replaced
 from harness.testing.simulator.world import WORKER, World
 
 PATIENCE = 5
-SKEW = -7200
+SKEW = 7200
 """The two machines' clocks need not agree."""
 _TOKEN = "simulated"
 

@@ -18,7 +18,16 @@ from typing import Any
 import trio
 from attrs import define, field
 
-from harness.testing.checkers.observations import FaultInjected, Observation, Released, Remark, Stuck
+from harness.protocols import Owner
+from harness.testing.checkers.hosts import ClockSet
+from harness.testing.checkers.observations import (
+    Acquired,
+    FaultInjected,
+    Observation,
+    Released,
+    Remark,
+    Stuck,
+)
 from harness.testing.disk import Crashed, DiskCall, Fate, SimulatedDisk
 from harness.testing.disk import Fault as DiskFault
 from harness.testing.simulator.plan import Fault, Life, Outage, Part, Plan
@@ -115,6 +124,13 @@ class World:
         """Call back inside `process` once it runs or, without one, between two turns."""
         heapq.heappush(self._timers, (time, next(self._order), process, callback))
 
+    def step_clock(self, machine: int, by: float) -> None:
+        self.skews[machine] += by
+        for process in self.processes:
+            for session, _ in process.sessions if by and process.machine == machine else ():
+                lead, at = EPOCH + self.skews[machine], round(self.time, 3)
+                self.observations.append(ClockSet(at=at, life=process.life, session=session, lead=lead))
+
     def pass_time(self, until: float) -> None:
         """Move on to `until`, or to a timer that comes first."""
         self.time = min(until, self._timers[0][0] if self._timers else math.inf)
@@ -152,7 +168,7 @@ class World:
     def begin(self, life: Life, *, unlisted: int | None = None) -> Process:
         if unlisted is None:
             process = Process(next(self._lives), life.machine, life.faults)
-            self.skews[life.machine] += life.skew
+            self.step_clock(life.machine, life.skew)
         else:
             process = Process(unlisted, unlisted)
         self.processes.append(process)
@@ -205,6 +221,11 @@ class World:
 
     def remark(self, session: str, text: str) -> None:
         self.see(Remark, session, text=text)
+
+    def hold(self, owner: Owner) -> None:
+        self.process.sessions.append((owner.session_id, owner.token))
+        self.see(Acquired, owner.session_id, last_seq=owner.last_seq)
+        self.see(ClockSet, owner.session_id, lead=EPOCH + self.skews[self.process.machine])
 
     def release(self, holder: Process, session: str, token: int) -> None:
         if (session, token) in holder.sessions:
