@@ -10,7 +10,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Literal, TypeAlias
@@ -128,8 +128,13 @@ class SessionSupervisor:
             if not isinstance(log := await self._lock_or_forward(partial(self._lock, stack)), LockedLog):
                 return log
             self._refuse_subagent(log.state.parent)
-            self._answer_from_log(log.state)
-            if self._commands or (log.state.seq and _has_work(self.id, log.state)):
+            answers = list(self._answers_from_log(log.state))
+            opens = len(answers) < len(self._commands) or (log.state.seq and _has_work(self.id, log.state))
+            if not opens:  # A caller may want the lock next, such as to delete what it has stopped.
+                await log.release()
+            for answer in answers:
+                self._answer(answer)
+            if opens:
                 return await self._open(log)
         return await self._rested(log.state) or SessionNotFound(f"there is no session {self.id}")
 
@@ -207,14 +212,15 @@ class SessionSupervisor:
         if parent:
             raise ConfigError(f"session {self.id} is a subagent's, and only session {parent} runs it")
 
-    def _answer_from_log(self, state: State) -> None:
-        """Answer commands up to the first that needs the session open. Locking made the log durable."""
-        while self._commands and (not state.seq or resting_result(self.id, state)):
-            command = self._commands[0][0]
+    def _answers_from_log(self, state: State) -> Iterator[bool | Exception]:
+        """For the commands up to the first that needs the session open. Locking made the log durable."""
+        if state.seq and not resting_result(self.id, state):
+            return
+        for command, _ in self._commands:
             if command == "detach" or is_redundant(state, command.input_id, command.payload):
-                self._answer(False)
+                yield False
             elif not (state.seq or isinstance(command.payload, Message)):
-                self._answer(SessionNotFound(f"there is no session {self.id}"))
+                yield SessionNotFound(f"there is no session {self.id}")
             else:
                 return
 

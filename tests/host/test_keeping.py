@@ -143,6 +143,23 @@ async def test_deleting_ends_a_running_session_and_frees_its_id(any_store, elsew
     assert (desk.ended, await messages(any_store, "s")) == ([], ["hello"])
 
 
+class SlowToRelease(harness.MemoryStore):
+    async def release(self, owner):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(1)
+        await super().release(owner)
+
+
+async def test_a_resting_session_is_free_once_an_input_that_changes_nothing_returns(autojump_clock):
+    async with harness.Host(store := SlowToRelease(), Desk()) as host:
+        await host.send("s", "hello", input_id="m")
+        await host.wait("s")
+        assert not await host.send("s", "hello", input_id="m")
+        await store.release(await store.acquire("s", create=False))
+        await host.delete("s")  # It begins with a stop.
+    assert await standings(store) == {}
+
+
 async def test_deleting_by_age_keeps_what_works_waits_or_is_recent(store):
     async with harness.Host(store, desk := Desk()) as host:
         for name, text in {

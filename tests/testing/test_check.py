@@ -40,7 +40,8 @@ def test_a_sound_log_passes_and_says_what_was_skipped(folder):
     verdicts = {line.split()[1]: line.split()[0] for line in result.output.splitlines()}
     assert result.exit_code == 0
     assert len(verdicts) == 19
-    assert [name for name, verdict in verdicts.items() if verdict != "ok"] == ["durable_ack", "single_writer"]
+    skipped = [name for name, verdict in verdicts.items() if verdict != "ok"]
+    assert skipped == ["durable_ack", "single_writer", "snapshot_equal"]
 
 
 def test_a_fork_passes(folder):
@@ -64,9 +65,10 @@ async def test_a_snapshot_that_is_not_the_log_s_state_is_a_breach(folder):
         async with lock_log(store, "s", create=False) as log:
             log.state.budget.turns += extra
             await save_snapshot(store, log.owner, log.state, last)
-        breaches = (await audit(store, "s")).breaches
-        assert [each.guarantee for each in breaches] == expected
-    assert breaches[0].message.endswith("differs from a full replay in budget")
+        found = await audit(store, "s")
+        assert "snapshot_equal" in found.checked
+        assert [each.guarantee for each in found.breaches] == expected
+    assert found.breaches[0].message.endswith("differs from a full replay in budget")
 
 
 def test_an_unknown_session_is_an_error(folder):

@@ -79,7 +79,7 @@ SHOWN_BY_A_LOG = {
     "nothing_forgotten": "only results are masked, and what is recalled is what was logged",
     "exact_requests": "each turn replays to the request that the specification gives",
     "exact_results": "the log replays to the result that the specification gives",
-    "snapshot_equal": "its snapshot, if it has a usable one, and the tail give the state of a full replay",
+    "snapshot_equal": "its snapshot and the tail give the state of a full replay",
 }
 NEEDS_A_WITNESS = {
     "durable_ack": "a log does not show what was acknowledged",
@@ -151,11 +151,16 @@ async def audit(store: Store, session: str, *, context_builder: ContextBuilder |
     evidence = Evidence(session, commits, (), context_builder, {}, await lost_blobs(store, session, commits))
     breaches = [Breach("append_only", session, str(damage))] if damage else []
     breaches += judge(evidence, (each for each in CHECKERS if each.__name__ in SHOWN_BY_A_LOG))
-    if snapshot:  # Apart, because observations tell the other checkers that this is a simulation.
+    checked = {name: f"{note}{', up to the damage' * bool(damage)}" for name, note in SHOWN_BY_A_LOG.items()}
+    skipped = dict(NEEDS_A_WITNESS)
+    if snapshot and any(map(snapshot.ends_with, commits)):
+        # Apart, because observations tell the other checkers that this is a simulation.
         seen = SnapshotSeen(at=0, life=0, session=session, data=snapshot.to_bytes(), read=True)
         breaches += judge(Evidence(session, commits, [seen]), [snapshot_equal])
-    checked = {name: f"{note}{', up to the damage' * bool(damage)}" for name, note in SHOWN_BY_A_LOG.items()}
-    return Audit(tuple(breaches), checked, dict(NEEDS_A_WITNESS))
+    else:
+        del checked["snapshot_equal"]
+        skipped["snapshot_equal"] = "it has no snapshot that this release would use"
+    return Audit(tuple(breaches), checked, skipped)
 
 
 async def read_log(store: Store, session: str) -> tuple[list[Commit], LogError | None]:
