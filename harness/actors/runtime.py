@@ -38,7 +38,7 @@ from harness.core.machine import Machine
 from harness.core.results import Result, result_of
 from harness.core.step import MachineConfig
 from harness.errors import HarnessError, InputError, SessionClosed
-from harness.logs.addresses import relay_of
+from harness.logs.abilities import relay_of
 from harness.logs.edits import check_edit
 from harness.logs.events import EventBroadcaster, EventStream
 from harness.logs.locking import LockedLog

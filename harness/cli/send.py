@@ -8,7 +8,7 @@ import trio
 from harness.cli.finding import short_id
 from harness.cli.options import store_option
 from harness.errors import HarnessError, SessionBusy
-from harness.logs.addresses import relay_of
+from harness.logs.abilities import relay_of
 from harness.logs.forwarding import Forwarding
 from harness.logs.locking import LockedLog, lock_log
 from harness.logs.queries import parent_of

@@ -32,7 +32,7 @@ from harness.errors import (
     SessionClosed,
     SessionNotFound,
 )
-from harness.logs.addresses import relay_of
+from harness.logs.abilities import relay_of
 from harness.logs.events import EventBroadcaster
 from harness.logs.forwarding import Forwarding
 from harness.logs.letters import AtRest

@@ -8,7 +8,7 @@ from typing import Self
 import trio
 
 from harness.errors import SessionNotFound, StorageError
-from harness.logs.addresses import relay_of
+from harness.logs.abilities import relay_of
 from harness.logs.cursor import LogCursor
 from harness.protocols import Commit, Sources, Store
 from harness.records.events import Event, events_in, new_event

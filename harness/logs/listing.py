@@ -10,9 +10,10 @@ from typing import get_args
 from attrs import evolve, frozen
 
 from harness.errors import ConfigError, LogError, SessionNotFound
-from harness.protocols import Searchable, SessionInfo, Store
+from harness.logs.abilities import searchable
+from harness.protocols import SessionInfo, Store
 from harness.records.listing import SessionEntry, SessionOrder, SessionQuery, SessionStatus
-from harness.records.log import Created, check_session_id
+from harness.records.log import Closed, Created, check_session_id
 from harness.records.metadata import Metadata, check_metadata
 from harness.util.checks import check_part
 from harness.util.connections import Shared
@@ -108,29 +109,42 @@ def page_of(found: Sequence[SessionEntry], query: SessionQuery, limit: int | Non
 
 async def search(store: Store, query: SessionQuery) -> Sequence[SessionEntry]:
     """Ask the store or, if it cannot search, read the first commit of each session that may match."""
-    if isinstance(store, Searchable):
-        return await store.search(query)
+    if (searcher := searchable(store)) is not None:
+        return await searcher.search(query)
     entries = []
-    for info in await store.sessions():
-        if query.admits_status(info.closed or "open", info.wake_at):
-            with suppress(SessionNotFound):
-                entries.append(info.entry(*await _opening(store, info)))
+    for info in await _with_status(store, query):
+        with suppress(SessionNotFound):
+            entries.append(info.entry(*await _opening(store, info)))
     return query.select(entries)
 
 
 async def unfinished(store: Store, due_by: float | None = None) -> list[SessionInfo]:
     """The sessions that have work left or are due by a time, subagents included, the last written first."""
     query = SessionQuery(statuses=UNFINISHED, due_by=due_by, subagents=True, order="updated")
-    if not isinstance(store, Searchable):
-        listed = await store.sessions()
-        return [info for info in listed if query.admits_status(info.closed or "open", info.wake_at)]
-    return [SessionInfo.of(entry) for entry in await store.search(query)]
+    if (searcher := searchable(store)) is None:
+        return await _with_status(store, query)
+    return [SessionInfo.of(entry) for entry in await searcher.search(query)]
 
 
 async def metadata_of(store: Store, session_id: str) -> dict[str, str]:
     """Read a session's metadata. Raises `SessionNotFound`."""
     _, created = await _first_record(store, session_id)
     return created.metadata if created else {}
+
+
+async def _with_status(store: Store, query: SessionQuery) -> list[SessionInfo]:
+    listed = [await _with_deadline(store, info) for info in await store.sessions()]
+    return [info for info in listed if query.admits_status(info.closed or "open", info.wake_at)]
+
+
+async def _with_deadline(store: Store, info: SessionInfo) -> SessionInfo:
+    """A store need not list `wake_at`. Every wait has a deadline, so it is then read from the log."""
+    if info.closed == "waiting" and info.wake_at is None:
+        with suppress(SessionNotFound, LogError):
+            async with aclosing(store.read(info.id, after=info.last_seq - 1)) as commits:
+                if (last := await anext(commits, None)) and isinstance(closed := last.records[-1], Closed):
+                    return evolve(info, wake_at=closed.wake_at)
+    return info
 
 
 async def _opening(store: Store, info: SessionInfo) -> tuple[float, Created | None]:

@@ -11,9 +11,10 @@ from harness.core.offline import decision_commit
 from harness.core.state import State
 from harness.core.wait_state import check_completion
 from harness.errors import InputError, SessionBusy
+from harness.logs.abilities import snapshotting
 from harness.logs.edits import check_edit
 from harness.logs.queries import replay_from_snapshot
-from harness.logs.snapshots import WHILE_OPEN, save_snapshot, snapshotting
+from harness.logs.snapshots import WHILE_OPEN, save_snapshot
 from harness.protocols import Commit, Leasing, Owner, Part, Snapshotting, Sources, Store
 from harness.records.codec import encode
 from harness.records.content import Attachment

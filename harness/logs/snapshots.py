@@ -18,7 +18,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import cache
 from pathlib import Path
-from typing import cast
 from zlib import crc32
 
 import trio
@@ -26,6 +25,7 @@ from attrs import frozen
 
 from harness.core.state import State
 from harness.errors import StorageError
+from harness.logs.abilities import snapshotting
 from harness.protocols import Commit, Owner, Snapshotting, Store
 from harness.records.codec import decode, encode
 from harness.records.text import dumps
@@ -38,7 +38,6 @@ WRITE_TIMEOUT = 5
 
 logger = logging.getLogger("harness.snapshots")
 _IMPORTED_AT = time.time()
-_WRITES = {"append", "put_snapshot"}
 
 
 @frozen
@@ -90,15 +89,6 @@ class Snapshot:
 
     def ends_with(self, commit: Commit) -> bool:
         return commit.last_seq == self.header.seq and _hash(commit) == self.header.commit
-
-
-def snapshotting(store: Store) -> Snapshotting | None:
-    """The store, if it keeps snapshots.
-
-    One that changes `append`, such as to encrypt, and only inherits or forwards `put_snapshot`, does not.
-    """
-    nearest = next((each for each in map(vars, type(store).__mro__) if each.keys() & _WRITES), ())
-    return cast(Snapshotting, store) if "put_snapshot" in nearest else None
 
 
 async def stored_snapshot(store: Store, session_id: str) -> Snapshot | None:

@@ -48,6 +48,7 @@ class FileStore:
         snapshot_interval: See `harness.protocols.Snapshotting`.
     """
 
+    relay: Relay | None
     snapshot_interval = common.SNAPSHOT_INTERVAL
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, disk: Disk | None = None) -> None:
@@ -55,7 +56,7 @@ class FileStore:
         self._disk = LocalDisk() if disk is None else disk
         self._index = Index(self._disk, self.path) if isinstance(self._disk, StampingDisk) else None
         self._writers: dict[Owner, tuple[Writer, trio.Lock]] = {}
-        self.relay: Relay | None = FileRelay(self.path / ".relay") if disk is None else None
+        self.relay = FileRelay(self.path / ".relay") if disk is None else None
 
     def __repr__(self) -> str:
         return f"FileStore({str(self.path)!r})"

@@ -54,6 +54,7 @@ class MemoryStore:
     Trio's mock clock. A cancelled call changes nothing. An invalid session id raises `ConfigError`.
     """
 
+    relay: Relay
     snapshot_interval = common.SNAPSHOT_INTERVAL
 
     def __init__(self) -> None:
@@ -61,7 +62,7 @@ class MemoryStore:
         self._blobs: dict[str, dict[str, bytes]] = {}
         self._owners: dict[str, int] = {}
         self._tokens = count(1)
-        self.relay: Relay = MemoryRelay()
+        self.relay = MemoryRelay()
 
     def __repr__(self) -> str:
         return "MemoryStore()"

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import trio
+from attrs import evolve
 
 import harness
 from harness import Agent, Host, InputError, MemoryStore, Sleep, ToolContext, Wait
@@ -193,6 +194,20 @@ async def test_a_host_wakes_a_sleeper_unasked(host_is_late, autojump_clock):
     async with host_of(agent):
         await trio.sleep(1 if host_is_late else 99)
         assert len(model.requests) == 1 + host_is_late
+        await trio.sleep(7)
+    assert "The sleep is over" in told(model)
+
+
+async def test_a_sleeper_is_woken_in_a_store_that_does_not_list_deadlines(autojump_clock):
+    class Plain(MemoryStore):
+        async def sessions(self):
+            return [evolve(info, wake_at=None) for info in await super().sessions()]
+
+    agent, model = agent_with(call("nap", seconds=100))
+    async with Host(Plain(), lambda _: agent) as host:
+        await host.send("s", "Nap.")
+        await trio.sleep(99)
+        assert len(model.requests) == 1
         await trio.sleep(7)
     assert "The sleep is over" in told(model)
 

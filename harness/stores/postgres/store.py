@@ -43,6 +43,7 @@ class PostgresStore:
         ConfigError: An argument is invalid, or the `postgres` extra is not installed.
     """
 
+    relay: Relay
     snapshot_interval = common.SNAPSHOT_INTERVAL
 
     def __init__(self, url: str, *, lease: float = 15, timeout: float = 60, connections: int = 8) -> None:
@@ -57,7 +58,7 @@ class PostgresStore:
         from harness.stores.postgres.relay import PostgresRelay
 
         self._database = Database(url, connections=connections, timeout=timeout)
-        self.relay: Relay = PostgresRelay(self._database)
+        self.relay = PostgresRelay(self._database)
         self._lease = float(lease)
         self._leases_var = trio.lowlevel.RunVar[Leases | None]("leases", None)
 

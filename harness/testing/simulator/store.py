@@ -7,7 +7,7 @@ from typing import NoReturn, cast
 
 import trio
 
-from harness.logs.snapshots import snapshotting
+from harness.logs.abilities import snapshotting
 from harness.protocols import Commit, Leasing, Owner, Relay, SessionInfo, Store
 from harness.testing.checkers.observations import Committed, Offered
 from harness.testing.checkers.snapshots import SnapshotSeen

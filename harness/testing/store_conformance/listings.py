@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from harness.logs.abilities import searchable
 from harness.logs.listing import list_sessions, unfinished
-from harness.protocols import Searchable, SessionInfo, Store
+from harness.protocols import SessionInfo, Store
 from harness.records.log import Closed, CloseReason, Commit, Created, Fork, cache_key_for
 from harness.testing.store_conformance.helpers import (
     LOG,
@@ -95,7 +96,7 @@ class ListingTests:
 
     @trio_test
     async def test_a_store_that_searches_finds_the_sessions_that_are_due(self, store: Store) -> None:
-        if isinstance(store, Searchable):
+        if searchable(store) is not None:
             await store.create("s", stream([LOG[0], Commit(2, 2, (Closed("needs_approval", 50.5),))]))
             assert_equal(await unfinished(store, 50), [])
             assert_equal(await unfinished(store, 50.5), [SessionInfo("s", 2, 2, "needs_approval", 50.5)])
