@@ -12,6 +12,7 @@ from benchmarks.cost.results import measure
 from benchmarks.cost.sheets import SHEETS
 from harness.cost import workload
 from harness.cost.workload import Call, Step, Workload
+from tests.cost.logs import Claude
 
 STEPS = [
     {
@@ -83,6 +84,21 @@ def test_the_json_has_every_policy_and_the_workloads_add_up_to_the_pool(folder):
     assert shares["low"] <= shares["pool"] <= shares["high"]
     assert shares["median"] < shares["worst"]
     assert {each["met"] for each in results["targets"]} == {True, False}
+
+
+def test_a_log_is_a_workload_as_far_as_its_first_compaction(tmp_path):
+    log = Claude()
+    log.user()
+    log.reply(0, 20_000, 200, "Bash")
+    log.result(after=400)
+    log.reply(20_000, 1100, 100)
+    log.line("system", subtype="compact_boundary")
+    log.reply(0, 5000, 7)
+    log.save(tmp_path / "mine.jsonl")
+    results = json.loads(cost("--logs", tmp_path, "--json").stdout)
+    blocking = results["workloads"]["mine"]["totals"]["claude-opus-4-8"]["blocking-1h"]
+    assert (blocking["requests"], blocking["tokens"]["output"] + blocking["tokens"]["reasoning"]) == (2, 300)
+    assert blocking["tokens"]["cached"] + blocking["tokens"]["cache_write"] == pytest.approx(41_100, rel=0.01)
 
 
 def test_the_polling_loop_does_not_wait_for_a_build_when_it_has_work_beside_it():

@@ -165,6 +165,54 @@ def test_codex_repeats_its_counts_and_they_overlap(path):
     assert found["missing"]["unreported_requests"] == 1
 
 
+def test_codex_records_a_reply_twice_but_a_servers_summary_and_an_interrupted_reply_once(path):
+    log = Codex()
+
+    def record(response, usage):
+        log.line("token_usage_record", 0, response_id=response, usage=usage)
+
+    log.user()
+    for response in ("a", "b"):
+        log.reply(10_000, 0, 100, "exec_command")
+        log.records.pop()
+        record(response, log.last)
+        log.result()
+        log.count()
+    record("summary", {"input_tokens": 11_000, "output_tokens": 900})
+    log.line("compacted", message="", compaction_response_id="summary")
+    log.count()
+    log.reply(3000, 0, 7, "exec_command")
+    log.records.pop()
+    record("c", log.last)
+    found = surveyed(log.save(path))
+    assert counts(found["recorded"]) == (4, 34_000, 0, 1107)
+    assert not any([*found["missing"].values(), *found["skipped"].values()])
+    assert [entry.role for entry in read_file(path).entries] == ["work", "work", "summary", "work"]
+
+
+def test_pi_pays_for_refreshes_and_for_requests_by_tools_and_extensions(path):
+    log = Pi()
+    log.line("message", message={"role": "system", "content": "", "sections": {"preamble": "Help."}})
+    log.user()
+    log.reply(0, 10_000, 100, "search", model="auto", cost={"total": 1})
+    log.records[-1]["message"]["responseModel"] = OPUS
+    for kind, dollars in (("cache_warm", 2), ("review", 4)):
+        usage = {"cacheRead": 10_000, "cost": {"total": dollars}}
+        log.line("usage", provider="anthropic", model=OPUS, usage=usage)
+        log.records[-1]["kind"] = kind
+    log.result()
+    log.records[-1]["message"]["usage"] = {"input": 500, "output": 20, "cost": {"total": 8}}
+    log.line("context_edit", targetId=log.tip, replacement=None)
+    log.reply(10_000, 200, 50, cost={"total": 16})
+    found = surveyed(log.save(path))
+    recorded = found["recorded"]
+    assert (counts(recorded), recorded["dollars"]) == ((5, 40_700, 30_000, 170), 31)
+    assert (recorded["by_cause"]["cache refreshes"], recorded["by_cause"]["requests by tools"]) == (2, 12)
+    assert recorded["by_model"][f"anthropic/{OPUS}"]["dollars"] == 23
+    assert not any(found["skipped"].values())
+    assert len(workload_of(path).steps) == 2
+
+
 def test_a_change_of_model_and_a_price_step_change_the_price(path):
     log = Codex()
     log.user()

@@ -31,6 +31,13 @@ _NO_USAGE = frozenset(
         "pr-link",
         "bridge-session",
         "tag",
+        "api-request",
+        "api-request-blob",
+        "api-request-route",
+        "api-request-shape",
+        "atis-latch",
+        "tools-used",
+        "cost-state",
     ]
 )
 _POLLS = ("BashOutput", "TaskOutput", "AgentOutputTool")

@@ -1,8 +1,9 @@
 """Codex's rollouts.
 
 A reply's items are followed by a `token_count`, which is sent again whenever the rate limits change. Its
-input includes the cache's reads and writes, and its output the reasoning. A fork begins with a copy of its
-parent's records, all stamped with the time of the fork.
+input includes the cache's reads and writes, and its output the reasoning. Newer versions first write the same
+usage in a `token_usage_record`, which is the only count of a server's summary, or of a reply whose calls
+never ended. A fork may begin with a copy of its parent's records, all stamped with the time of the fork.
 """
 
 import json
@@ -39,6 +40,8 @@ class Codex:
         self._provider = self._model = self._turn = ""
         self._copying = self._premium = False
         self._total: Usage | None = None
+        self._recorded: Usage | None = None
+        """The usage of a `token_usage_record` that no `token_count` has repeated yet."""
         self._reply: Entry | None = None
         self._turns: list[Entry | None] = []
         """Where the conversation stood before each of the user's messages."""
@@ -58,8 +61,10 @@ class Codex:
                 self._event(event)
             case "response_item", dict(item):
                 self._item(item)
+            case "token_usage_record", dict(response):
+                self._record(string(response.get("response_id")), _usage(response["usage"]))
             case "compacted", dict(summary):
-                self._compacted(in_the_open=bool(summary.get("message")))
+                self._compacted(summary)
             case kind, _:
                 self.log.unknown += kind not in _NO_USAGE
 
@@ -96,25 +101,35 @@ class Codex:
             case {"type": "collab_agent_spawn_end", "new_thread_id": str(agent)} if not self._copying:
                 self.log.spawned.add(agent)
 
+    def _record(self, response: str, usage: Usage) -> None:
+        self._charge(response or str(self._at), usage)
+        self._recorded, self._reply = usage, None
+
     def _count(self, total: Usage, last: Usage) -> None:
         repeated, self._total = total == self._total, total
         if repeated or not last.total:
             return
+        recorded, self._recorded = self._recorded, None
+        if last != recorded:
+            self._charge(f"{total.prompt}/{total.cached}/{total.total}", last)
+
+    def _charge(self, key: str, usage: Usage) -> None:
         bare = self._reply is None or bool(self._reply.usage.total)
         if bare:
             self._reply = None
         entry = self._open()
-        entry.key = f"{self._session}/{total.prompt}/{total.cached}/{total.total}"
-        entry.usage, entry.provider, entry.model = last, self._provider, self._model
+        entry.key = f"{self._session}/{key}"
+        entry.usage, entry.provider, entry.model = usage, self._provider, self._model
         entry.premium = self._premium
         if not bare:  # Otherwise the reply's items follow their count, as in early versions.
             self._reply = None
 
-    def _compacted(self, *, in_the_open: bool) -> None:
-        """A summary that the model wrote in the open is its last reply. The server's has no usage."""
+    def _compacted(self, summary: dict[str, Any]) -> None:
+        """A summary that the model wrote in the open is its last reply. The server's may have no usage."""
         tip, self._reply, self._talk.compacted = self._talk.tip, None, True
         self._talk.told("", self._at)
-        if in_the_open and tip and not tip.calls:
+        named = f"{self._session}/{summary.get('compaction_response_id')}"
+        if tip and (tip.key == named or (summary.get("message") and not tip.calls)):
             tip.role, self._talk.tip = "summary", tip.parent
         elif not self._copying:
             self.log.unreported.add(f"{tip.key if tip else self._session}/summary")

@@ -1,18 +1,27 @@
 """Pi's sessions.
 
 Each reply is one record, whose token counts do not overlap. From version 2, records form a tree through
-`parentId`. A fork copies its parent's records unchanged.
+`parentId`. A fork copies its parent's records unchanged. Summaries, the results of tools that ask a model,
+and `usage` records, such as for cache refreshes, have counts too.
 """
 
 import math
 from typing import Any
 
 from harness.cost.conversation import Conversation
-from harness.cost.entries import Entry, Log
+from harness.cost.entries import Entry, Log, Role
 from harness.cost.readers.common import count, moment, settle, string, text_and_images, thought
 from harness.records.usage import Usage
 
-_NO_USAGE = ("session", "model_change", "thinking_level_change", "custom", "label", "session_info")
+_NO_USAGE = (
+    "session",
+    "model_change",
+    "thinking_level_change",
+    "custom",
+    "label",
+    "session_info",
+    "context_edit",
+)
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -38,6 +47,10 @@ class Pi:
         match record.get("type"):
             case "message":
                 self._message(record["message"])
+            case "usage":
+                self._aside(
+                    record, record.get("id"), "refresh" if record.get("kind") == "cache_warm" else "aside"
+                )
             case "custom_message":
                 talk.told(text_and_images(record.get("content"))[0], self._at)
             case "compaction" | "branch_summary" as kind:
@@ -63,7 +76,9 @@ class Pi:
                 self._reply(message, text)
             case "toolResult":
                 self._talk.returned(string(message.get("toolCallId")), text, self._at, extra=images)
-            case "user" | "custom" | "hookMessage":
+                if message.get("usage"):
+                    self._aside(message, message.get("toolCallId"), "aside")
+            case "user" | "system" | "custom" | "hookMessage":
                 self._talk.told(text, self._at, extra=images)
             case "bashExecution":
                 if not message.get("excludeFromContext"):
@@ -71,10 +86,16 @@ class Pi:
             case _:
                 self.log.unknown += 1
 
+    def _aside(self, record: dict[str, Any], name: object, role: Role) -> None:
+        entry = self._talk.aside(f"{self._at}/{string(name)}", role, self._at)
+        entry.provider, entry.model = string(record.get("provider")), string(record.get("model"))
+        _charge(entry, record["usage"])
+
     def _reply(self, message: dict[str, Any], text: str) -> None:
         """A record's id has 32 bits and changes when an old log is migrated, so it makes no key."""
         entry = self._talk.request(f"{self._at}/{count(message.get('timestamp'))}", self._at)
-        entry.provider, entry.model = string(message.get("provider")), string(message.get("model"))
+        entry.provider = string(message.get("provider"))
+        entry.model = string(message.get("responseModel") or message.get("model"))
         _charge(entry, message.get("usage") or {})
         entry.key += f"/{entry.usage.total}"
         self._talk.said(entry, text)
