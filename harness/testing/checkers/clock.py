@@ -109,6 +109,10 @@ class Clock:
         for call in session.calls.values() if session.phase == "active" and given.staying else ():
             if call.running and call.tool in OWN_TOOLS and now > max(call.deadline, self.last) + TIME_TO_DIE:
                 raise Breached("on_time", f"call {call.id} outlives its deadline")
+        for call in (*session.calls.values(), *session.servers.values()):
+            within_reach = call.tool in OWN_TOOLS and "outage" not in call.arguments
+            if call.status == "canceling" and within_reach and now > self.last + TIME_TO_DIE:
+                raise Breached("on_time", f"call {call.id} outlives its cancellation")
 
     def commit_begins(self, commit: log.Commit) -> None:
         given, session = self.given, self.given.session

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from harness.records.content import ToolCall, text_of
 from harness.records.inputs import Approval, Cancel, HardStop, Input, Message
-from harness.records.log import Closed, Halt, ModelResponse, ServerStatus, Turn, Waiting
+from harness.records.log import Closed, Halt, ModelResponse, ServerStatus, ToolCallStatus, Turn, Waiting
 from harness.records.operations import Operation, Transition
 from harness.testing.checkers.evidence import ENDINGS, Evidence
-from harness.testing.checkers.observations import Rested
+from harness.testing.checkers.observations import Configured, FaultInjected, Offered, Remark, Rested
 
 
 def work_survives(evidence: Evidence) -> Iterator[str]:
     """Only a stop, a cancel, a denial or a budget cancels a call. A failure waits for running functions."""
+    yield from _outlasts_a_failed_write(evidence)
     operations = {each.id: each for _, each in evidence.logged(Operation) if each.type != "imported"}
     open_calls: dict[str, str] = {}
     doomed: set[str] = set()
@@ -52,6 +53,20 @@ def work_survives(evidence: Evidence) -> Iterator[str]:
                 for call, state in open_calls.items():
                     if state != "ready" and call not in waiting and operations[call].recovery == "report":
                         yield f"record {seq}: it closed on a failure while the function of call {call} ran"
+
+
+def _outlasts_a_failed_write(evidence: Evidence) -> Iterator[str]:
+    """If one write fails and nothing else does, a commit with a reply or a result is still stored."""
+    stored = {commit.seq: commit for commit in evidence.commits}
+    for lost in (each for each in evidence.seen(Offered) if stored.get(each.commit.seq) != each.commit):
+        process = [each for each in evidence.surroundings if each.life == lost.life]
+        faults = [each.kind for each in process if isinstance(each, FaultInjected)]
+        steady = any(each.steady for each in process if isinstance(each, Configured))
+        steps = (each.text.partition(" does: ")[2] for each in process if isinstance(each, Remark))
+        stays = not {"stop", "detach", "abandon", "fork"}.intersection(steps)
+        precious = any(isinstance(each, ModelResponse | ToolCallStatus) for each in lost.commit.records)
+        if precious and faults == ["error"] and steady and stays and evidence.session == "main":
+            yield f"one failed write lost the reply or result in record {lost.commit.seq}"
 
 
 def _message_follows(evidence: Evidence, seq: int) -> bool:
