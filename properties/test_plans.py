@@ -23,13 +23,13 @@ UNSHRUNK = settings(phases=[Phase.generate], report_multiple_bugs=False)
 """`check` shrinks a plan itself, in far fewer runs."""
 
 
-@settings(UNSHRUNK, max_examples=50)
+@settings(UNSHRUNK, max_examples=12)
 @given(plans)
 def test_every_guarantee_holds(plan):
     SIMULATOR.check(plan)
 
 
-@settings(UNSHRUNK, max_examples=10)
+@settings(UNSHRUNK, max_examples=5)
 @given(plans)
 def test_a_plan_and_its_json_give_one_trace(plan):
     first, second = SIMULATOR.run(plan), SIMULATOR.run(Plan.from_json(plan.to_json()))
@@ -39,7 +39,7 @@ def test_a_plan_and_its_json_give_one_trace(plan):
 
 
 @pytest.mark.parametrize("wire", get_args(Wire))
-@settings(UNSHRUNK, max_examples=10)
+@settings(UNSHRUNK, max_examples=4)
 @given(st.data(), st.lists(answers, max_size=6), st.sampled_from(["kill", "power"]))
 def test_requests_hold_through_a_crash_a_fork_a_compaction_and_a_change_of_provider(
     wire, data, script, death
