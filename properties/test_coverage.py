@@ -14,32 +14,38 @@ from harness.testing.checkers import CHECKERS
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator import random_plan, reach
 from harness.testing.simulator.loading import scenarios
-from harness.testing.simulator.plan import Fault
+from harness.testing.simulator.plan import WORLD_POINTS, Fault
 from properties.bugs import BUGS
 from properties.saved import saved_plans
 
 SIMULATOR = Simulator()
-NUMBERED = 100
-STRIDE = 37
+NUMBERED = 75
+STRIDE = 59
 """Of a scenario's other crashes, one in this many is tried. `harness.testing.sweep` tries them all."""
 
 
-def killed_at_each_write(plan):
-    """The core then resumes from each prefix of the log."""
+def killed_at_each(point, plan):
+    """Killed at each write, a session resumes from each prefix of its log."""
     for index, points in enumerate(SIMULATOR.run(plan).points):
-        for nth in range(2, points.count("write") + 1):
+        for nth in range(1, points.count(point) + 1):
             lives = list(plan.lives)
-            lives[index] = evolve(lives[index], faults=(*lives[index].faults, Fault("write", nth, "kill")))
+            lives[index] = evolve(lives[index], faults=(*lives[index].faults, Fault(point, nth, "kill")))
             yield evolve(plan, lives=tuple(lives))
 
 
 def crashed(plan):
-    return chain(killed_at_each_write(plan), islice(SIMULATOR.faulted(plan), 0, None, STRIDE))
+    return chain(killed_at_each("write", plan), islice(SIMULATOR.faulted(plan), 0, None, STRIDE))
+
+
+def killed_at_effects(plan):
+    return (each for point in WORLD_POINTS for each in islice(killed_at_each(point, plan), 3))
 
 
 def crashed_twice(plan):
-    for once in islice(killed_at_each_write(plan), 1, None, 2):
-        yield from islice(killed_at_each_write(evolve(once, lives=(*once.lives, plan.lives[-1]))), 0, None, 3)
+    for once in islice(killed_at_each("write", plan), 1, None, 2):
+        yield from islice(
+            killed_at_each("write", evolve(once, lives=(*once.lives, plan.lives[-1]))), 0, None, 3
+        )
 
 
 def on_each_wire(plan):
@@ -59,6 +65,7 @@ GROUPS = {
     },
     **{f"random/{number}": lambda number=number: [random_plan(number)] for number in range(NUMBERED)},
     **{f"crashes/{name}": partial(crashed, plan) for name, plan in scenarios().items()},
+    "effects/calls": partial(killed_at_effects, scenarios()["calls"]),
     "pairs/stop": partial(crashed_twice, scenarios()["stop"]),
 }
 

@@ -30,7 +30,7 @@ class Context:
     """How many items a reply has been logged for, that reply included."""
     wire_ids: set[str] = field(factory=set)
     attachments: list[Attachment] = field(factory=list)
-    """Documents too, which are dropped in the same way."""
+    """In the order of the items. Documents too, which are dropped in the same way."""
 
     fixed_tokens: int = 0
     """The tokens of the instructions and tool schemas."""
@@ -58,6 +58,8 @@ class Context:
             self.undelivered_tokens -= content_tokens(old.content)
         self.slots[call] = ResultItem(old.wire_id, content, failed)
         self._count(content)
+        if any(isinstance(part, Attachment) for part in content):  # A slot comes before what is staged.
+            self.attachments = [part for part in self.parts() if isinstance(part, Attachment)]
 
     def commit(self) -> None:
         self.items += self.slots.values()

@@ -17,12 +17,12 @@ def plan_piece(step: StepBuilder) -> Summarise | None:
     state, context, tried = step.state, step.state.context, step.state.compaction.tried
     if not state.compaction.unseen or tried.overflowed or tried.summaries_overflowed or tried.summaries > 1:
         return None
-    room = step.window - context.fixed_tokens
-    if context.delivered_tokens <= room * 3 // 4:
+    if context.delivered_tokens <= (step.window - context.fixed_tokens) * 3 // 4:
         return None
     compaction.evict_images(step)
-    sizes = accumulate(content_tokens(item.content) for item in context.items)
-    fitting = sum(1 for _ in takewhile(lambda size: size <= room // 2, sizes))
+    room = (step.window - context.fixed_tokens) // 2
+    sizes = accumulate(content_tokens(item.content) for item in context.items[: context.delivered])
+    fitting = sum(1 for _ in takewhile(lambda size: size <= room, sizes))
     # A piece holds two items at least, so that each summary leaves fewer.
     ends = (*range(fitting, 1, -1), *range(max(2, fitting + 1), context.delivered + 1))
     cut = next(filter(context.can_cut, ends), None)

@@ -49,8 +49,7 @@ class Turns:
             return self.step.now
         running = [call for call in state.calls.values() if not call.idle]
         pending = Pending(
-            # The wall clock may have been set back since.
-            since=min(max(state.news[0].at, self.opened_at), self.step.now),
+            since=max(self._past(state.news[0].at), self.opened_at),
             results=len(state.news),
             batch_running=state.batch_running,
             running=len(running),
@@ -63,10 +62,12 @@ class Turns:
             wait = min(
                 NEW_CALL_WAIT, config.settings.grace if config.settings.grace is not None else NEW_CALL_WAIT
             )
-            at = max(
-                at, min(state.turn.quiet_since, self.step.now) + wait * (state.batch == state.turn.last_id)
-            )
+            at = max(at, self._past(state.turn.quiet_since) + wait * (state.batch == state.turn.last_id))
         return at
+
+    def _past(self, at: float) -> float:
+        """A logged time lies ahead once the wall clock is set back. It then counts from that moment."""
+        return at if at <= self.step.now else self.opened_at
 
     def take_turn(self) -> None:
         """Deliver the news, or first make room for it."""

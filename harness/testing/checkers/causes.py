@@ -41,7 +41,7 @@ def rules_for(given: Given, outcomes: dict[str, Outcome]) -> Iterator[Records]:
         case inputs.Input() if record != given.own_input(record.payload):
             yield accept(given, record)
         case log.Spend(purpose="operation") if record.call in session.calls:
-            yield _spent(given, record)
+            yield turns.subagent_spent(given, record)
         case log.Halt(outage="operation"):
             yield given.fail(record.message, "operation")
         case log.Paused() if session.calls[record.call].status == "awaiting":
@@ -103,13 +103,6 @@ def _waits(given: Given, call: Call, logged: log.Waiting) -> Records:
                 call.id, round(given.now + asked["waits"], 3), "a webhook" * (not sleep), sleep
             )
         yield logged
-
-
-def _spent(given: Given, spend: log.Spend) -> Records:
-    """A subagent would go on spending, so a budget cancels it at once."""
-    yield spend
-    if why := turns.out_of_money(given) or (turns.out_of_turns(given) if spend.turns else None):
-        yield from turns.reach_limit(given, why)
 
 
 def _server_ended(server: Call, logged: log.ServerStatus) -> Records:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
+from attrs import evolve
+
 from harness.records.content import Part, Text
 from harness.records.log import CallStatus, ServerStatus, ToolCallStatus
 from harness.records.operations import Operation, Outcome, Transition, Work
@@ -78,7 +80,8 @@ def checked(given: Given, call: Call, verdict: JsonObject | str | None) -> Recor
         changed = None if final == logged else final
         yield from _queue(given, ToolCallStatus(call.id, status, (), work.background, False, changed), work)
     elif verdict is None and call.edit is not None and call.operation:
-        yield from (ToolCallStatus(call.id, "needs_approval", background=call.background), call.operation)
+        yield ToolCallStatus(call.id, "needs_approval", background=call.background)
+        yield evolve(call.operation, state=logged) if call.operation.state is None else call.operation
     else:
         by_hook = "before_call changed the arguments to ones that the tool does not take. "
         yield from end(
@@ -180,10 +183,10 @@ def end(given: Given, call: Call, outcome: Outcome) -> Records:
 def settle_waits(given: Given) -> Records:
     for call in given.session.calls.values():
         if call.wait and (call.completion or given.due(call.wait.until)):
-            late = f"No result came by the deadline, {_date(call.wait.until)}. "
+            late = f"No result came by the deadline, {date(call.wait.until)}. "
             outcome = Outcome.of("failed", f"{late}The call was waiting for {call.wait.what}.")
             if call.wait.sleep:
-                outcome = Outcome.of("completed", f"The sleep is over. It is now {_date(given.now)}.")
+                outcome = Outcome.of("completed", f"The sleep is over. It is now {date(given.now)}.")
             yield from end(given, call, outcome)
             return
 
@@ -195,7 +198,7 @@ def placeholders(given: Given) -> Iterator[ToolCallStatus]:
     ]:
         doing = "waiting for approval" if call.unapproved else "still running"
         if wait := call.wait:
-            doing = f"{'sleeping' if wait.sleep else f'waiting for {wait.what},'} until {_date(wait.until)}"
+            doing = f"{'sleeping' if wait.sleep else f'waiting for {wait.what},'} until {date(wait.until)}"
         text = f"Call {call.id} is {doing}. Its result will come in a later message."
         yield ToolCallStatus(call.id, "running", (Text(text),))
 
@@ -206,5 +209,5 @@ def end_servers(given: Given, reason: str, only: str | None = None) -> Records:
             yield ServerStatus(server.id, "ending", reason)
 
 
-def _date(at: float) -> str:
+def date(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

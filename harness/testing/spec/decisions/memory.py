@@ -134,7 +134,7 @@ class Memory(Session):
             self.read_tokens = sizes.of_items(self.conversation.items[: self.conversation.read])
             if self.read_tokens < before:
                 self.hidden_tokens = self.hidden_tokens * self.read_tokens // before
-        if rewrote or evolve(setup, amendment=self.setup.amendment) != self.setup:
+        if rewrote or evolve(setup, amendment=self.setup.amendment or setup.amendment) != self.setup:
             self.cache.used_at = None
         if setup.model != self.setup.model:
             self.detour, self.private = Detour(), False

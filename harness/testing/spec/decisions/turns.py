@@ -65,6 +65,13 @@ def reach_limit(given: Given, why: str) -> Records:
             yield from calls.cancel(given, call, why)
 
 
+def subagent_spent(given: Given, spend: Spend) -> Records:
+    """A subagent would go on spending, so a budget cancels it at once."""
+    yield spend
+    if why := out_of_money(given) or (out_of_turns(given) if spend.turns else None):
+        yield from reach_limit(given, why)
+
+
 def keep_time(given: Given) -> Records:
     session, limit = given.session, given.settings.max_time
     if limit is None:
@@ -110,8 +117,11 @@ def wake_at(given: Given) -> float:
             600, max(1, session.tokens / tokens_a_second) * 16 ** max(0, min(session.unused_wakes, 3))
         )
     head_start = min(1, 1 if grace is None else grace) if session.batch == session.last_turn else 0
-    first_result = max(session.news[0][1], given.opened_at)
-    return max(min(first_result, given.now) + window, min(session.quiet_since, given.now) + head_start)
+    # A time lies ahead only after the clock was set back, which counts as an opening.
+    result, reply = (
+        given.opened_at if at > given.now + 1e-3 else at for at in (session.news[0][1], session.quiet_since)
+    )
+    return max(max(result, given.opened_at) + window, reply + head_start)
 
 
 def wake(given: Given) -> Records:
@@ -128,7 +138,7 @@ def wake(given: Given) -> Records:
         why = "requests in a row may have been billed, and none gave a reply that could be stored"
         yield from given.fail(f"{session.wasted} {why}")
     elif session.news and given.due(max(wake_at(given), given.settled_at)):
-        yield from _go_back(given)
+        yield from go_back(given)
         yield from _take_turn(given)
     elif session.compact and (plan := room.summary(given)):
         yield from _begin(given, plan)
@@ -139,7 +149,7 @@ def has_room(given: Given, model: str) -> bool:
     return room.free(given.session, window) >= 0
 
 
-def _go_back(given: Given) -> Records:
+def go_back(given: Given) -> Records:
     """A stay on a fallback lasts 5 minutes, doubling up to an hour, and then until a message or a summary."""
     session, detour = given.session, given.session.detour
     if detour.first and has_room(given, detour.first):
