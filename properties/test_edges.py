@@ -98,8 +98,8 @@ QUESTIONS = {
     "what a summary holds": Question(
         lambda step, _: compaction.plan_summary(step),
         lambda given, _: spec_room.summary(given),
-        SIZES
-        + "keep_tokens old_result compact tried.overflowed tried.summaries_overflowed summary summary_was_cut",
+        SIZES + "keep_tokens old_result compact tried.overflowed tried.summaries_overflowed "
+        "summary summary_was_cut",
         itself,
         has_old_results,
     ),
@@ -197,7 +197,8 @@ QUESTIONS = {
     "leaving a fallback": Question(
         lambda step, _: fallbacks.return_if_due(step),
         lambda given, _: spec_turns.go_back(given),
-        "detour.first detour.since detour.since detour.departures detour.cut_short tried.compacted news window unread",
+        "detour.first detour.since detour.since detour.departures detour.cut_short "
+        "tried.compacted news window unread",
     ),
 }
 
