@@ -25,6 +25,7 @@ from harness.llm.wire import (
     data_url,
     inlined,
     non_blank,
+    plain_message,
     reported_cost,
     split_usage,
     string,
@@ -114,6 +115,9 @@ class ChatEncoder(Encoder[tuple[bytes, bytes]]):
         return b'"messages":[%b,' % system if request.instructions.strip() else b'"messages":['
 
     def item(self, item: Item, blobs: Blobs) -> tuple[bytes, bytes]:
+        if plain := plain_message(item):
+            role = b"user" if isinstance(item, UserItem) else b"assistant"
+            return b'{"role":"%b","content":%b}' % (role, plain), b""
         dialect = self.target.dialect
         match item:
             case UserItem(content):

@@ -30,6 +30,7 @@ from harness.llm.wire import (
     json_items,
     merged,
     non_blank,
+    plain_message,
     reported_cost,
     string,
 )
@@ -141,6 +142,8 @@ class MessagesEncoder(Encoder[bytes]):
         return b'"messages":['
 
     def item(self, item: Item, blobs: Blobs) -> bytes:
+        if text := plain_message(item):
+            return b'{"type":"text","text":%b}' % text
         match item:
             case UserItem(content):
                 return json_items(_blocks(content, blobs))

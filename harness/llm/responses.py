@@ -28,6 +28,7 @@ from harness.llm.wire import (
     inlined,
     json_items,
     non_blank,
+    plain_message,
     reported_cost,
     split_usage,
     string,
@@ -122,6 +123,9 @@ class ResponsesEncoder(Encoder[bytes]):
         return b'"input":[%b,' % head if request.instructions.strip() else b'"input":['
 
     def item(self, item: Item, blobs: Blobs) -> bytes:
+        if text := plain_message(item):
+            role = b"user" if isinstance(item, UserItem) else b"assistant"
+            return b'{"type":"message","role":"%b","content":%b}' % (role, text)
         match item:
             case UserItem(content):
                 return dumps({"type": "message", "role": "user", "content": _content(content, blobs)})

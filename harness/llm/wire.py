@@ -19,7 +19,7 @@ from harness.core.prompts import text_file
 from harness.llm.dialects import Dialect, Family, family_of
 from harness.llm.inline_reasoning import ReasoningFilter, split_reasoning
 from harness.records.content import PDF, Attachment, Document, Opaque, Part, ReplyPart, Text
-from harness.records.requests import AssistantItem, Failure, Item, Reply, Request, StopReason
+from harness.records.requests import AssistantItem, Failure, Item, Reply, Request, ResultItem, StopReason
 from harness.records.text import JsonObject, dumps, well_formed
 from harness.records.usage import Usage
 
@@ -325,6 +325,17 @@ def inlined(parts: Sequence[Part], blobs: Blobs) -> list[Part]:
 def non_blank(parts: Sequence[Part]) -> list[Part]:
     """Drop blank text but keep at least one part, as providers reject blank blocks and empty messages."""
     return [part for part in parts if isinstance(part, Attachment) or part.text.strip()] or [Text("(empty)")]
+
+
+def plain_message(item: Item) -> bytes:
+    """The text, in JSON, of a message or a reply that has no other part and is not blank. Otherwise empty.
+
+    Each opening of a session encodes its whole context, and most items are of this kind.
+    """
+    if len(item.content) != 1 or isinstance(item, ResultItem):
+        return b""
+    part = item.content[0]
+    return dumps(part.text) if isinstance(part, Text) and part.text.strip() else b""
 
 
 def base64_of(image: Attachment, blobs: Blobs) -> str:

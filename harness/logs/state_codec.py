@@ -3,6 +3,7 @@
 The form is private to the code that wrote it, and may change with any commit.
 """
 
+import gc
 import json
 from typing import Any, assert_never
 
@@ -29,10 +30,15 @@ def encode_state(state: State) -> bytes:
 def decode_state(data: bytes) -> State:
     """Raises `ValueError` if `data` has another shape."""
     fields, _, ids = data.partition(b"\n")
+    collecting = gc.isenabled()
+    gc.disable()  # Nothing built here is garbage, yet so many objects would soon cause a full collection.
     try:
         state = _converter.structure(json.loads(fields), State)
     except (LookupError, TypeError, AttributeError, RecursionError, cattrs.errors.CattrsError) as error:
         raise ValueError(repr(error)) from error
+    finally:
+        if collecting:
+            gc.enable()
     state.input_ids = InputIds(ids)
     return state
 
