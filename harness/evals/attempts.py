@@ -35,15 +35,15 @@ _OUTAGE_SHARE = 0.1
 class _Log:
     """What a trial needs to know of its session's log."""
 
-    transcript: Transcript = field(factory=lambda: Transcript(SESSION))
+    transcript: Transcript
     counts: Counter[str] = field(factory=Counter)
     system_prompt: str | None = None
     halt: Halt | None = None
     reply: ModelResponse | None = None
 
     @classmethod
-    async def read(cls, store: Store) -> "_Log":
-        log = cls()
+    async def read(cls, store: Store, title: str) -> "_Log":
+        log = cls(Transcript(title))
         with suppress(SessionNotFound):
             async with aclosing(store.read(SESSION)) as commits:
                 async for commit in commits:
@@ -96,7 +96,8 @@ class _Retries:
 async def attempt(task: Task, contender: Contender, room: Room, earlier: Attempt | None) -> Attempt:
     """Take the session to its end. `earlier` is the outage that it last ended in, if any."""
     store, retries, lost = store_in(room.folder), _Retries(), earlier.lost if earlier else 0.0
-    log = await _Log.read(store)
+    title = f"{task.name} #{room.folder.path.name}, {contender.name}"
+    log = await _Log.read(store, title)
     await trio.to_thread.run_sync(room.prepare)
     # The prompt stays as it was logged, since the model may have changed the files that it was made from.
     agent = contender.agent(room, store, lost, log.system_prompt)
@@ -123,7 +124,7 @@ async def attempt(task: Task, contender: Contender, room: Room, earlier: Attempt
         pass  # The log says more.
     if not session:
         return evolve(earlier or Attempt(ending="outage"), reason=reason)
-    log, result = await _Log.read(store), session.snapshot
+    log, result = await _Log.read(store, title), session.snapshot
     if not ending:
         ending, reason = _ending(result, log, agent.config.settings.max_time or 0, retries.seconds)
     if log.counts:

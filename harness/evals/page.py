@@ -35,7 +35,11 @@ def page(report: Report, out: Path) -> str:
     )
     keys = (
         tag(
-            "li", tag(f"i mark round tone{index % TONES}", str(index + 1)), name, " ", tag("span", each.model)
+            "li",
+            tag(f"i mark round tone{index % TONES}", str(index + 1)),
+            name,
+            " ",
+            tag("span", each.model * (each.model != name)),
         )
         for index, (name, each) in enumerate(report.configurations.items())
     )
