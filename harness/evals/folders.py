@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import stat
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -124,19 +125,25 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def allow_writes(directory: Path) -> None:
-    """Give the owner every right to the directories in a tree. Links are not followed."""
-    directory.chmod(directory.stat().st_mode | stat.S_IRWXU)
-    for parent, names, _ in os.walk(directory):
-        for each in (Path(parent, name) for name in names):
-            if not each.is_symlink():
-                each.chmod(each.stat().st_mode | stat.S_IRWXU)
+    """Let the owner read and write all of a tree. Links inside it are not followed."""
+    _run("chmod", "-R", "u+rwX", directory)
 
 
 def remove(directory: Path) -> None:
-    """Delete a tree, also one that is read-only, as Go's cache is."""
-    if directory.exists():
-        allow_writes(directory)
+    """Delete a tree, also one that is read-only, as Go's cache is, or too deep for Python's recursion."""
+    try:
         shutil.rmtree(directory)
+    except (OSError, RecursionError):
+        if directory.exists():
+            allow_writes(directory)
+            if problem := _run("rm", "-rf", directory):
+                raise OSError(problem) from None
+
+
+def _run(*argv: str | Path) -> str:
+    """Return the first line that a program complains with."""
+    said = subprocess.run(argv, capture_output=True, check=False).stderr
+    return said.decode(errors="replace").partition("\n")[0]
 
 
 def _file_name(name: str) -> str:

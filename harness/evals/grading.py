@@ -9,7 +9,6 @@
 
 import os
 import shutil
-import stat
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -25,8 +24,9 @@ from harness.evals.trials import Start, Verdict
 from harness.primitives import ProcessResult
 
 _COPY_TIMEOUT = 3600
-_ABNORMAL = 126
-"""From this exit code up, a shell says that a command could not be run, or was killed."""
+_NOT_RUN, _KILLED = (126, 127), range(129, 193)
+"""The exit codes by which a shell says so of a command. Git's 128 and the common 255 are plain failures."""
+PASSES_UNTOUCHED = "the untouched workspace passes"
 
 
 @frozen
@@ -69,14 +69,24 @@ async def verify(task: Task, room: Room, answer: str, timeout: float) -> Verdict
             await trio.Path(said := private / "read/answer.txt").write_text(answer, "utf-8")
             result = await room.run(argv, timeout, [said.parent], HARNESS_ANSWER=str(said))
             await trio.Path(folder.path / "test.txt").write_text(result.output, "utf-8")
-            abnormal = result.ending != "exited" or not 0 <= result.code < _ABNORMAL
+            killed = result.ending == "exited" and (result.code < 0 or result.code in _KILLED)
+            cut_short = killed or result.ending == "expired"
+            abnormal = cut_short or result.ending != "exited" or result.code in _NOT_RUN
             if result.code == 2 and "sh" in argv[-2]:  # Also what a shell says of a syntax error.
                 abnormal = not succeeded(await room.run(["bash", "-n", argv[-1]], timeout, [said.parent]))
+            result = evolve(result, output=result.output.replace(f"{said.parent}/", ""))
             reason = "" if succeeded(result) else f"{TEST} {describe(result, timeout)}"
-            verdict = Verdict(task.tests, succeeded(result), reason, doubtful=abnormal)
+            verdict = Verdict(task.tests, succeeded(result), reason, abnormal, cut_short, timeout)
     await run_sync(remove, folder.workspace)
     await run_sync(kept.rename, folder.workspace)
     return verdict
+
+
+async def verify_untouched(task: Task, room: Room, timeout: float) -> Verdict:
+    """Try the verifier on a workspace in which no work was done."""
+    if problem := await set_up(task, room, timeout):
+        return Verdict(task.tests, None, problem)
+    return await verify(task, room, "", timeout)
 
 
 async def problem_when_solved(task: Task, room: Room, timeout: float) -> str:
@@ -90,11 +100,9 @@ async def problem_when_solved(task: Task, room: Room, timeout: float) -> str:
 
 
 async def check(task: Task, untouched: Room, solved: Room, timeout: float) -> TaskCheck:
-    if problem := await set_up(task, untouched, timeout):
-        return TaskCheck(task.name, problem, False)
-    verdict = await verify(task, untouched, "", timeout)
-    if verdict.passed:
-        return TaskCheck(task.name, "the untouched workspace passes", False)
+    verdict = await verify_untouched(task, untouched, timeout)
+    if verdict.passed is not False:
+        return TaskCheck(task.name, verdict.reason or PASSES_UNTOUCHED, False)
     if not task.has(SOLUTION):
         return TaskCheck(task.name, verdict.reason if verdict.doubtful else "", False)
     problem = await problem_when_solved(task, solved, timeout)
@@ -123,14 +131,10 @@ async def _private(room: Room) -> AsyncIterator[Path]:
 
 
 def _copy_workspace(source: Path, target: Path) -> None:
-    def copy(old: str, new: str) -> None:
-        shutil.copy2(old, new)
-        os.chmod(new, os.stat(new).st_mode | stat.S_IWUSR)  # The task may be installed read-only.
-
     if source.is_dir():
-        shutil.copytree(source, target, True, shutil.ignore_patterns(*LITTER), copy)
+        shutil.copytree(source, target, True, shutil.ignore_patterns(*LITTER))
     target.mkdir(parents=True, exist_ok=True)
-    allow_writes(target)
+    allow_writes(target)  # The task may be installed read-only.
 
 
 def _set_aside(workspace: Path, kept: Path) -> None:

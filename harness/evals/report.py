@@ -69,6 +69,8 @@ class Report:
     trials: tuple[Trial, ...]
     sandboxed: bool
     """If false, the model could read the tests."""
+    unproven: tuple[str, ...]
+    """The tasks that have no solution, and whose verifier failed every answer. The fault may be its own."""
 
     @property
     def complete(self) -> bool:
@@ -87,11 +89,14 @@ class Report:
             "differences": differences,
             "trials": [asdict(each) for each in self.trials],
             "sandboxed": self.sandboxed,
+            "unproven": list(self.unproven),
             "complete": self.complete,
         }
 
 
-def report_of(trials: Iterable[Trial], models: Mapping[str, str], sandboxed: bool) -> Report:
+def report_of(
+    trials: Iterable[Trial], models: Mapping[str, str], sandboxed: bool, unproven: Iterable[str] = ()
+) -> Report:
     """`models` names each configuration's model, in the order of the report."""
     order = {name: index for index, name in enumerate(models)}
     every = sorted(trials, key=lambda each: (each.task, order[each.configuration], each.number))
@@ -114,6 +119,7 @@ def report_of(trials: Iterable[Trial], models: Mapping[str, str], sandboxed: boo
         differences=tuple(_difference(a, b, clusters[a], clusters[b], level) for a, b in pairs),
         trials=tuple(every),
         sandboxed=sandboxed,
+        unproven=tuple(sorted(unproven)),
     )
 
 

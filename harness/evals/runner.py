@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from harness.evals import grading
 from harness.evals.attempts import attempt
 from harness.evals.contenders import Configuration, Contender, contender
 from harness.evals.folders import Folder, Output, open_output
+from harness.evals.judge import Judge
 from harness.evals.page import write_report
 from harness.evals.report import Report, report_of
 from harness.evals.scripts import Room
@@ -80,11 +81,12 @@ async def evaluate(
     with open_output(out, suite) as output:
         for each in contenders:
             await run_sync(_check_sandbox, each.room(output.folder("trials", "any")))
-        run = _Run(output, test_timeout, progress or (lambda *_: None))
+        run = _Run(output, Judge(test_timeout), progress or (lambda *_: None))
         await run_sync(run.plan, suite.tasks, contenders, repeat)
         await run.finish(jobs)
         models = {each.name: each.sample.model for each in contenders}
-        report = await run_sync(report_of, [run.trial(slot) for slot in run.slots], models, sandbox)
+        trials = [run.trial(slot) for slot in run.slots]
+        report = await run_sync(report_of, trials, models, sandbox, run.unproven())
         await run_sync(write_report, report, output.path)
     return report
 
@@ -135,14 +137,18 @@ class _Slot:
     def identity(self) -> dict[str, str]:
         return {"task": self.task.given, **self.contender.identity}
 
-    def load(self) -> None:
+    @property
+    def tries(self) -> int:
+        return self.attempt.tries if self.attempt else 0
+
+    def load(self, timeout: float) -> None:
         if not (start := self.folder.load(Start)):
             return
         attempt, verdict = self.folder.load(Attempt), self.folder.load(Verdict)
         changed = [key for key, value in self.identity.items() if start.identity.get(key, value) != value]
         if not changed:
             self.started, self.attempt = True, attempt
-            self.verdict = verdict if verdict and verdict.tests == self.task.tests else None
+            self.verdict = verdict if verdict and verdict.stands(self.task.tests, timeout) else None
         elif not (attempt and attempt.ending == "outage" and not attempt.turns):
             trials = self.folder.path.parent
             what, stale = f"the task {self.task.name} has changed", trials.parent.parent / "*" / trials.name
@@ -157,15 +163,10 @@ class _Slot:
 @define
 class _Run:
     output: Output
-    timeout: float
+    judge: Judge
     progress: Callable[[int, int, Trial | None], object]
     slots: list[_Slot] = field(factory=list)
-    _passable: set[str] = field(factory=set)
-    """The tasks that some trial has passed."""
     _outages: Counter[str] = field(factory=Counter)
-    _solved: dict[str, str] = field(factory=dict)
-    """What went wrong when each task's solution was tried, if anything."""
-    _solving: dict[str, trio.Lock] = field(factory=lambda: defaultdict(trio.Lock))
 
     def plan(self, tasks: Iterable[Task], contenders: list[Contender], repeat: int) -> None:
         """The configurations take turns at going first, so that none always finds a warm cache."""
@@ -174,9 +175,9 @@ class _Run:
                 for each in contenders[(first := index % len(contenders)) :] + contenders[:first]:
                     folder = self.output.folder("trials", each.name, task.name, str(number))
                     self.slots.append(slot := _Slot(task, each, number, folder))
-                    slot.load()
+                    slot.load(self.judge.timeout)
                     if slot.verdict and slot.verdict.passed:
-                        self._passable.add(task.name)
+                        self.judge.passable.add(task.name)
 
     async def finish(self, jobs: int) -> None:
         left = [slot for slot in self.slots if not self._is_settled(slot)]
@@ -188,13 +189,14 @@ class _Run:
             await self._advance(slot)
             self.progress(ended := ended + 1, len(self.slots), self.trial(slot))
 
-        # Interrupted trials go first, as their commands may still be running.
-        await _each(sorted(left, key=lambda slot: not slot.started), run, jobs)
+        # Interrupted trials go first, as their commands may still be running. Those tried most go last,
+        # or a few requests that are always rejected would keep the rest from being tried.
+        await _each(sorted(left, key=lambda slot: (slot.tries, not slot.started)), run, jobs)
 
     def trial(self, slot: _Slot) -> Trial:
         made = slot.attempt
         assert made
-        outcome, reason = outcome_of(made, slot.verdict, passable=slot.task.name in self._passable)
+        outcome, reason = outcome_of(made, slot.verdict, passable=slot.task.name in self.judge.passable)
         return Trial(
             configuration=slot.contender.name,
             task=slot.task.name,
@@ -211,6 +213,11 @@ class _Run:
             folder=slot.folder.path.relative_to(self.output.path).as_posix(),
         )
 
+    def unproven(self) -> set[str]:
+        """The tasks whose verifier has failed an answer, and has never been seen to pass."""
+        judged = {slot.task for slot in self.slots if slot.verdict and self.trial(slot).outcome == "failed"}
+        return {task.name for task in judged if not task.has(SOLUTION)} - self.judge.passable
+
     def _is_settled(self, slot: _Slot) -> bool:
         if not slot.attempt or (slot.attempt.ending == "answered" and not slot.verdict):
             return False
@@ -224,32 +231,19 @@ class _Run:
                 slot.attempt = evolve(slot.attempt or Attempt(ending="outage"), reason=reason)
                 return
             if not slot.started:
-                if problem := await grading.set_up(task, room, self.timeout):
+                if problem := await grading.set_up(task, room, self.judge.timeout):
                     slot.attempt = Attempt(ending="broken", reason=problem)
                     return
                 await run_sync(slot.folder.save, Start(slot.identity))
-            slot.attempt = await attempt(task, slot.contender, room, slot.attempt)
+            made = await attempt(task, slot.contender, room, slot.attempt)
+            slot.attempt = evolve(made, tries=slot.tries + 1)
             self._outages[name] = self._outages[name] + 1 if slot.attempt.ending == "outage" else 0
             if slot.attempt.ending != "outage":
                 await room.clear()
             await run_sync(slot.folder.save, slot.attempt)
         if slot.attempt.ending == "answered":
-            slot.verdict = await self._judge(slot, room, slot.attempt.answer)
+            slot.verdict = await self.judge.verdict(task, room, slot.attempt.answer)
             await run_sync(slot.folder.save, slot.verdict)
-
-    async def _judge(self, slot: _Slot, room: Room, answer: str) -> Verdict:
-        task = slot.task
-        verdict = await grading.verify(task, room, answer, self.timeout)
-        if verdict.passed:
-            self._passable.add(task.name)
-        if task.name in self._passable or verdict.passed is None or not task.has(SOLUTION):
-            return verdict
-        async with self._solving[task.name]:
-            if task.name not in self._solved:
-                solved = slot.contender.room(self.output.folder("checks", task.name, "solved"))
-                self._solved[task.name] = await grading.problem_when_solved(task, solved, self.timeout)
-        problem = self._solved[task.name]
-        return evolve(verdict, doubtful=bool(problem), reason=problem or verdict.reason)
 
 
 async def _each(items: Iterable[T], work: Callable[[T], Awaitable[None]], jobs: int) -> None:

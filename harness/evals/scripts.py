@@ -122,12 +122,13 @@ def stage(source: Path, target: Path, script: str, leave_out: Sequence[str] = ()
 
 
 def describe(result: ProcessResult, timeout: float) -> str:
-    """Say how a script ended, as a phrase to follow its name."""
+    """Say how a script ended, as a phrase to follow its name. Its last line usually names the cause."""
     match result.ending:
+        case "exited" if result.code < 0:
+            return f"was killed by signal {-result.code}"
         case "exited":
-            return (
-                f"exited with {result.code}" if result.code >= 0 else f"was killed by signal {-result.code}"
-            )
+            last = result.output.strip().rpartition("\n")[2].strip()
+            return f"exited with {result.code}" + f": {last:.300}" * bool(last)
         case "expired":
             return f"ran for over {timeout:g} seconds"
         case "unstarted":

@@ -68,6 +68,11 @@ def notes(report: Report) -> Iterator[str]:
         yield "The sandbox was off, so the model could read and change the tests."
     if len({each.task for each in report.trials}) == 1:
         yield "There is one task, so the intervals are over its repeats, and say nothing of other tasks."
+    if report.unproven:
+        count = _count(len(report.unproven), "task")
+        yield f"No trial passed {count} without a solution, so check that the verifier can pass:"
+        reasons = {t.task: t.reason for t in report.trials if t.outcome == "failed"}
+        yield from (f"- {task}: {reasons[task]:.300}" for task in report.unproven[:_MOST_REASONS])
     if not report.complete:
         left = sum(each.trials - each.scored for each in report.configurations.values())
         yield f"The averages leave out {_count(left, 'trial')}. Evaluate again to retry these:"

@@ -33,6 +33,8 @@ class Attempt:
     summaries: int = 0
     maskings: int = 0
     recalls: int = 0
+    tries: int = 0
+    """How often the session has been taken to an end."""
 
 
 @frozen
@@ -42,10 +44,18 @@ class Verdict:
     tests: str
     """The digest of the tests that gave this verdict."""
     passed: bool | None
-    """`None` if the answer never reached the tests."""
+    """`None` if the tests could not judge the answer."""
     reason: str
     doubtful: bool = False
     """Whether this failure is the verifier's own, unless another trial shows that it can pass."""
+    cut_short: bool = False
+    """Whether the verifier ran out of time or was killed, which the code under test can cause."""
+    timeout: float = 0.0
+    """The seconds that the verifier was allowed."""
+
+    def stands(self, tests: str, timeout: float) -> bool:
+        """Whether the verifier would say the same with these tests and this timeout."""
+        return tests == self.tests and not (self.cut_short and timeout > self.timeout)
 
 
 @frozen(kw_only=True)

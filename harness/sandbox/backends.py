@@ -12,7 +12,7 @@ from typing import TypeAlias
 from attrs import frozen
 
 from harness.sandbox.layout import Layout
-from harness.sandbox.places import DEVICES
+from harness.sandbox.places import DEVICES, GPUS
 
 TEST_VARIABLE = "HARNESS_TEST_SANDBOX"
 """Names the only backend to try. `none` stands for a machine that has none."""
@@ -54,6 +54,8 @@ def bubblewrap(layout: Layout, shown: Iterable[Path]) -> Confinement:
     if not (program := shutil.which("bwrap", path=_SYSTEM_PATH)):
         raise OSError("it is not installed")
     prefix: list[object] = [program, "--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL"]
+    for gpu in _gpus():
+        prefix += ["--dev-bind-try", gpu, gpu]
     if os.geteuid() == 0:
         prefix += ["--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER", "--cap-add", "CAP_CHOWN"]
     covered = [path for path in layout.hidden if path.is_dir()]
@@ -100,13 +102,22 @@ def seatbelt(layout: Layout, _shown: Iterable[Path]) -> Confinement:
     return Confinement(("/usr/bin/sandbox-exec", "-p", "\n".join(profile), *parameters, "--"))
 
 
-def candidates() -> tuple[Backend, ...]:
-    """Return the backends that may work on this system, the quickest first."""
-    known = {"linux": (landlock, bubblewrap), "darwin": (seatbelt,)}.get(sys.platform, ())
+def candidates(hides: bool) -> tuple[Backend, ...]:
+    """Return the backends that may work on this system, the best first.
+
+    Landlock is the quicker, but it lets a command list hidden files and change their modes.
+    """
+    linux = (bubblewrap, landlock) if hides else (landlock, bubblewrap)
+    known = {"linux": linux, "darwin": (seatbelt,)}.get(sys.platform, ())
     only = os.environ.get(TEST_VARIABLE)
     return tuple(backend for backend in known if not only or backend.__name__ == only)
 
 
 @cache
 def _devices() -> tuple[Path, ...]:
-    return tuple(Path(path).resolve() for path in (*DEVICES, *glob.glob("/dev/nvidia*")))
+    return tuple(Path(path).resolve() for path in (*DEVICES, *_gpus()))
+
+
+@cache
+def _gpus() -> tuple[str, ...]:
+    return tuple(path for pattern in GPUS for path in glob.glob(pattern))

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-DEVICES = (
-    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"),
-    *("/dev/pts", "/dev/dri", "/dev/kfd", "/dev/dxg"),
+DEVICES = tuple(
+    f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 )
+GPUS = ("/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/nvidia*")
 _MAX_POINTER = 8192
 
 # The program, the variable that moves its directory, that directory, and the parts of it that are caches.

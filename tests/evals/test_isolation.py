@@ -6,6 +6,8 @@ import sys
 import pytest
 
 import harness
+from harness.primitives.process.probe import sandbox_problem
+from harness.sandbox.layout import layout_for
 from harness.testing import ScriptedModel, call
 from tests.evals.kit import agent, outcomes, steps, task
 
@@ -50,6 +52,21 @@ async def test_the_model_reaches_no_test_solution_or_other_trial(run, tasks, tmp
     )
     assert all("secret" in file.read_text() for file in files)
     assert outcomes(report) == {("first", "a"): "passed", ("second", "a"): "failed"}
+
+
+async def test_where_bubblewrap_works_the_tests_keep_their_modes_and_names_to_themselves(
+    run, tasks, monkeypatch
+):
+    test = task(tasks, tests__telling_name="") / "tests/test.sh"
+    mode, model = test.stat().st_mode, ScriptedModel(steps(f"chmod 0 {test}; ls {test.parent}"))
+    monkeypatch.setenv("HARNESS_TEST_SANDBOX", "bubblewrap")
+    if problem := sandbox_problem(
+        layout_for(harness.Sandbox(hidden=[tasks]), test.parents[3] / "work", {}, None)
+    ):
+        pytest.skip(problem)
+    monkeypatch.delenv("HARNESS_TEST_SANDBOX")
+    await run({"x": agent(model)})
+    assert test.stat().st_mode == mode and "telling" not in model.requests[-1].items[-1].text
 
 
 async def test_a_link_to_the_expected_file_does_not_pass(run, tasks):

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 import harness
+from harness.evals.folders import remove
 from harness.protocols import Failure, Reply
 from harness.testing import ScriptedModel, call
 from tests.evals.kit import agent, outcomes, steps, task
@@ -50,8 +51,43 @@ async def test_a_broken_verifier_is_told_from_a_wrong_answer(run, tasks):
     assert (report.configurations["busy"].scored, report.configurations["busy"].success.mean) == (2, 0.5)
 
 
+async def test_a_verifier_that_passes_without_any_work_is_broken(run, tasks):
+    task(tasks, test="grep 42 answer\necho checked")
+    model = ScriptedModel(WRONG)
+    (trial,) = (await run({"x": agent(model)})).trials
+    assert (trial.outcome, trial.reason) == ("broken", "the untouched workspace passes")
+    task(tasks)
+    assert outcomes(await run({"x": agent(model)})) == {("x", "a"): "failed"} and len(model.requests) == 2
+
+
+async def test_an_answer_that_cuts_the_verifier_short_is_wrong_unless_more_time_helps(run, tasks, tmp_path):
+    task(tasks, "crash", "sh program")
+    task(tasks, "git", "exit 128")
+    configurations = {"x": agent(steps(f"echo 'test -e {tmp_path}/go || exit 139' >program"))}
+    assert set(outcomes(await run(configurations)).values()) == {"failed"}
+    (tmp_path / "go").touch()
+    assert outcomes(await run(configurations))["x", "crash"] == "failed"
+    assert outcomes(await run(configurations, test_timeout=601))["x", "crash"] == "passed"
+
+
+async def test_a_verifier_that_was_never_seen_to_pass_is_named_with_its_last_line(run, tasks, tmp_path):
+    task(tasks, "doubted", 'echo first; echo "$0 lacks pytest"; exit 1')
+    task(tasks, "solvable", solution__solve_sh="echo 42 >answer")
+    assert (await run({"x": agent(steps())})).unproven == ("doubted",)
+    page = (tmp_path / "out/index.html").read_text()
+    assert "doubted: tests/test.sh exited with 1: tests/test.sh lacks pytest" in page
+
+
+async def test_a_very_deep_workspace_does_not_end_the_evaluation(run, tasks):
+    task(tasks, test=f"test -d {(deep := 'd/' * 1100)}")
+    try:
+        assert outcomes(await run({"x": agent(steps(f"test -d d || mkdir -p {deep}"))}))["x", "a"] == "passed"
+    finally:
+        remove(tasks.parent / "out")  # Too deep for pytest's own clean-up.
+
+
 async def test_a_verifier_that_hangs_is_ended_and_tried_again_by_the_next_run(run, tasks, tmp_path):
-    task(tasks, test=f"test -e {tmp_path}/mended || sleep 600")
+    task(tasks, test=f"test -e {tmp_path}/mended || sleep 600; exit 1")
     model = ScriptedModel(steps())
     (trial,) = (await run({"x": agent(model)}, test_timeout=0.2)).trials
     assert (trial.outcome, trial.reason) == ("broken", "tests/test.sh ran for over 0.2 seconds")
@@ -78,7 +114,7 @@ async def test_scripts_saved_on_windows_work_and_keep_their_options(run, tasks):
     task(
         tasks,
         "crlf",
-        "\ufeff#!/bin/sh\r\ntest -f made\r\n",
+        "\ufeff#!/bin/sh\r\ntest -f made -a -s $HARNESS_ANSWER\r\n",
         "\ufeffGo.\r\nNow.\r\n",
         setup_sh="touch made\r\n",
     )
@@ -157,7 +193,7 @@ async def test_tools_get_the_deps_and_nothing_waits_for_the_outside(run, tasks):
     def nap() -> harness.Sleep:
         return harness.Sleep(3600)
 
-    task(tasks, test="true")
+    task(tasks, test='test -s "$HARNESS_ANSWER"')
     model = ScriptedModel([call("nap"), call("look"), "Done."])
     report = await run({"x": harness.Agent(model, tools=[look, nap])}, deps="given")
     assert report.configurations["x"].passed == 1 and model.requests[-1].items[-1].text == "given"

@@ -27,6 +27,17 @@ async def test_a_trial_that_met_an_outage_goes_on_where_it_was(run, tasks):
     assert outcomes(await run({"x": agent(model)})) == {("x", "a"): "passed"} and len(model.requests) == 1
 
 
+async def test_requests_that_are_always_rejected_do_not_keep_other_trials_from_their_turn(run, tasks):
+    for name in "abcd":
+        task(tasks, name, instruction=name)
+
+    def script(request):
+        return APPENDS(request) if request.items[0].text == "d" else Failure("final", "HTTP 400")
+
+    found = [outcomes(await run({"x": agent(script)}, jobs=1))["x", "d"] for _ in range(2)]
+    assert found == ["outage", "passed"]
+
+
 async def test_a_cancelled_trial_goes_on_where_it_was(run, tasks):
     async def script(request):
         if len(request.items) > 1:

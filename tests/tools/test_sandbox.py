@@ -271,7 +271,7 @@ def test_a_backend_that_confines_nothing_fails_the_trial(tmp_path, monkeypatch):
     from harness.primitives.process import probe
     from harness.sandbox.backends import Confinement
 
-    monkeypatch.setattr(probe, "candidates", lambda: (lambda *_: Confinement((shutil.which("env"),)),))
+    monkeypatch.setattr(probe, "candidates", lambda _: (lambda *_: Confinement((shutil.which("env"),)),))
     assert "allowed a write" in sandbox_problem(layout_for(harness.Sandbox(), tmp_path, {}, None))
 
 

@@ -51,7 +51,7 @@ def working_backend(layout: Layout) -> Backend:
     for path in layout.unhidable:
         raise NoSandbox(f"{NO_SANDBOX} ({path} cannot be hidden, since it is inside a writable directory)")
     with _lock:
-        found = _search(candidates(), bool(nested), layout.network, bool(layout.hidden))
+        found = _search(candidates(hides := bool(layout.hidden)), bool(nested), layout.network, hides)
     if isinstance(found, str):
         raise NoSandbox(
             f"{NO_SANDBOX} ({found}{f'; only a mount can protect {nested[0]}' if nested else ''})"
