@@ -55,16 +55,33 @@ class Contender:
         """Make the trial's agent, with `lost` more seconds than its limit."""
         agent = copy(self.make(room.folder.workspace))
         agent.config = evolve(
-            agent.config,
-            workspace=room.folder.workspace,
-            env=evolve(room, variables=agent.config.env).env,
+            _inside(room, agent.config),
             sandbox=room.sandbox,
             store=Shared(store),
-            operations=Shared(LocalOperations(room.operations)),
             settings=evolve(self.settings, max_time=(self.settings.max_time or 0) + lost),
             system_prompt=system_prompt,
         )
         return agent
+
+
+def _inside(room: Room, config: AgentConfig) -> AgentConfig:
+    """Move an agent and all of its subagents into the trial."""
+    tools = [
+        each.with_config(_inside(room, each.config)) if isinstance(each, Subagent) else each
+        for each in config.tools
+    ]
+    return evolve(
+        config,
+        tools=tools,
+        workspace=room.folder.workspace,
+        env=evolve(room, variables=config.env).env,
+        operations=Shared(LocalOperations(room.operations)),
+    )
+
+
+def _runs_here(config: AgentConfig) -> bool:
+    children = (each.config for each in config.tools if isinstance(each, Subagent))
+    return config.runs_here and all(map(_runs_here, children))
 
 
 def store_in(folder: Folder) -> Store:
@@ -83,14 +100,9 @@ async def contender(
         if not isinstance(agent := make(workspace) if callable(make) else None, Agent):
             raise ConfigError(f"{name} must be an Agent, or a function from a workspace to one")
         config = agent.config
-        if not config.runs_here:
+        if not _runs_here(config):
             raise ConfigError(
                 f"{name} runs its commands elsewhere, but a trial's workspace is on this machine"
-            )
-        if agent is given and any(isinstance(tool, Subagent) for tool in config.local_tools):
-            raise ConfigError(
-                f"the subagents of {name} would work outside the trial: "
-                "give a function that makes them, and the agent, for a workspace"
             )
         async with AsyncExitStack() as stack:
             setup = await config.setup(await config.connect_tools(stack), deps)

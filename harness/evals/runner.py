@@ -53,7 +53,7 @@ async def evaluate(
 
     Args:
         tasks: A task's folder, a directory of those, or a list of either.
-        configurations: Agents by name. Each trial replaces the agent's workspace and store. For subagents,
+        configurations: Agents by name. Each trial replaces the workspace and store, of subagents too. For
             skills or tools that depend on the workspace, give a function that makes the agent from it.
         out: The directory that keeps every trial.
         repeat: The number of trials of each configuration at each task.

@@ -82,6 +82,12 @@ class Subagent:
     def config(self) -> AgentConfig:
         return self._config
 
+    def with_config(self, config: AgentConfig) -> "Subagent":
+        work = self._work
+        return Subagent(
+            config, self.spec.name, self.spec.description, self._needs_approval, work.background, work.timeout
+        )
+
     @property
     def local_tools(self) -> list[Tool]:
         return self._config.local_tools

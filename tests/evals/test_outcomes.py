@@ -199,14 +199,15 @@ async def test_tools_get_the_deps_and_nothing_waits_for_the_outside(run, tasks):
     assert report.configurations["x"].passed == 1 and model.requests[-1].items[-1].text == "given"
 
 
-async def test_subagents_need_a_function_so_that_they_work_in_the_trial(run, tasks):
-    def make(workspace):
-        child = harness.Agent(ScriptedModel(RIGHT), tools=[harness.tools.bash()], workspace=workspace)
-        return harness.Agent(
-            ScriptedModel(steps(call("child", task="Go."))), tools=[child.as_tool("child", "Helps.")]
-        )
-
+async def test_subagents_work_in_the_trials_workspace_and_home(run, tasks, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    model = ScriptedModel(steps("echo 42 >answer; touch ~/seen"))
+    top = harness.Agent(
+        model, tools=[harness.tools.bash()], workspace=elsewhere, env={"HOME": str(elsewhere)}
+    )
+    for _ in range(2):
+        model = ScriptedModel(steps(call("child", task="Go.")))
+        top = harness.Agent(model, tools=[top.as_tool("child", "Helps.")], workspace=elsewhere)
     task(tasks)
-    with pytest.raises(harness.ConfigError, match="give a function"):
-        await run({"x": make(".")})
-    assert (await run({"x": make})).configurations["x"].passed == 1
+    assert (await run({"x": top})).configurations["x"].passed == 1
+    assert (tmp_path / "out/trials/x/a/1/home/seen").exists() and not any(elsewhere.iterdir())
