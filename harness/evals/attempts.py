@@ -27,6 +27,7 @@ from harness.util.exceptions import ungrouped
 SESSION, TIMELINE = "trial", "timeline.html"
 _DENIAL = "Nobody is here to approve this. Do without it."
 _POLICY = re.compile(r"(?i)content.(filter|policy|management policy)|usage polic")
+_STOPS: dict[str, Outcome] = {"refusal": "refused", "length": "limit"}
 _OUTAGE_SHARE = 0.1
 """A time limit counts as an outage if retries of the provider took this share of it."""
 
@@ -67,7 +68,7 @@ class _Log:
         if (self.halt and self.halt.outage) or not self.reply:
             return "outage"
         if not (failure := self.reply.failure):
-            return "refused" if self.reply.stop == "refusal" else "failed"
+            return _STOPS.get(self.reply.stop, "failed")
         if failure.kind == "overflow":
             return "limit"
         # Otherwise the provider turned the request down, as for a wrong key or an empty account.

@@ -72,7 +72,8 @@ async def verify(task: Task, room: Room, answer: str, timeout: float) -> Verdict
             killed = result.ending == "exited" and (result.code < 0 or result.code in _KILLED)
             cut_short = killed or result.ending == "expired"
             abnormal = cut_short or result.ending != "exited" or result.code in _NOT_RUN
-            if result.code == 2 and "sh" in argv[-2]:  # Also what a shell says of a syntax error.
+            # 2 is also what a shell says of a syntax error.
+            if result.code == 2 and any(word.endswith("sh") for word in argv[:-1]):
                 abnormal = not succeeded(await room.run(["bash", "-n", argv[-1]], timeout, [said.parent]))
             result = evolve(result, output=result.output.replace(f"{said.parent}/", ""))
             reason = "" if succeeded(result) else f"{TEST} {describe(result, timeout)}"

@@ -43,22 +43,29 @@ def plot(report: Report) -> Element | None:
         yield _shape("text", label, x=(LEFT + RIGHT) / 2, y=HEIGHT - 6)
         yield tag("text", "success", transform=f"translate(12 {y(0.5)}) rotate(-90)")
 
-    def point(index: int, name: str) -> Element:
+    def marks(index: int, name: str) -> tuple[Element, Element]:
         success, cost = scored[name].success, spent[name]
         assert success
         (left, right), (low, high) = _ends(cost), _ends(success)
-        return tag(
-            f"g point tone{index % TONES}",
-            tag("title", f"{name}: {interval('success', success)}, {interval(measure, cost)}"),
+        bars = tag(
+            group := f"g point tone{index % TONES}",
             _shape("line", x1=x(left), x2=x(right), y1=y(success.mean), y2=y(success.mean)),
             _shape("line", x1=x(cost.mean), x2=x(cost.mean), y1=y(low), y2=y(high)),
+        )
+        return bars, tag(
+            group,
+            tag("title", f"{name}: {interval('success', success)}, {interval(measure, cost)}"),
             _shape("circle", cx=x(cost.mean), cy=y(success.mean), r=9),
             _shape("text", str(index + 1), x=x(cost.mean), y=y(success.mean) + 4),
         )
 
-    points = (point(index, name) for index, name in enumerate(report.configurations) if name in scored)
+    # The points are drawn last, so that no bar crosses a number.
+    pairs = (marks(index, name) for index, name in enumerate(report.configurations) if name in scored)
+    bars, points = zip(*pairs, strict=True)
     box = f"0 0 {WIDTH} {HEIGHT}"
-    return tag("svg", *axes(), *points, viewBox=box, role="img", aria_label=f"Success against {measure}")
+    return tag(
+        "svg", *axes(), *bars, *points, viewBox=box, role="img", aria_label=f"Success against {measure}"
+    )
 
 
 def _shape(name: str, text: str | None = None, /, **at: float) -> Element:

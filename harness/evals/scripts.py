@@ -118,7 +118,8 @@ def stage(source: Path, target: Path, script: str, leave_out: Sequence[str] = ()
     first = text.lstrip().partition("\n")[0]
     (target / script).write_text(text, "utf-8")
     interpreter = first[2:].strip().split(maxsplit=1) if first.startswith("#!") else []
-    return [*(interpreter or ["bash"]), str(target / script)]
+    # Through `env`, a missing interpreter gives 127 in every sandbox.
+    return ["env", *(interpreter or ["bash"]), str(target / script)]
 
 
 def describe(result: ProcessResult, timeout: float) -> str:

@@ -5,7 +5,7 @@ import trio
 
 import harness
 from harness.evals.folders import remove
-from harness.protocols import Failure, Reply
+from harness.protocols import Failure, Reply, Text
 from harness.testing import ScriptedModel, call
 from tests.evals.kit import agent, outcomes, steps, task
 
@@ -23,18 +23,20 @@ async def test_each_way_to_end_is_counted_apart(run, tasks, tmp_path):
             "outage": agent(lambda _: Failure("retryable", "overloaded")),
             "outage (key)": agent(lambda _: Failure("final", "HTTP 401: invalid key")),
             "failed (silent)": agent(lambda _: Reply(())),
+            "limit (output)": agent(lambda _: Reply((Text("And"),), "length")),
         }
     )
     stored = json.loads((tmp_path / "out/report.json").read_text())["configurations"]
     for name, figures in stored.items():
         assert (figures["trials"], figures[name.split()[0]]) == (1, 1)
     success = [each["success"] and each["success"]["mean"] for each in stored.values()]
-    assert success == [1, 0, 0, 0, None, None, 0] and not report.complete
+    assert success == [1, 0, 0, 0, None, None, 0, 0] and not report.complete
 
 
 async def test_a_broken_verifier_is_told_from_a_wrong_answer(run, tasks):
     task(tasks, "missing-program", "no-such-program")
-    task(tasks, "syntax", 'echo "')
+    task(tasks, "syntax", '#!/bin/sh -e\necho "')
+    task(tasks, "missing-interpreter", "#!/no/such/shell\ntrue")
     task(tasks, "set-up", setup_sh="exit 4")
     task(tasks, "fails-its-solution", "exit 1", solution__solve_sh="true")
     # These two end as a broken one does, but the solution or another trial shows that they can pass.
