@@ -9,13 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 
-from harness.records.content import Text, ToolCall
+from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Completion, Input, Message
 from harness.records.log import Closed, Record, ToolCallStatus, Turn, Waiting
 from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
-from harness.testing.checkers.observations import Acknowledged, Finished, Rested, Stuck
+from harness.testing.checkers.observations import Acknowledged, Effect, Finished, Rested, Stuck
 from harness.testing.checkers.waits import waits_end_once
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
@@ -109,18 +109,26 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
     waited |= {
         each.payload.call for _, each in evidence.logged(Input) if isinstance(each.payload, Completion)
     }
+    commands = {each.operation.id for each in evidence.seen(Effect) if each.operation.type == "command"}
     for operation in (each for _, each in evidence.logged(Operation) if each.id not in waited):
-        result, work = results.get(operation.id), finished.get(operation.id)
-        if result and work and (work.kept or result.status == "completed"):
+        if not (result := results.get(operation.id)):
+            continue
+        work = finished.get(operation.id)
+        claims_an_end = result.status == "completed" or (operation.id in commands and _failed_itself(result))
+        if work and (work.kept or claims_an_end):
             texts = (_CHANGED.sub("", part.text) for part in result.content if isinstance(part, Text))
             own = heads(Text(text) for text in texts if text)
             given = [head for head in heads(work.outcome.content) if head.strip()] or [b"(no output)"]
             if (result.status, own[:1]) != (work.outcome.status, given[:1]):
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
-        elif (
-            result and result.status == "completed" and not operation.type.startswith(("agent:", "harness:"))
-        ):
-            yield f"call {operation.id} is logged as completed, and never finished"
+        elif claims_an_end and not operation.type.startswith(("agent:", "harness:")):
+            yield f"call {operation.id} is logged as {result.status}, and never finished"
+
+
+def _failed_itself(result: ToolCallStatus) -> bool:
+    return (
+        result.status == "failed" and not result.unknown and "Timed out after" not in text_of(result.content)
+    )
 
 
 def _told_once(

@@ -15,6 +15,7 @@ from harness.testing.disk import Fate
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator.draw_mishaps import with_mishaps
 from harness.testing.simulator.draw_service import ServiceDraw
+from harness.testing.simulator.draw_stories import with_story
 from harness.testing.simulator.plan import (
     DISK_POINTS,
     WORLD_POINTS,
@@ -71,7 +72,7 @@ def draw_plan(random: Random, *, service: bool = False) -> Plan:
     """With `service`, the plan has several processes that are alive at once."""
     draw = Draw(random, slow=not service)
     plan = with_mishaps(draw, draw.plan(), service=service)
-    return ServiceDraw(draw).plan(plan) if service else plan
+    return with_story(ServiceDraw(draw).plan(plan) if service else plan)
 
 
 class Draw:
