@@ -1,5 +1,6 @@
 """`python -m harness.testing.soak`: checks numbered random plans, and reports what they reached."""
 
+import gc
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ def _judge(address: str | None, number: int) -> _Verdict:
 
 
 def _verdicts(address: str | None, numbers: range, jobs: int) -> Iterator[_Verdict]:
+    gc.freeze()  # Each plan leaves many cycles, and a full collection would walk every module again.
     if jobs == 1:
         yield from map(partial(_judge, address), numbers)
     else:

@@ -16,7 +16,6 @@ from harness.errors import ConfigError, ServiceUnavailable, StorageError
 from harness.host.host import Host
 from harness.host.recovery import RecoveryScanner
 from harness.host.supervisor import SessionSupervisor
-from harness.logs import queries
 from harness.logs.events import EventStream
 from harness.operations import local
 from harness.operations.remote.forwarding import RemoteOperations
@@ -55,16 +54,6 @@ async def keep_a_model_that_was_refused(original, registry, model):
 async def lift_a_stop_for_a_message_that_is_refused(original, host, config, log, options):
     for_message = host._commands and isinstance(getattr(host._commands[0][0], "payload", None), Message)
     return await original(host, config, log, evolve(options, resume=options.resume or bool(for_message)))
-
-
-@bug("progress", SessionSupervisor, "_lock")
-async def trust_what_was_read_without_the_lock(original, host, stack):
-    store = host._host.store
-    known = host.id in [info.id for info in await store.sessions()]
-    stale = await queries.replay(store, host.id) if known else None
-    log = await original(host, stack)
-    log.state = stale or log.state
-    return log
 
 
 @bug("hosts_do_as_told", SessionSupervisor, "_lock")

@@ -15,7 +15,7 @@ SHARE = 0.12
 def with_story(plan: Plan) -> Plan:
     if (random := Random(plan.seed)).random() >= SHARE:
         return plan
-    stories = (_start_in_an_outage,) if plan.is_service else (_long_call, _crash_loop, _delegation)
+    stories = (_start_in_an_outage,) if plan.is_service else _FOR_ONE_PROCESS
     return random.choice(stories)(plan, random)
 
 
@@ -39,10 +39,16 @@ def _crash_loop(plan: Plan, random: Random) -> Plan:
 
 def _delegation(plan: Plan, random: Random) -> Plan:
     """A subagent's command runs, and then its log fails or the process is gone for longer than a timeout."""
-    fault = random.choice((Fault("start"), Fault("write:completed", kind="error")))
+    fault = random.choice((Fault("start"), Fault("write:closed", kind="error")))
     work = PlannedAnswer((PlannedCall("agent"),)), PlannedAnswer((PlannedCall(takes=2),))
     lives = Life((Step("send"),), (fault,)), evolve(plan.lives[0], downtime=1000), *plan.lives[1:]
     return evolve(plan, lives=lives, answers=(*work, *plan.answers))
+
+
+def _no_answer(plan: Plan, random: Random) -> Plan:
+    """A remark and a call are followed by a reply that is no answer."""
+    last = PlannedAnswer(says=random.choice(("nothing", "refusal", "call_as_text")))
+    return evolve(plan, answers=(PlannedAnswer((PlannedCall(),)), last, *plan.answers))
 
 
 def _start_in_an_outage(plan: Plan, random: Random) -> Plan:
@@ -56,3 +62,6 @@ def _start_in_an_outage(plan: Plan, random: Random) -> Plan:
         answers=(PlannedAnswer((PlannedCall(takes=4),)), *plan.answers),
         outages=(*plan.outages, Outage(random.choice(parts), 1, random.choice((14, 22)))),
     )
+
+
+_FOR_ONE_PROCESS = (_long_call, _crash_loop, _delegation, _no_answer)

@@ -109,6 +109,9 @@ class _Run:
         """Add to each process's agent what only the plan says about it."""
         plan, observations = self.world.plan, self.world.observations
         behind_a_server = {"lookup": SimulatedTool(self.callers.machine, "lookup")}
+        hindered = any(
+            each.of != "provider" for each in plan.outages
+        )  # A provider that is down says so at once.
         for index, each in enumerate(observations):
             if isinstance(each, Configured):
                 observations[index] = evolve(
@@ -116,7 +119,7 @@ class _Run:
                     tools={**behind_a_server, **each.tools},
                     resumes=each.life >= len(plan.lives) or plan.lives[each.life].resume,
                     alone=not plan.is_service,
-                    steady=not (plan.latency or plan.is_service or plan.outages or plan.skew),
+                    steady=not (plan.latency or plan.is_service or plan.skew or hindered),
                 )
 
     async def _live(self, life: Life) -> None:
