@@ -5,8 +5,9 @@ saved plans, the numbered random plans and the sweeps' plans, and gives up after
 """
 
 import json
+import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import count, islice
 from multiprocessing import Pool
 from pathlib import Path
@@ -23,11 +24,14 @@ from properties.saved import saved_plans
 WITNESSES = Path(__file__).with_name("witnesses.jsonl")
 RANDOM_PLANS = 1000
 """How many come before the sweeps."""
+_SLIP = re.compile(r"raised (Attribute|Name|Type)Error")
+"""A patch that has gone out of date ends its process, which would pass for a breach of `progress`."""
 
 Witness = tuple[str, Plan]
 """Where a plan came from, and the plan."""
 
 
+@cache
 def witnesses() -> dict[str, Witness]:
     lines = map(json.loads, WITNESSES.read_text().splitlines())
     return {line["bug"]: (line["from"], Plan.from_json(json.dumps(line["plan"]))) for line in lines}
@@ -40,6 +44,7 @@ def save(found: dict[str, Witness]) -> None:
         if name in BUGS
     )
     WITNESSES.write_text("".join(lines))
+    witnesses.cache_clear()
 
 
 def numbered() -> Iterator[Witness]:
@@ -60,11 +65,14 @@ def candidates(name: str) -> Iterator[Witness]:
 
 def search(name: str, *, random: bool, several: bool, most: int) -> Witness | None:
     bug = BUGS[name]
-    simulator = Simulator(skip={checker.__name__ for checker in CHECKERS} - {bug.breaks})
+    simulator = Simulator(skip={checker.__name__ for checker in CHECKERS} - {bug.breaks, "progress"})
     for where, plan in islice(numbered() if random else candidates(name), most):
         if plan.is_service or not several:
             with bug.planted():
-                caught = any(breach.guarantee == bug.breaks for breach in simulator.run(plan).breaches)
+                breaches = simulator.run(plan).breaches
+            if slip := next((each for each in breaches if _SLIP.search(each.message)), None):
+                raise click.ClickException(f"the bug {name} no longer fits the product: {slip}")
+            caught = any(breach.guarantee == bug.breaks for breach in breaches)
             if caught and not simulator.run(plan).breaches:  # One that fails without the bug proves nothing.
                 return where, plan
     return None

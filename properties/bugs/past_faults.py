@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import AsyncExitStack
 from unittest.mock import patch
 
 import trio
@@ -24,6 +25,7 @@ from harness.records.inputs import HardStop, Message
 from harness.records.log import Notice
 from harness.tools import subagent
 from harness.util import sources
+from harness.util.connections import Shared
 from properties.bugs.planting import bug
 
 # The runtime
@@ -94,6 +96,14 @@ async def refuse_inputs_while_the_tools_are_down(original, host, config, log, op
     if options.offline:
         raise ServiceUnavailable("the tools are down")
     return await original(host, config, log, options)
+
+
+@bug("progress", SessionSupervisor, "_run")
+async def connect_the_tools_in_order_to_stop(original, host, config, log, options):
+    async with AsyncExitStack() as stack:
+        for source in (each for each in config.tools if options.stop and isinstance(each, Shared)):
+            await source.enter(stack)
+        return await original(host, config, log, options)
 
 
 @bug("progress", RecoveryScanner, "_back_off")

@@ -57,7 +57,7 @@ def leave_the_folder_unsynced(original, writer):
 
 @bug("single_writer", FileStore, "acquire")
 async def let_a_second_writer_share_the_lock(original, store, session_id, *, create):
-    held = (owner for _, owner in store._writers.values() if owner.session_id == session_id)
+    held = (owner for owner in store._writers if owner.session_id == session_id)
     return next(held, None) or await original(store, session_id, create=create)
 
 

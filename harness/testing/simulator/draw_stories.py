@@ -53,14 +53,15 @@ def _no_answer(plan: Plan, random: Random) -> Plan:
 
 def _start_in_an_outage(plan: Plan, random: Random) -> Plan:
     """The first host dies at work, and the others find its session while something that they need is down."""
-    first, *others = plan.lives
+    first, second, *others = plan.lives
     first = evolve(first, steps=(Step("send"), Step("kill", 1.5)))
+    second = evolve(second, steps=(*second.steps, *random.choice(((), (Step("stop", 2),)))))
     parts: tuple[Part, ...] = ("program", "tools", "worker" if plan.worker else "store")
     return evolve(
         plan,
-        lives=(first, *others),
+        lives=(first, second, *others),
         answers=(PlannedAnswer((PlannedCall(takes=4),)), *plan.answers),
-        outages=(*plan.outages, Outage(random.choice(parts), 1, random.choice((14, 22)))),
+        outages=(*plan.outages, Outage(random.choice(parts), 1, random.choice((14, 22, 35)))),
     )
 
 

@@ -134,6 +134,7 @@ class Machine:
         await trio.lowlevel.checkpoint()
         world.alive()
         deadline = (operation.deadline or math.inf) - round(job.session.sources.now() - world.time, 4)
+        deadline += 0.0001  # Despite rounding, a command is never ended before its process's clock says so.
         if not (command := self._commands.get(operation.key)):
             if _is_watch(operation) or operation.key in self._tombstones or not job.at_site:
                 return unknown_outcome("it left no evidence")
