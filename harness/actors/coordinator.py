@@ -26,7 +26,6 @@ from harness.errors import InputError, SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Sources
-from harness.records.log import CloseReason
 from harness.telemetry.observer import Observer
 from harness.util.future import Future
 from harness.util.retries import retrying
@@ -52,7 +51,7 @@ class Coordinator:
     """Set once the owner stops or detaches the session, and so will not wait for a store to come back."""
     _unacknowledged: list[tuple[Future[bool], bool | InputError]] = field(factory=list, init=False)
 
-    async def run(self) -> CloseReason:
+    async def run(self) -> None:
         while True:
             step = self.machine.step(self.operations.sites(self.machine.queued_types()))
             await self._commit(step)
@@ -61,7 +60,7 @@ class Coordinator:
             if step.commit:
                 await self.log.keep_snapshot(step.commit, closing=bool(step.closed))
             if step.closed:
-                return step.closed
+                return
             await self._receive(until=step.wake_at, resting=not self.machine.is_busy())
 
     async def _commit(self, step: Step) -> None:

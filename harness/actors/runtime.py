@@ -267,9 +267,11 @@ class SessionRuntime:
                 async with manager.open(context) if manager else _NO_OPERATIONS as self._operations:
                     async with trio.open_nursery() as releases, trio.open_nursery() as tasks:
                         scope.shield = True
-                        reason = await self._start_actors(machine, tasks, releases).run()
+                        await self._start_actors(machine, tasks, releases).run()
                         tasks.cancel_scope.cancel()
-                    if manager and reason not in ("detached", "parked", "failed") and not self.state.servers:
+                    # Only the log says so: an opening that took no input has finished nothing.
+                    finished = self.state.closed not in (None, "detached", "parked", "failed")
+                    if manager and finished and not self.state.servers:
                         await self._operations.sweep()
         except Exception as error:
             self.error = unwrap_group(error)

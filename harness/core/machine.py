@@ -134,6 +134,8 @@ class Machine:
         if now < self._opened_at or now < self.state.at:  # The wall clock was set back.
             self._opened_at = self._turns.opened_at = self._heartbeats.sampled_at = now
             self._settled_at = min(self._settled_at, now + SETTLE)
+        if self._dormant and self._step.records:  # They will get the time of the commit that ends dormancy.
+            self.state.at = now
 
     def accept(self, item: Input) -> None:
         step, state, payload = self._step, self.state, item.payload
