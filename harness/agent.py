@@ -29,7 +29,6 @@ from harness.parts import (
     model_from,
     resolve_model,
     tools_from,
-    workspace_from,
 )
 from harness.protocols import (
     Connectable,
@@ -56,6 +55,7 @@ from harness.util.connections import Shared
 from harness.util.loops import require_trio, run_blocking
 from harness.util.programs import calling_program
 from harness.util.sources import SystemSources
+from harness.util.workspace import workspace_from
 
 StoreSource: TypeAlias = Store | Connectable[Store] | str | os.PathLike[str] | None
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from harness.config import check_tools
@@ -72,18 +71,6 @@ def tools_from(given: Iterable[ToolSource]) -> list[Tool | Shared[Sequence[Tool]
             tools.append(tool(each))
     check_tools([each for each in tools if isinstance(each, Tool)])
     return tools
-
-
-def workspace_from(workspace: str | os.PathLike[str]) -> Path:
-    if not isinstance(workspace, str | os.PathLike):
-        raise ConfigError(f"workspace must be a path, not {workspace!r:.80}")
-    try:
-        path = os.path.abspath(os.path.expanduser(workspace))
-    except FileNotFoundError:
-        raise ConfigError("the current directory has been deleted, so it cannot be the workspace") from None
-    if not os.path.isdir(path):
-        raise ConfigError(f"the workspace {path} is not a directory")
-    return Path(path)
 
 
 def environment_from(env: Mapping[str, str]) -> dict[str, str]:

@@ -14,7 +14,6 @@ import click
 from harness.errors import ConfigError
 from harness.primitives import read_file_sync
 from harness.records.settings import Settings
-from harness.tools.registry import BUILT_IN
 from harness.util.home import config_directory
 from harness.util.nearest import nearest_word
 
@@ -145,6 +144,8 @@ def _check(name: str, value: Any) -> None:
     if name == "settings" or (hasattr(Settings, name) and name != "preset"):
         Settings(**(value if isinstance(value, Mapping) else {name: value}))
     elif name in ("tools", "ask"):
+        from harness.tools.registry import BUILT_IN  # A listing loads no tool.
+
         known = {tool.lower() for tool in BUILT_IN}
         for tool in value:
             if tool.lower() not in known and not (name == "ask" and (tool.lower() == "all" or "__" in tool)):

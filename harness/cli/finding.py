@@ -13,12 +13,12 @@ from attrs import evolve
 
 from harness.errors import HarnessError, InputError
 from harness.logs.listing import PAGE, search
-from harness.parts import workspace_from
 from harness.protocols import Store
 from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import Setup
 from harness.util.connections import Shared
 from harness.util.repository import project_test
+from harness.util.workspace import workspace_from
 
 continue_option = click.option(
     "-c", "--continue", "latest", is_flag=True, help="Continue this project's last session."

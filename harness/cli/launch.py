@@ -19,7 +19,8 @@ from harness.actors.runtime import OpenOptions
 from harness.agent import Agent
 from harness.cli import briefing
 from harness.cli.defaults import mistake, read_defaults
-from harness.cli.options import SETTING_FLAGS, agent_options, command_environment
+from harness.cli.environment import command_environment
+from harness.cli.options import SETTING_FLAGS, agent_options
 from harness.cli.sandboxing import SANDBOX_OPTIONS, default_sandbox, sandbox_from
 from harness.cli.terminal import complain
 from harness.cli.toolset import CommandTools, built_ins
@@ -29,7 +30,6 @@ from harness.core.state import State
 from harness.errors import ConfigError
 from harness.llm.catalogue import HttpModel, default_model, model
 from harness.logs.locking import lock_log
-from harness.parts import workspace_from
 from harness.records.log import check_session_id
 from harness.records.settings import Settings
 from harness.session import Session, open_session
@@ -37,6 +37,7 @@ from harness.tools.registry import BUILT_IN
 from harness.util.connections import Shared
 from harness.util.repository import same_project
 from harness.util.sources import SystemSources
+from harness.util.workspace import workspace_from
 
 REMEMBERED = (
     "base_url",

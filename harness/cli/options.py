@@ -1,7 +1,6 @@
 """The options that several subcommands share."""
 
 import json
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,13 +11,11 @@ from harness.cli.defaults import default_store
 from harness.cli.sandboxing import sandbox_options
 from harness.core.arguments import parse_arguments
 from harness.errors import ToolError
-from harness.llm.catalogue import KEY_VARIABLES
 from harness.records.settings import PRESETS, Settings
 from harness.stores import open_store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SECRET_VARIABLES = KEY_VARIABLES | {"HARNESS_WORKER_TOKEN", "HARNESS_STORE", "PGPASSWORD"}
 MAX_SCHEMA_BYTES = 2**20
 SETTING_FLAGS = {
     "max_turns": (int, "N", "Stop after this many model replies in the whole session."),
@@ -40,11 +37,6 @@ store_option = click.option(
     "Defaults to $HARNESS_STORE, then $HARNESS_HOME/sessions.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
-
-
-def command_environment() -> dict[str, str]:
-    """Return the environment for the agent's commands: this process's, without the harness's secrets."""
-    return {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
 
 
 def agent_options(command: F) -> F:

@@ -19,10 +19,10 @@ from harness.cli.terminal import json_line, one_line, show
 from harness.errors import HarnessError
 from harness.logs.listing import PAGE, SessionPage, page_of, query_for, read_page
 from harness.logs.queries import cost_and_workspace, first_message
-from harness.parts import workspace_from
 from harness.protocols import Store
 from harness.records.listing import SessionEntry, SessionOrder, SessionQuery, SessionStatus
 from harness.util.connections import Shared
+from harness.util.workspace import workspace_from
 
 
 @click.command()

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import trio
 
-from harness.cli.options import command_environment
+from harness.cli.environment import command_environment
 from harness.cli.sandboxing import sandbox_from, sandbox_options
 from harness.errors import ConfigError
 from harness.operations.remote import wire

@@ -12,9 +12,9 @@ from harness.actors.registry import ModelRegistry
 from harness.cli.asking import kind_of
 from harness.cli.chat.typed import attachments, run_command
 from harness.cli.chat.view import View
+from harness.cli.environment import command_environment
 from harness.cli.launch import REMEMBERED, config_for, launch
 from harness.cli.live import watch_output
-from harness.cli.options import command_environment
 from harness.cli.reports import server_lines
 from harness.cli.show.transcript import Transcript
 from harness.cli.terminal import describe_spend

@@ -8,7 +8,7 @@ import trio
 
 from harness.agent import Agent
 from harness.cli.doctor.findings import Finding
-from harness.cli.options import command_environment
+from harness.cli.environment import command_environment
 from harness.errors import HarnessError
 from harness.logs import read_events
 from harness.protocols import Store

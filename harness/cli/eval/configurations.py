@@ -13,8 +13,9 @@ from attrs import fields_dict
 
 from harness.agent import Agent
 from harness.cli.defaults import parse_table, read_table
+from harness.cli.environment import command_environment
 from harness.cli.launch import model_and_settings, over_defaults
-from harness.cli.options import SETTING_FLAGS, F, agent_options, command_environment
+from harness.cli.options import SETTING_FLAGS, F, agent_options
 from harness.cli.sandboxing import default_sandbox
 from harness.cli.terminal import complain
 from harness.cli.toolset import CommandTools
