@@ -45,16 +45,22 @@ def main(scope, seed, count, by, keyword, seconds, survivors, only, folder) -> N
     rows = json.loads(results.read_text()) if results.exists() else []
     if len(rows) < count:
         rows += [{"mutant": asdict(each)} for each in islice(draw(copy.tree, paths, seed), len(rows), count)]
-    judge = Judge(copy, surveyed(copy, files_in(by, "test_*.py"), paths, keyword), seconds)
-    for number, row in enumerate(rows[:count]):
-        mutant = Mutant(**row["mutant"])
-        if number in only if only else row.get("verdict") == ("survived" if survivors else None):
-            row["verdict"], row["by"] = judge.verdict(mutant)
-            click.echo(f"{number:>4} {row['verdict']:<9}{mutant.path}:{mutant.line}  {row['by']}", err=True)
-            (fresh := results.with_suffix(".new")).write_text(json.dumps(rows, indent=1))
-            fresh.replace(results)
-        if row.get("verdict") == "killed":
-            judge.kills[mutant.path, row["by"]] += 1
+    tests = surveyed(copy, files_in(by, "test_*.py"), paths, keyword)
+    if not tests:
+        raise click.UsageError("None of the chosen tests passes without a mutant.")
+    with copy.collected(tests, paths) as collected:
+        judge = Judge(copy, collected, tests, seconds)
+        for earlier in folder.glob("seed-*.json"):
+            killed = (row for row in json.loads(earlier.read_text()) if row.get("verdict") == "killed")
+            judge.kills.update((row["mutant"]["path"], row["by"]) for row in killed)
+        for number, row in enumerate(rows[:count]):
+            if number in only if only else row.get("verdict") == ("survived" if survivors else None):
+                row["verdict"], row["by"] = judge.verdict(mutant := Mutant(**row["mutant"]))
+                click.echo(
+                    f"{number:>4} {row['verdict']:<9}{mutant.path}:{mutant.line}  {row['by']}", err=True
+                )
+                (fresh := results.with_suffix(".new")).write_text(json.dumps(rows, indent=1))
+                fresh.replace(results)
     for number, row in enumerate(rows[:count]):
         if row.get("verdict") == "survived":
             click.echo(f"{number} {Mutant(**row['mutant'])}\n    survived {row['by']}")

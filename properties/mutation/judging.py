@@ -6,12 +6,14 @@ A test kills a mutant only if it fails with the mutant and passes alone without 
 
 import json
 from collections import Counter
+from functools import partial
 from hashlib import sha256
 
 from attrs import asdict
 
-from properties.mutation.running import IMPORT, Copy, Test
+from properties.mutation.running import IMPORT, Collected, Copy, Test
 from properties.mutation.sample import Mutant
+from properties.mutation.swapping import only_changes_a_body
 
 FIRST_BATCH = 8
 """Most mutants die within this many tests, so the other test files need not be imported."""
@@ -36,11 +38,12 @@ def surveyed(copy: Copy, files: list[str], paths: list[str], keyword: str) -> li
 class Judge:
     """Tries the tests that ran a mutant's lines, for `seconds` of their usual CPU time."""
 
-    def __init__(self, copy: Copy, tests: list[Test], seconds: float) -> None:
+    def __init__(self, copy: Copy, collected: Collected, tests: list[Test], seconds: float) -> None:
+        self.collected = collected
         self.copy, self.tests, self.seconds = copy, {test.name: test for test in tests}, seconds
         self.kills: Counter[tuple[str, str]] = Counter()
         """By mutated file and test."""
-        self._controls: dict[str, bool] = {}
+        self._controls: dict[tuple[str, bool], bool] = {}
 
     def verdict(self, mutant: Mutant) -> tuple[str, str]:
         """Return `killed` and the test, `survived` and how much was tried, or `gone` if the lines are."""
@@ -48,19 +51,26 @@ class Judge:
         if (line := mutant.find(source)) is None:
             return "gone", ""
         mutated = mutant.apply(source, line)
+        warm = only_changes_a_body(source, mutated)
+        run = partial(self._failure, mutant.path, warm=warm)
         candidates, reached = self._candidates(mutant)
         spent = 0.0
-        waiting = [test for test in candidates if (spent := spent + test.cpu) - test.cpu < self.seconds]
+        waiting = [test for test in candidates if (spent := spent + test.cpu) <= self.seconds]
         tried, size = len(waiting), FIRST_BATCH
         while waiting:
             batch, size = waiting[:size], len(waiting)
-            name = self._failure(mutant.path, mutated, batch)
+            name = run(mutated, batch)
+            if name == IMPORT and warm:
+                raise RuntimeError(f"The mutant could not be swapped in. See {self.copy.folder / 'output'}.")
             if name is None:
                 del waiting[: len(batch)]
                 continue
             suspects = batch if name == IMPORT else [self.tests[name]]
-            again = name.startswith("properties/") or self._failure(mutant.path, mutated, suspects)
-            if again and self._control(name, suspects):
+            again = name.startswith("properties/") or run(mutated, suspects)
+            if again and (name == IMPORT or (name, warm) not in self._controls):
+                self._controls[name, warm] = run(source, suspects) is None
+            if again and self._controls[name, warm]:
+                self.kills[mutant.path, name] += 1
                 return "killed", name
             if name == IMPORT:
                 raise RuntimeError(f"The tests do not load. See {self.copy.folder / 'output'}.")
@@ -82,15 +92,12 @@ class Judge:
 
         return sorted(reaching or near or tests, key=cost), bool(reaching)
 
-    def _failure(self, path: str, mutated: str, tests: list[Test]) -> str | None:
+    def _failure(self, path: str, mutated: str, tests: list[Test], *, warm: bool) -> str | None:
         source = (self.copy.tree / path).read_text()
         self.copy.write(path, mutated)
         try:
-            return self.copy.first_failure(tests)
+            return (
+                self.collected.first_failure(tests, path, source) if warm else self.copy.first_failure(tests)
+            )
         finally:
             self.copy.write(path, source)
-
-    def _control(self, name: str, tests: list[Test]) -> bool:
-        if name == IMPORT or name not in self._controls:
-            self._controls[name] = self.copy.first_failure(tests) is None
-        return self._controls[name]

@@ -9,13 +9,16 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
 import pytest
 from attrs import asdict, frozen
 from coverage import Coverage
+
+from properties.mutation.swapping import functions_in, swap
 
 LIBRARIES = (
     "asyncio",
@@ -51,6 +54,8 @@ class Copy:
 
     def __init__(self, root: Path, folder: Path) -> None:
         self.folder, self.tree = folder, folder / "tree"
+        self.current = folder / "current"
+        """Holds the name of the test that is running."""
         for stale in self.tree.rglob("*.py"):
             stale.unlink()
         for name in OURS:
@@ -75,11 +80,10 @@ class Copy:
 
         def work() -> None:
             coverage = Coverage(str(self.folder / "coverage"), data_suffix=True, branch=True, include=paths)
-            for path in paths:  # Or the lines that run on import would belong to one test.
-                import_module(path.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
             coverage.start()
+            _import(paths)  # Or the lines that run on import would belong to one test.
             timer = _Timer(coverage)
-            code = self._pytest([*files, "-k", keyword], timer)
+            code = self._pytest([*files, "-k", keyword, "--timeout=1200"], timer)
             coverage.stop()
             coverage.save()
             if code not in (
@@ -95,35 +99,46 @@ class Copy:
                         timer.passed[name].lines.setdefault(path, []).append(text[line - 1].strip())
             found.write_text(json.dumps([asdict(test) for test in timer.passed.values()]))
 
-        if not self._fork(work):
+        if not _succeeds(self._fork(work)):
             raise RuntimeError(f"The tests could not be run. See {self.folder / 'output'}.")
         return [Test(**test) for test in json.loads(found.read_text())]
 
     def first_failure(self, tests: list[Test]) -> str | None:
         """Run the tests in this order, and name the first that fails, loops or hangs."""
-        current = self.folder / "current"
-        current.write_text(IMPORT)
 
         def work() -> None:
             _limit(cpu=30, wall=300)
-            files = dict.fromkeys(test.name.partition("::")[0] for test in tests)
-            sys.exit(self._pytest([*files, "-x", "--tb=line"], _Chosen(tests, current)))
+            sys.exit(self._pytest([*_files(tests), "-x", "--tb=no"], _Chosen(self.current, tests)))
 
-        return None if self._fork(work) else current.read_text()
+        self.current.write_text(IMPORT)
+        return None if _succeeds(self._fork(work)) else self.current.read_text()
+
+    @contextmanager
+    def collected(self, tests: list[Test], paths: list[str]) -> Iterator["Collected"]:
+        """Collect the tests once, in a process that forks for each run."""
+        ours, theirs = Pipe()
+
+        def work() -> None:
+            ours.close()
+            _import(paths)
+            sys.exit(self._pytest([*_files(tests), "-x", "--tb=no"], _Server(self, theirs)))
+
+        child = self._fork(work)
+        theirs.close()
+        try:
+            with ours:
+                yield Collected(self, ours)
+        finally:
+            _succeeds(child)
 
     def _pytest(self, arguments: list[str], plugin: object) -> int:
         options = ["-q", "--assert=plain", "-p", "no:cacheprovider", f"--basetemp={self.folder / 'tmp'}"]
         return pytest.main([*options, *arguments], [plugin])
 
-    def _fork(self, work: Callable[[], None]) -> bool:
+    def _fork(self, work: Callable[[], None]) -> int:
         gc.freeze()  # Or the child's collections would copy all of our memory.
         if child := os.fork():
-            try:
-                os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
-            finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child, signal.SIGKILL)  # A test that was cut short leaves its processes.
-            return os.waitpid(child, 0)[1] == 0
+            return child
         code = 1
         try:
             self._enter()
@@ -149,6 +164,41 @@ class Copy:
         sys.path.insert(0, str(self.tree))
         for name in [name for name in sys.modules if name.partition(".")[0] in OURS]:
             del sys.modules[name]
+
+
+class Collected:
+    """Runs tests at a fraction of the cost of `Copy.first_failure`, for a mutant that can be swapped in."""
+
+    def __init__(self, copy: Copy, server: Connection) -> None:
+        self._copy, self._server = copy, server
+        try:
+            server.recv()
+        except EOFError:
+            raise RuntimeError(f"The tests do not load. See {copy.folder / 'output'}.") from None
+
+    def first_failure(self, tests: list[Test], path: str, source: str) -> str | None:
+        """`source` is what the file at `path` held before it was mutated."""
+        self._copy.current.write_text(IMPORT)
+        self._server.send(([asdict(test) | {"lines": {}} for test in tests], path, source))
+        return None if self._server.recv() else self._copy.current.read_text()
+
+
+def _files(tests: list[Test]) -> list[str]:
+    return list(dict.fromkeys(test.name.partition("::")[0] for test in tests))
+
+
+def _import(paths: list[str]) -> None:
+    for path in paths:
+        import_module(path.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
+
+
+def _succeeds(child: int) -> bool:
+    try:
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child, signal.SIGKILL)  # A test that was cut short leaves its processes.
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _limit(*, cpu: float, wall: float) -> None:
@@ -185,16 +235,47 @@ class _Timer:
 class _Chosen:
     """A pytest plugin that runs the given tests in order, each within limits, and writes down which runs."""
 
-    def __init__(self, tests: list[Test], current: Path) -> None:
-        self.tests, self.current = {test.name: test for test in tests}, current
+    def __init__(self, current: Path, tests: list[Test]) -> None:
+        self.current, self.tests = current, tests
 
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        by_name = {item.nodeid: item for item in items}
-        items[:] = [by_name[name] for name in self.tests if name in by_name]
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        by_name = {item.nodeid: item for item in session.items}
+        session.items = [by_name[test.name] for test in self.tests if test.name in by_name]
         if simulator := sys.modules.get("harness.testing.simulator"):
             simulator.shrink = lambda plan, fails: plan  # Nobody reads the failure.
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self.current.write_text(nodeid)
-        test = self.tests[nodeid]
+        test = next(test for test in self.tests if test.name == nodeid)
         _limit(cpu=3 + 3 * test.cpu, wall=30 + 5 * test.wall)
+
+
+class _Server(_Chosen):
+    """Forks for each request of `Collected`. The child returns to pytest, which then runs its tests."""
+
+    def __init__(self, copy: Copy, client: Connection) -> None:
+        super().__init__(copy.current, [])
+        self.tree, self.client = copy.tree, client
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        if session.testsfailed:
+            return
+        gc.unfreeze()  # Frozen objects are not listed.
+        functions = functions_in(self.tree)
+        gc.freeze()
+        self.client.send(True)
+        while True:
+            try:
+                tests, path, source = self.client.recv()
+            except EOFError:
+                os._exit(0)
+            if not (child := os.fork()):
+                break
+            self.client.send(_succeeds(child))
+        os.setsid()
+        self.client.close()
+        swap(functions, self.tree / path, source)
+        self.tests = [Test(**test) for test in tests]
+        super().pytest_runtestloop(session)
