@@ -14,6 +14,7 @@ from harness import ConfigError
 from harness.cli.crashes import crashes
 from harness.testing import crashes as checking
 from harness.testing.crashes import check_crashes
+from harness.testing.crashes.pace import Pace
 from harness.testing.crashes.plan import MOMENTS, TARGETS, Kill, Round, plan_rounds
 from harness.testing.crashes.verdict import Tally
 
@@ -86,6 +87,13 @@ async def test_a_session_that_cannot_go_on_is_unfinished(check, habit, refused, 
 async def test_a_subject_that_fails_without_a_kill_gets_no_verdict(check, command, why):
     with pytest.raises(ConfigError, match=why):
         await check(command, "request")
+
+
+async def test_a_command_repeated_at_a_restart_does_not_set_the_pace(check, monkeypatch):
+    pace = Pace()
+    monkeypatch.setattr(checking, "Pace", lambda: pace)
+    report = await check(careless("repeat"), "command", "command")
+    assert (report.repeated, len(pace._gaps["result", "request"])) == (2, 1)
 
 
 async def test_a_silent_subject_is_given_up(check):

@@ -134,9 +134,11 @@ class Trial:
         call.runs.append(run := Run(len(self._kills)))
         if await self._killed_by("command"):
             return run
+        if call.life != run.life:
+            return run  # A process's first request follows, which is slow and must not set the pace.
         round = next(each for each in self._model.rounds if call.job in each.jobs)
         # Only the round's last command counts, whether the subject runs them in turn or all at once.
-        if call.life == run.life and all(map(self._ledger.runs, round.jobs)):
+        if all(map(self._ledger.runs, round.jobs)):
             handling = self._pace.usual("result", "request")
             # The subject gets its usual time to store the results of the round's other commands.
             if self._schedule(round, "command", handling, after=handling):
