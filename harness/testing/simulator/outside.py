@@ -16,7 +16,7 @@ import trio
 from attrs import define, evolve
 
 from harness.errors import ServiceUnavailable, ToolError
-from harness.primitives.outcomes import unknown_outcome
+from harness.primitives.outcomes import timeout_outcome, unknown_outcome
 from harness.protocols import Image, Job, JsonObject, Operation, Outcome, Recovery, Site, Text, ToolSpec, Work
 from harness.records.content import PDF, Document, Part, ToolCall
 from harness.records.messages import ChatMessage
@@ -72,6 +72,8 @@ class _Command:
     ends_at: float
     outcome: Outcome
     """The outcome at that time."""
+    deadline: float = math.inf
+    """The first that it was given, which a real command's supervisor keeps."""
 
 
 class Machine:
@@ -134,14 +136,13 @@ class Machine:
         await trio.lowlevel.checkpoint()
         world.alive()
         deadline = (operation.deadline or math.inf) - round(job.session.sources.now() - world.time, 4)
-        deadline += 0.0001  # Despite rounding, a command is never ended before its process's clock says so.
         if not (command := self._commands.get(operation.key)):
             if _is_watch(operation) or operation.key in self._tombstones or not job.at_site:
                 return unknown_outcome("it left no evidence")
             if job.canceled.is_set():
                 return Outcome("canceled")
             takes, outcome = self._start(job)
-            command = _Command(operation, self._boot, world.time + takes, outcome)
+            command = _Command(operation, self._boot, world.time + takes, outcome, deadline)
             self._commands[operation.key] = command
             self._end_by(command, deadline)
             world.point("start")
@@ -163,7 +164,8 @@ class Machine:
         if command.outcome.status != "canceled" and not _is_watch(operation):
             world.see(Finished, _session(operation), operation=operation, outcome=command.outcome, kept=False)
         world.point("finish")
-        return command.outcome
+        expired = command.outcome.status == "canceled" and command.ends_at == command.deadline
+        return timeout_outcome(job, command.outcome.content) if expired else command.outcome
 
     def _serve(self, ready: _Command, deadline: float) -> None:
         watch: Any = evolve(ready.operation, key=ready.operation.key + SERVER_SUFFIX)
