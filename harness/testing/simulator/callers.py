@@ -291,7 +291,13 @@ class Callers:
                 )
                 world.step_clock(world.process.machine, step.by)
             case "fork":
-                with self.expecting("fork", errors.ConfigError, errors.SessionExists, errors.SessionBusy):
+                refusals = (
+                    errors.ConfigError,
+                    errors.SessionExists,
+                    errors.SessionBusy,
+                    errors.SessionNotFound,
+                )
+                with self.expecting("fork", *refusals):
                     await fork(store, session.id, turn=step.n, session="fork", sources=world)
             case "complete":
                 await self._complete(step, session, state)
