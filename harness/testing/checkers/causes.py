@@ -60,7 +60,7 @@ def rules_for(given: Given, outcomes: dict[str, Outcome]) -> Iterator[Records]:
             )
         elif call.running and not (call.orphaned and call.recovery == "report"):
             yield chain(_reported(given, call, outcomes.get(call.id)), closing.retry_for_result(given))
-    yield from (rule(given) for rule in (closing.close, *INITIATIVES))
+    yield from (rule(given) for rule in (closing.close, *INITIATIVES, turns.summarise_while_settling))
     if given.own_builder or given.own_wake_policy:
         yield from (
             iter([each]) for each in given.ahead[:2] if "preparing a request" in getattr(each, "message", "")

@@ -144,6 +144,13 @@ def wake(given: Given) -> Records:
         yield from _begin(given, plan)
 
 
+def summarise_while_settling(given: Given) -> Records:
+    """Where the time of the opening is unknown, news may still be waiting for the session to settle."""
+    may_wait = given.opened_at <= 0 and may_ask(given) and not spent(given)
+    if may_wait and given.session.compact and (plan := room.summary(given)):
+        yield from _begin(given, plan)
+
+
 def has_room(given: Given, model: str) -> bool:
     window = given.settings.context_window or given.models.get(model, ModelInfo()).window
     return room.free(given.session, window) >= 0
