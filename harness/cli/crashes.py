@@ -61,8 +61,8 @@ def crashes(
     """
     if not shutil.which("bash"):
         raise click.UsageError("the check's commands need bash on PATH")
-    if out and out.exists() and any(out.iterdir()):
-        raise click.UsageError(f"--out must be new or empty, and {out} is not")
+    if out:
+        _prepare(out)
     with ExitStack() as stack:
         folder = out or Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         bar = stack.enter_context(
@@ -82,6 +82,16 @@ def crashes(
     )
     if not report.passed:
         raise click.exceptions.Exit(1)
+
+
+def _prepare(out: Path) -> None:
+    """Any other error would exit with status 1, which is the verdict of harm."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        if any(out.iterdir()):
+            raise click.UsageError(f"--out must be new or empty, and {out} is not")
+    except OSError as error:
+        raise click.UsageError(f"cannot use {out} for --out: {error.strerror}") from None
 
 
 def _lines(report: Report) -> Iterator[str]:
