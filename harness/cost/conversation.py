@@ -13,7 +13,7 @@ _TOOLS: dict[Kind, str] = {
     "search": "grep glob ls find grep_files list_dir",
     "edit": "edit write multiedit notebookedit apply_patch",
     "web": "webfetch websearch",
-    "subagent": "task agent spawn_agent wait_agent send_input close_agent",
+    "subagent": "task agent subagent spawn_agent wait_agent send_input close_agent",
     "question": "askuserquestion exitplanmode request_user_input",
 }
 _KINDS = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
@@ -55,6 +55,11 @@ class Conversation:
         self._next.typed += count_tokens(text) + extra
         self._next.began = max(self._next.began, at)
         self._remember(Holder(self._next, "u"), text)
+
+    def summarised(self, summary: str, at: float) -> None:
+        """Replace the history with a summary whose request is not in the log."""
+        self.compacted, self._next.unlogged_summary = True, count_tokens(summary)
+        self.told("", at)
 
     def request(self, key: str, at: float) -> Entry:
         """Begin a reply, which was first heard of at `at`."""

@@ -47,6 +47,10 @@ class Entry:
     """Whether it was paid for in another log."""
     compacted: bool = False
     """Whether a summary has replaced the history since `parent`."""
+    unlogged_summary: int = 0
+    """That summary's size, if the log has its text and not its usage."""
+    by_tool: bool = False
+    """Whether it is a sum that a tool reported, which may be a whole session with a log of its own."""
     provider: str = ""
     model: str = ""
     """As logged. It is used to find a price, and never shown."""

@@ -61,6 +61,8 @@ class Ledger:
     """Replies that were logged before their output was counted."""
     unfinished_dollars: float = 0.0
     """An estimate of the output that they leave out."""
+    summary_dollars: float = 0.0
+    """The least that unlogged summaries cost: the history read from the cache, and their text written."""
 
     def add(self, log: Log) -> Spend:
         """Add the requests that no other log has paid for, and return their sum."""
@@ -74,6 +76,7 @@ class Ledger:
             contexts[entry] = (entry.usage.prompt, now) if entry.usage.prompt else (before, held)
             if not entry.copied and (entry.usage.total or entry.dollars):
                 own.add(entry, self._charge(entry, kept, new, unchanged=entry.usage.prompt >= before))
+                self.summary_dollars += _unlogged_summary(entry, before)
         return own
 
     def _charge(self, entry: Entry, kept: Amounts, new: Amounts, *, unchanged: bool) -> float | None:
@@ -94,6 +97,12 @@ class Ledger:
             _spread(dollars, parts, self.by_token)
             _spread(dollars, causes, self.by_cause)
         return dollars
+
+
+def _unlogged_summary(entry: Entry, history: int) -> float:
+    model = model_of(entry) if entry.unlogged_summary else None
+    prices = model and model.prices(history, entry.ended)
+    return cost(prices, Usage(cached=history, output=entry.unlogged_summary)) if prices else 0
 
 
 def _by_token(entry: Entry, prices: Prices) -> Iterator[tuple[str, float]]:

@@ -7,7 +7,7 @@ from harness.cost import shaping
 from harness.cost.pricing import model_of
 from harness.cost.readers import read_file
 from harness.cost.workload import Call
-from tests.cost.logs import OPUS, Claude, Codex, Pi, counts, surveyed
+from tests.cost.logs import OPUS, START, Claude, Codex, Pi, counts, surveyed
 
 
 @pytest.fixture
@@ -144,6 +144,7 @@ def test_a_compaction_is_not_work_and_can_end_the_count(path):
     log.reply(0, 30_000, 50)
     found = surveyed(log.save(path))
     assert (found["recorded"]["requests"], found["missing"]["unreported_requests"]) == (2, 1)
+    assert found["missing"]["summary_dollars"] == approx((150_000 * 0.5 + 10_000 * 25) / 1e6)
     assert counts(surveyed(path, "--until-compaction")["recorded"]) == (1, 150_000, 0, 100)
     first, second = workload_of(path).steps
     assert (first.calls[0].result_tokens, second.user_tokens) == (100, 0)
@@ -211,6 +212,55 @@ def test_pi_pays_for_refreshes_and_for_requests_by_tools_and_extensions(path):
     assert recorded["by_model"][f"anthropic/{OPUS}"]["dollars"] == 23
     assert not any(found["skipped"].values())
     assert len(workload_of(path).steps) == 2
+
+
+def pi_subagent(padding=0):
+    log = Pi()
+    log.user("x" * padding, after=500)
+    for read, written in ((0, 3000), (3000, 400)):
+        log.reply(read, written, 30, reasoning=10, cost={"total": 1})
+        log.records[-1]["message"]["timestamp"] = (START + log.at) * 1000
+    return log
+
+
+def pi_parent(**result):
+    log = Pi()
+    log.user()
+    log.reply(0, 10_000, 100, "subagent", cost={"total": 4})
+    log.result()
+    log.records[-1]["message"] |= result
+    return log
+
+
+@pytest.mark.parametrize("padding", [0, 9000], ids=["parent first", "subagent first"])
+@pytest.mark.parametrize(("output", "dollars"), [(60, 6), (61, 8)])
+def test_a_pi_subagent_counts_once_beside_its_tools_usage(tmp_path, padding, output, dollars):
+    usage = {"cacheRead": 3000, "cacheWrite": 3400, "output": output, "cost": {"total": 2}}
+    for name in "parent", "fork":
+        pi_parent(usage=usage, details="x" * 3000).save(tmp_path / f"{name}.jsonl")
+    pi_subagent(padding).save(tmp_path / "subagent.jsonl")
+    assert surveyed(tmp_path)["recorded"]["dollars"] == dollars
+
+
+def test_the_subagents_of_pis_example_extension_count(path):
+    subagent = pi_subagent()
+    messages = [record["message"] for record in subagent.records[1:]]
+    pi_parent(toolName="subagent", details={"results": [{"messages": messages}]}).save(path)
+    for logs in [path], [path, subagent.save(path.with_name("own.jsonl"))]:
+        recorded = surveyed(*logs)["recorded"]
+        assert (recorded["dollars"], counts(recorded["subagents"])) == (6, (2, 6400, 3000, 60))
+    assert len(workload_of(path).steps) == 1
+
+
+def test_a_forks_copy_without_usage_is_not_missing_if_its_parent_has_it(tmp_path):
+    for name, tokens in ("parent", 500), ("fork", 0):
+        log = Claude()
+        log.reply(tokens, 0, tokens)
+        for record in log.records:
+            record["message"]["usage"]["output_tokens"] = tokens
+        log.save(tmp_path / f"{name}.jsonl")
+    assert surveyed(tmp_path / "fork.jsonl")["missing"]["unreported_requests"] == 1
+    assert surveyed(tmp_path)["missing"]["unreported_requests"] == 0
 
 
 def test_a_change_of_model_and_a_price_step_change_the_price(path):

@@ -81,7 +81,7 @@ def text(results: Json) -> str:
         )
         sections.append(_table(["Where the money went (estimate)", "Cost", "Share"], rows))
     if total and len(logs) > 1:
-        rows = [spending(_shortened(log["name"]), log) for log in logs[:MOST_LOGS]]
+        rows = [spending(_shortened(log["name"]), log) for log in logs[:MOST_LOGS] if log["requests"]]
         sections.append(_table(["Dearest logs", *columns], rows))
     if results["estimate"]:
         sections.append(_policies(results["estimate"]))
@@ -115,6 +115,8 @@ def notes(results: Json, changes: Json, *, replaying: bool) -> Iterator[str]:
         yield f"The cost leaves out {_some(count, 'request')} to models that have no price."
     if count := missing["unreported_requests"]:
         yield f"The cost leaves out {_some(count, 'request')} with no logged usage, such as summaries."
+    if dollars := missing["summary_dollars"]:
+        yield f"By their size, Claude Code's summaries cost at least {_dollars(dollars)} more."
     if count := missing["subagent_logs"]:
         yield f"The cost leaves out {_some(count, 'subagent')} whose log was not among these."
     if count := missing["unfinished_replies"]:

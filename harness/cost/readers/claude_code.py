@@ -108,8 +108,7 @@ class ClaudeCode:
         if record["type"] == "assistant":
             return tip if message.get("model") == "<synthetic>" else self._reply(talk, record, tip)
         if record.get("isCompactSummary"):
-            talk.compacted = True
-            talk.told("", self._at)
+            talk.summarised(text_and_images(message["content"])[0], self._at)
             return tip
         for block in message["content"] if isinstance(message["content"], list) else ():
             if block.get("type") == "tool_result":

@@ -2,7 +2,8 @@
 
 Each reply is one record, whose token counts do not overlap. From version 2, records form a tree through
 `parentId`. A fork copies its parent's records unchanged. Summaries, the results of tools that ask a model,
-and `usage` records, such as for cache refreshes, have counts too.
+and `usage` records, such as for cache refreshes, have counts too. The subagent extension that comes with Pi
+reports none, and keeps its subagents' messages in a result's `details`.
 """
 
 import math
@@ -35,6 +36,7 @@ class Pi:
     def __init__(self, *, quotes: bool) -> None:
         self.log = Log("pi")
         self._talk = Conversation(self.log, quotes=quotes)
+        self._quotes = quotes
         self._tips: dict[str, Entry | None] = {}
         """For each record, the reply that it is or follows."""
         self._at = 0.0
@@ -46,11 +48,10 @@ class Pi:
             talk.tip = self._tips.get(parent, talk.tip) if parent else None
         match record.get("type"):
             case "message":
-                self._message(record["message"])
+                self._message(talk, record["message"])
             case "usage":
-                self._aside(
-                    record, record.get("id"), "refresh" if record.get("kind") == "cache_warm" else "aside"
-                )
+                role: Role = "refresh" if record.get("kind") == "cache_warm" else "aside"
+                self._aside(talk, record, record.get("id"), role)
             case "custom_message":
                 talk.told(text_and_images(record.get("content"))[0], self._at)
             case "compaction" | "branch_summary" as kind:
@@ -69,42 +70,58 @@ class Pi:
     def finish(self) -> None:
         settle(self.log)
 
-    def _message(self, message: dict[str, Any]) -> None:
+    def _message(self, talk: Conversation, message: dict[str, Any]) -> None:
         text, images = text_and_images(message.get("content"))
         match message["role"]:
             case "assistant":
-                self._reply(message, text)
+                self._reply(talk, message, text)
             case "toolResult":
-                self._talk.returned(string(message.get("toolCallId")), text, self._at, extra=images)
+                talk.returned(string(message.get("toolCallId")), text, self._at, extra=images)
                 if message.get("usage"):
-                    self._aside(message, message.get("toolCallId"), "aside")
+                    self._aside(talk, message, message.get("toolCallId"), "aside").by_tool = True
+                else:
+                    self._subagents(message)
             case "user" | "system" | "custom" | "hookMessage":
-                self._talk.told(text, self._at, extra=images)
+                talk.told(text, self._at, extra=images)
             case "bashExecution":
                 if not message.get("excludeFromContext"):
-                    self._talk.told(string(message.get("command")) + string(message.get("output")), self._at)
+                    talk.told(string(message.get("command")) + string(message.get("output")), self._at)
             case _:
                 self.log.unknown += 1
 
-    def _aside(self, record: dict[str, Any], name: object, role: Role) -> None:
-        entry = self._talk.aside(f"{self._at}/{string(name)}", role, self._at)
+    def _subagents(self, result: dict[str, Any]) -> None:
+        match result:
+            case {"toolName": "subagent", "details": {"results": list(subagents)}}:
+                returned = self._at
+                try:
+                    for subagent in subagents:
+                        talk = Conversation(self.log, subagent=True, quotes=self._quotes)
+                        for message in subagent.get("messages") or ():
+                            self._at = count(message.get("timestamp")) / 1000 or returned
+                            self._message(talk, message)
+                finally:
+                    self._at = returned
+
+    def _aside(self, talk: Conversation, record: dict[str, Any], name: object, role: Role) -> Entry:
+        entry = talk.aside(f"{self._at}/{string(name)}", role, self._at)
         entry.provider, entry.model = string(record.get("provider")), string(record.get("model"))
         _charge(entry, record["usage"])
+        return entry
 
-    def _reply(self, message: dict[str, Any], text: str) -> None:
+    def _reply(self, talk: Conversation, message: dict[str, Any], text: str) -> None:
         """A record's id has 32 bits and changes when an old log is migrated, so it makes no key."""
-        entry = self._talk.request(f"{self._at}/{count(message.get('timestamp'))}", self._at)
+        entry = talk.request(str(count(message.get("timestamp")) or self._at), self._at)
         entry.provider = string(message.get("provider"))
         entry.model = string(message.get("responseModel") or message.get("model"))
         _charge(entry, message.get("usage") or {})
-        entry.key += f"/{entry.usage.total}"
-        self._talk.said(entry, text)
+        entry.key += f"/{entry.usage.prompt}/{entry.logged_output}"
+        talk.said(entry, text)
         for block in message["content"]:
             match block:
                 case {"type": "thinking"}:
                     thought(entry, block.get("thinking"))
                 case {"type": "toolCall", "id": str(call_id), "name": str(tool)}:
-                    self._talk.called(entry, call_id, tool, block.get("arguments"))
+                    talk.called(entry, call_id, tool, block.get("arguments"))
 
 
 def _charge(entry: Entry, usage: dict[str, Any]) -> None:
