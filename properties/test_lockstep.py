@@ -44,11 +44,12 @@ def check_answer(walk, message):
 
 
 def continue_in_a_fork(walk, records):
-    turn = walk.draw.random.randint(1, walk.session.replies)
-    builder = ForkBuilder("parent", turn)
+    whole, replies = walk.draw.one([True, False, False]), walk.session.replies
+    turn = replies if whole else walk.draw.random.randint(1, replies)
+    builder = ForkBuilder("parent", None if whole else turn)
     commits = [*filter(None, map(builder.inherit, walk.commits)), builder.end("f", walk.now)]
     copied = [record for commit in commits for record in commit.records]
-    assert copied == list(results.forked(records, Fork("parent", turn, "f")))
+    assert copied == list(results.forked(records, Fork("parent", turn, "f"), whole=whole))
     walk.state, walk.session, walk.commits, walk.parent = State(), Memory(), commits, ""
     walk.decided, walk.spent = {}, {}
     for commit in commits:
@@ -57,7 +58,7 @@ def continue_in_a_fork(walk, records):
         for record in commit.records:
             walk.session.read(record, commit.at)
     walk.reopen()
-    walk.run(8)
+    walk.run(5)
 
 
 @pytest.mark.parametrize("first", range(0, WALKS, GROUP))

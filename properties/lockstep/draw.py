@@ -81,6 +81,9 @@ THEMES = {
         "needs_approval",
         "bad",
     },
+    "slow calls": {"slow", "talks", "heartbeat", "misses", "writes", "new output", "background"},
+    "outages": {"out of reach", "control", "server", "leave", "retryable", "slow", "max_time", "subagent"},
+    "waits": {"waits", "server", "control", "leave", "reopen", "unresumed", "wait", "subagent"},
     "cache": {"wait", "misses", "writes", "heartbeat", "effort", "keep_turns", "timeout", "unreported"},
     "room": {"overflow", "files", "documents", "history", "keep_tokens", "max_images", "long", "odd calls"},
     "failures": {"retryable", "final", "refusal", "cut", "odd texts", "fallbacks", "impatient", "reopen"},
@@ -114,7 +117,7 @@ def words(tokens):
 class Draw:
     def __init__(self, seed, theme=None):
         self.random = Random(seed)
-        self._theme = theme or [*THEMES.values(), None, None][seed % (len(THEMES) + 2)]
+        self._theme = theme or [*THEMES.values(), None, None, None][seed % (len(THEMES) + 3)]
         self.one = self.random.choice
         self._odds, self._last = {}, {}
         self._habit = self.one([0, 0.2, 0.6, 0.9])
@@ -228,7 +231,7 @@ class Draw:
         if self.often("odd texts", 0.2):
             text = Text(self.one([" ", "<tool_call>x", "wrong", "w" * 1000, "w" * 1001]))
         thoughts = [Opaque("a", {}, self.one([True, False]))] * self.often("thinks", 0.3)
-        calls = [self.call() for _ in range(self.one([0, 0, 1, 1, 1, 2, 4]) * (not self.often("talks", 0.2)))]
+        calls = [self.call() for _ in range(self.one([0, 0, 1, 1, 1, 2, 4]) * (not self.often("talks", 0.3)))]
         stop = "length" if self.often("cut", 0.08) else "refusal" if self.often("refusal", 0.04) else "end"
         refusal = self.one(["", "not\n  allowed"]) * (stop == "refusal")
         return Reply((*thoughts, text, *calls), stop, refusal=refusal)
@@ -237,7 +240,7 @@ class Draw:
         return self.habitual(self._outcome)
 
     def _outcome(self):
-        if self.often("waits", 0.1):
+        if self.often("waits", 0.2):
             wait = partial(Deadline, sleep=self.one([True, False]))
             deadline = self.one([wait(2.0004), wait(700), wait(at=10_500)])
             return Outcome("completed", (words(self.size()),), wait=deadline)

@@ -129,7 +129,8 @@ class Pair:
         self.machine.open(setup, "n", torn_bytes=torn, parent=parent, metadata={"k": "v"}, resume=resume)
         self.rules = [closing.open_log(self.given, resume), self._reports()]
         self.tasks, self.servers, self.canceled, self.checks = set(), set(), set(), set()
-        self.request = self.sample = self.refreshed_at = self.held_since = None
+        self.request = self.sample = self.refreshed_at = None
+        self.unreached, self.watch_at = set(), 0
         self.pulse, self.closed, self.wake_at = Pulse(now), None, now
 
     def _reports(self):
@@ -179,7 +180,7 @@ class Pair:
                     assert record.site == SITE
                 case log.ToolCallStatus(final=True) if session.calls[record.call].started_at:
                     self.ended.add(session.calls[record.call].operation.key)
-                case log.ServerStatus(status="ended"):
+                case log.ServerStatus(status="ended") if "may still run" not in record.text:
                     self.ended.add(session.servers[record.call].operation.key + SERVER_SUFFIX)
                 case log.Spend(purpose="refresh"):
                     given.refreshing = False
@@ -187,6 +188,10 @@ class Pair:
                     given.settled_at = self.now
                 case inputs.Input(payload=inputs.HardStop() | inputs.StopWhenIdle()):
                     given.attended = False
+            if isinstance(getattr(record, "payload", None), inputs.HardStop) or (
+                isinstance(record, log.Halt) and record.status == "limit_reached"
+            ):
+                self.unreached.clear()
             given.ahead = given.ahead[1:]
             session.read(record, self.now)
             if isinstance(record, log.Turn):
@@ -220,6 +225,7 @@ class Pair:
     def _start(self, operation):
         if server := self.session.servers.get(operation.id):
             assert operation.id not in self.servers
+            assert server.status == "canceling" or self.now >= self.watch_at
             assert (operation.key, operation.resumed) == (server.operation.key + SERVER_SUFFIX, True)
             assert operation.state == {"watch": True}
             self.servers.add(operation.id)
@@ -231,6 +237,8 @@ class Pair:
         assert evolve(operation, deadline=None, resumed=False) == wanted
         assert call.deadline in (operation.deadline, math.inf)
         assert operation.id not in self.tasks
+        assert operation.id not in self.unreached or self.session.phase == "active"
+        self.unreached.discard(operation.id)
         assert operation.resumed == (operation.key in self.ever_started)
         self.tasks.add(operation.id)
         self.ever_started.add(operation.key)
@@ -274,8 +282,15 @@ class Pair:
         running = {call.id: call for call in session.calls.values() if call.running}
         canceling = {call.id for call in running.values() if call.status == "canceling"}
         taken_up = given.staying and session.phase in ("active", "failed")
-        assert (running.keys() if taken_up else canceling) <= self.tasks <= running.keys()
-        assert self.servers == session.servers.keys()
+        excused = set() if session.phase == "active" else self.unreached
+        assert (running.keys() if taken_up else canceling) - excused <= self.tasks <= running.keys()
+        if canceling and session.phase in ("stopping", "stopped") and self.leaving:
+            assert (
+                any(call in canceling or running[call].is_subagent for call in self.tasks) or session.servers
+            )
+        for server in (each for each in session.servers.values() if each.id not in self.servers):
+            assert server.status != "canceling"
+            assert step.wake_at <= self.watch_at
         for suffix, group in (("", running), (SERVER_SUFFIX, session.servers)):
             for call in group.values():
                 assert (call.operation.key + suffix in self.canceled) == (call.status == "canceling")

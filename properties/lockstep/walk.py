@@ -10,7 +10,7 @@ from harness.core.checks import Verdict
 from harness.core.turns import RequestFinished
 from harness.errors import InputError
 from harness.records import inputs, log
-from harness.records.content import text_of
+from harness.records.content import Text, text_of
 from harness.records.operations import Outcome
 from harness.records.text import clip
 from harness.records.usage import Bill, Usage
@@ -22,6 +22,7 @@ from properties.lockstep.draw import Draw, words
 from properties.lockstep.pair import Pair
 
 PAUSES = [0.05, 0.5, 1, 3, 20, 120, 280, 300, 700, 3600, 4000]
+NOT_CONFIRMED = "Outcome unknown: the call was canceled, but that could not be confirmed, because it is down."
 NO_WAITING = (
     "The tool ran, and then asked to wait, which a subagent cannot do. No result can arrive. Only the main "
     "agent can use this tool."
@@ -71,6 +72,10 @@ class Walk(Pair):
         if draw.often("control", 0.15):
             return self.control
         events = [self.answered] * 3 * bool(self.request) + [self.verdict] * 3 * bool(self.checks)
+        if (self.tasks or self.servers) and draw.often("out of reach", 0.08):
+            return self.out_of_reach
+        if self.tasks and not self.request and draw.often("slow", 0.3):
+            return self.sleep
         events += [self.finished] * 2 * bool(self.tasks) + [self.server_ended] * bool(self.servers)
         events += [self.wait] * (self.wake_at < math.inf and not session.turn)
         events += [self.decide] * bool(unapproved(session))
@@ -84,7 +89,7 @@ class Walk(Pair):
     def reopen(self):
         """The process has closed the session, or dies now."""
         draw, session = self.draw, self.session
-        self.now += draw.one(PAUSES)
+        self.now = round(self.now + draw.one(PAUSES), 3)
         if draw.often("new settings", 0.4) or not session.seq or session.phase == "limit_reached":
             self.settings = draw.settings()
         fallbacks = draw.one([("small",), ("spare", "small")]) if draw.often("fallbacks", 0.6) else ()
@@ -110,11 +115,14 @@ class Walk(Pair):
             given.staying, given.detach_by = False, min(given.detach_by, self.now + timeout)
 
     def wait(self):
-        self.pass_time(self.now + self.draw.one(PAUSES))
+        self.pass_time(round(self.now + self.draw.one(PAUSES), 3))
+
+    def sleep(self):
+        self.pass_time(round(self.now + 5000, 3))
 
     def set_clock_back(self):
         given = self.given
-        self.now -= self.draw.one(PAUSES)
+        self.now = round(self.now - self.draw.one(PAUSES), 3)
         self.machine.set_time(self.now)
         if self.now < max(given.opened_at, self.session.at):
             given.opened_at = self.pulse.sampled_at = self.now
@@ -260,6 +268,27 @@ class Walk(Pair):
         if call.status == "awaiting" and not late:
             self.decided.pop(call.id, None)
             self.rules.append([record])
+
+    def out_of_reach(self):
+        given, session = self.given, self.session
+        call = (session.calls | session.servers)[self.draw.one(sorted(self.tasks | self.servers))]
+        canceling, is_command = call.status == "canceling", call.tool == "command"
+        if call.id in self.servers:
+            self.servers.remove(call.id)
+            self.watch_at = self.now + 30
+            text = f"{call.cancel_reason}, but it may still run, because it is down"
+            self.rules.append([log.ServerStatus(call.id, "ended", text)] * canceling)
+        elif canceling and (call.recovery != "reattach" or session.phase == "limit_reached"):
+            self.tasks.remove(call.id)
+            self.rules.append(calls.end(given, call, Outcome("failed", (Text(NOT_CONFIRMED),), unknown=True)))
+        elif is_command:
+            self.tasks.remove(call.id)
+            self.unreached |= {call.id} if canceling else set()
+            given.attended &= not (canceling and session.phase in ("stopping", "stopped"))
+            self.rules.append(given.fail("it is down", "operation"))
+        else:
+            return
+        self.machine.operation_unreachable(call.id, "it is down")
 
     def server_ended(self):
         server, outcome = self.session.servers[self.draw.one(sorted(self.servers))], self.draw.outcome()

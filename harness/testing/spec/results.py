@@ -157,14 +157,14 @@ def messages(records: Sequence[log.Record]) -> list[ChatMessage]:
     return said + unsent
 
 
-def forked(records: Iterable[log.Record], fork: log.Fork) -> Iterator[log.Record]:
+def forked(records: Iterable[log.Record], fork: log.Fork, *, whole: bool = False) -> Iterator[log.Record]:
     """A fork's log: its parent's up to the chosen reply, and the results that came before the next turn.
 
-    Operations and servers stay with the parent.
+    A `whole` fork takes every record. Operations and servers stay with the parent.
     """
     session, servers, replies = Session(), set[str](), 0
     for record in records:
-        chosen = replies == fork.turn
+        chosen = replies == fork.turn and not whole
         if chosen and isinstance(record, log.Turn):
             break
         if isinstance(record, log.ServerStatus) and record.status != "ended":
@@ -177,6 +177,7 @@ def forked(records: Iterable[log.Record], fork: log.Fork) -> Iterator[log.Record
             session.read(record, 0)
             replies += session.replies > before
             yield record
+    yield from [log.Closed("copied")] * bool(session.turn)
     stayed = f"No result: this session was forked from {fork.parent} while the call ran, and it stayed there."
     yield from (log.ToolCallStatus(call, "failed", (Text(stayed),)) for call in session.calls)
     for call in sorted(servers):
