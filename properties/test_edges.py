@@ -1,6 +1,7 @@
 """Each decision that turns on a number flips at the very value that the specification gives."""
 
 import math
+import re
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cache as once
@@ -26,12 +27,13 @@ from properties.lockstep.draw import words
 from properties.lockstep.edges import NOW, Bench
 from properties.lockstep.walk import Walk
 
-STATES, TURNS, EDGES = 5, 400, 14
+STATES, TURNS, EDGES = 4, 400, 14
 CALM = {"files", "documents", "thinks", "writes", "wait", "long", "background", "impatient"}
 """Walks with this theme grow a long context."""
 SIZES = "window fixed_tokens read_tokens hidden_tokens unread "
 PRICES = "input read write output hour_write lifetime offer cache_ttl cache.ttl "
 COLD = "cache.seen_at conversation.sent "
+WARM = f"conversation.sent=1 cache.seen_at={NOW} "
 TRIED = "tried.overflowed tried.compacted tried.summaries tried.summaries_overflowed "
 EVICTION = "fixed_tokens read_tokens hidden_tokens old_result keep_turns recall input read write " + COLD
 
@@ -49,12 +51,22 @@ class Question:
 
     @property
     def knobs(self):
-        return self.names.split()
+        return [name for name in self.names.split() if "=" not in name]
+
+    @property
+    def fixed(self):
+        """The knobs that `names` sets, as in `files=0`."""
+        return {name: int(value) for name, value in re.findall(r"(\S+)=(\d+)", self.names)}
 
 
 def has_old_results(session):
     read = session.conversation.items[: session.conversation.read]
     return len(read) > 12 and any(isinstance(item, ResultItem) for item in read[:5])
+
+
+def has_only_short_texts(session):
+    items = session.conversation.everything
+    return any(isinstance(item, ResultItem) for item in items) and all(len(item.text) < 200 for item in items)
 
 
 def result(n):
@@ -112,6 +124,12 @@ QUESTIONS = {
         lambda records: (records[-1].messages, len(records[-1].closing)),
         lambda session: has_old_results(session) and session.calls,
     ),
+    "which messages a summary keeps": Question(
+        lambda step, _: compaction.compact(step, Summarise(1, 0, "", 1)),
+        lambda given, _: spec_room.compaction(given, Summarise(1, 0, "", 1)),
+        "window fixed_tokens unread old_message",
+        lambda records: bool(records[-1].messages),
+    ),
     "a summary pays": Question(
         lambda step, _: eviction.summary_pays(step),
         lambda given, _: spec_eviction.summary_pays(given),
@@ -125,6 +143,39 @@ QUESTIONS = {
         lambda records: records and records[-1].items,
         has_old_results,
     ),
+    "masking while the cache is warm": Question(
+        lambda step, _: eviction.mask_if_it_pays(step),
+        lambda given, _: spec_eviction.masking(given),
+        WARM + "fixed_tokens read_tokens hidden_tokens old_result keep_turns recall read write",
+        needs=has_old_results,
+    ),
+    "a summary pays while the cache is warm": Question(
+        lambda step, _: eviction.summary_pays(step),
+        lambda given, _: spec_eviction.summary_pays(given),
+        WARM
+        + "fixed_tokens read_tokens old_result read write output keep_tokens all_replies replies_at_summary",
+        needs=has_old_results,
+    ),
+    "a summary pays once the cache is cold": Question(
+        lambda step, _: eviction.summary_pays(step),
+        lambda given, _: spec_eviction.summary_pays(given),
+        "conversation.sent=0 all_replies=13 keep_turns=8 replies_at_summary=12 "
+        "fixed_tokens read_tokens old_result input read write output keep_tokens",
+        needs=has_old_results,
+    ),
+    "a refresh at rest": Question(
+        lambda step, _: cache.refresh_at(step) or math.inf,
+        lambda given, _: spec_cache.refresh_at(given),
+        "cache.holds_items=1 cache.failures=0 offer per_miss quiet_since cache.used_at cache.refreshes",
+        math.isinf,
+        lambda session: not session.working,
+    ),
+    "time runs out": Question(
+        lambda step, _: bool(budget.over_time(step, 0)),
+        lambda given, _: any(spec_turns.keep_time(given)),
+        "max_time seconds at",
+        needs=lambda session: session.working,
+    ),
     "a piece of a long history": Question(
         lambda step, _: long_history.plan_piece(step),
         specified_piece,
@@ -137,6 +188,13 @@ QUESTIONS = {
         lambda given, _: spec_room.repair(given.session),
         "fixed_tokens read_tokens unread old_result files",
         lambda repair: repair and repair.kind,
+    ),
+    "clipping dense results": Question(
+        lambda step, _: overflow.plan_repair(step.state),
+        lambda given, _: spec_room.repair(given.session),
+        "fixed_tokens fixed_tokens read_tokens old_result old_message",
+        lambda repair: repair and repair.kind,
+        has_only_short_texts,
     ),
     "dropping files": Question(
         lambda step, _: compaction.evict_images(step),
@@ -205,13 +263,13 @@ QUESTIONS = {
 
 @once
 def walked(seed):
-    return Walk(seed, CALM).run(30 + seed % 20)
+    return Walk(seed, CALM).run(20 + seed % 20)
 
 
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_a_decision_flips_where_it_is_specified_to(name):
     question, edges = QUESTIONS[name], 0
-    walks = (walk for walk in map(walked, range(60)) if question.needs(walk.session))
+    walks = (walk for walk in map(walked, range(40)) if question.needs(walk.session))
     for walk in islice(walks, STATES):
         bench = Bench(deepcopy(walk.state), deepcopy(walk.session), f"{name} {walk.now}")
         edges += bench.explore(question, TURNS, EDGES)

@@ -37,6 +37,7 @@ KNOBS = {
     "max_message_turns": [None, None, 1, 7],
     "max_repeats": range(12),
     "max_cost": [None, 0, 2],
+    "max_time": range(9000),
     # The model
     "window": range(1000, 400_000),
     "input": [1, 2, 3],
@@ -53,7 +54,7 @@ KNOBS = {
     **dict.fromkeys(["read_tokens", "size_at_summary", "size_at_overflow"], TOKENS),
     **dict.fromkeys(["cache.prompt", "cache.written", "cache.paused"], TOKENS),
     **dict.fromkeys(["fixed_tokens", "hidden_tokens"], range(40_000)),
-    **dict.fromkeys(["cache.used_at", "cache.seen_at", "quiet_since", "detour.since"], PAST),
+    **dict.fromkeys(["cache.used_at", "cache.seen_at", "quiet_since", "detour.since", "at"], PAST),
     **dict.fromkeys(["tried.overflowed", "tried.compacted", "compact", "foreign", "summary_was_cut"], FLAG),
     **dict.fromkeys(["cache.holds_items", "cache.needless", "cache.has_hit", "cache.missed"], FLAG),
     **dict.fromkeys(["tried.summaries", "cache.failures", "lost", "unmetered"], range(5)),
@@ -61,6 +62,7 @@ KNOBS = {
     **dict.fromkeys(["tried.summaries_overflowed", "detour.departures"], range(7)),
     "all_replies": range(13, 24),
     "cache.refreshes": range(45),
+    "seconds": range(9000),
     "cache.ttl": ["5m", "1h"],
     "conversation.sent": [0, 1],
     "detour.cut_short": FLAG,
@@ -74,6 +76,7 @@ KNOBS = {
     "summary": range(400),
     "unread": range(60_000),
     "old_result": range(30_000),
+    "old_message": range(20_000),
     "files": range(9),
     "bytes": range(20 << 20),
     "news": ["result", "message"],
@@ -119,9 +122,9 @@ class Bench:
             state.compaction.summary = session.summary = "word " * value
         elif knob == "news":
             state.news, session.news = [News(NOW - 5, value)], [(value, NOW - 5)]
-        elif knob == "old_result":
-            items = state.context.items
-            for index in [n for n, item in enumerate(items) if isinstance(item, ResultItem)][:1]:
+        elif knob in ("old_result", "old_message"):
+            items, kind = state.context.items, ResultItem if knob == "old_result" else UserItem
+            for index in [n for n, item in enumerate(items) if isinstance(item, kind)][:1]:
                 items[index] = session.conversation.items[index] = evolve(
                     items[index], content=(words(value),)
                 )
@@ -149,6 +152,8 @@ class Bench:
     def explore(self, question, turns, enough):
         """Returns how many thresholds were checked. The knobs stay where the decision is to act."""
         edges = 0
+        for knob, value in question.fixed.items():
+            self.turn(knob, value)
         for _ in range(turns):
             for knob in question.knobs:
                 self.turn(knob, self._value(knob))
@@ -174,7 +179,7 @@ class Bench:
         values = KNOBS[knob]
         if not isinstance(values, range):
             return self.random.choice(values)
-        offset = int(len(values) * self.random.random() ** self.random.choice([1, 3]))
+        offset = int(len(values) * self.random.random() ** self.random.choice([1, 1, 3, 6]))
         return values[-1 - offset if values is PAST else offset]
 
     def _bisect(self, question, knob, same, other, kind):

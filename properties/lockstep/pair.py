@@ -21,6 +21,7 @@ from properties.lockstep.draw import RECOVERIES, translate
 
 SITE = Site("here", "now")
 COUNTERS = {
+    "at": "at",
     "context.fixed_tokens": "fixed_tokens",
     "context.delivered_tokens": "read_tokens",
     "context.undelivered_tokens": "unread_tokens",
