@@ -1,5 +1,6 @@
 """Hypothesis profiles: `seeded` is deterministic, and `soak` draws new cases for `--soak` seconds."""
 
+import gc
 import time
 
 import pytest
@@ -20,6 +21,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "search: draws its cases, so --soak repeats it")
     settings.load_profile("soak" if config.getoption("soak") else "seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would otherwise go through every imported module.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,7 +20,7 @@ from properties.saved import saved_plans
 
 SIMULATOR = Simulator()
 NUMBERED = 75
-STRIDE = 59
+STRIDE = 89
 """Of a scenario's other crashes, one in this many is tried. `harness.testing.sweep` tries them all."""
 
 

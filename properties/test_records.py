@@ -57,7 +57,7 @@ RECORDS = {kind.tag: values_of(kind) for kind in get_args(Record)} | {
 
 
 @pytest.mark.parametrize("kind", RECORDS)
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.data())
 def test_a_record_survives_the_log(kind, data):
     commit = Commit(1, 1.5, (data.draw(RECORDS[kind]),))

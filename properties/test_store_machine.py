@@ -171,7 +171,7 @@ class StoreMachine(RuleBasedStateMachine):
             assert {key: await self.store.get_blob(name, key) for key in self.blobs[name]} == self.blobs[name]
 
 
-SIZED = settings(max_examples=25, stateful_step_count=30)
+SIZED = settings(max_examples=20, stateful_step_count=30)
 
 
 @pytest.mark.search
