@@ -11,6 +11,7 @@ import pytest
 from attrs import frozen
 
 from harness.core import admission, budget, cache, compaction, eviction, fallbacks, long_history, overflow
+from harness.core.heartbeats import Heartbeats
 from harness.core.turns import Turns
 from harness.errors import InputError
 from harness.records.content import PDF, Document
@@ -23,12 +24,13 @@ from harness.testing.spec.decisions import eviction as spec_eviction
 from harness.testing.spec.decisions import room as spec_room
 from harness.testing.spec.decisions import turns as spec_turns
 from harness.testing.spec.decisions.admission import refusal
+from harness.testing.spec.decisions.timers import Pulse
 from properties.lockstep.draw import words
 from properties.lockstep.edges import NOW, Bench
 from properties.lockstep.walk import Walk
 
 STATES, TURNS, EDGES = 4, 400, 14
-CALM = {"files", "documents", "thinks", "writes", "wait", "long", "background", "impatient"}
+CALM = "files, documents, thinks, writes, wait, long, background, impatient"
 """Walks with this theme grow a long context."""
 SIZES = "window fixed_tokens read_tokens hidden_tokens unread "
 PRICES = "input read write output hour_write lifetime offer cache_ttl cache.ttl "
@@ -90,6 +92,15 @@ def plan(n):
 
 def specified_piece(given, _):
     return spec_room.piece(given) if spec_room.needs_pieces(given) else None
+
+
+def heartbeat_is_early_by(step, _):
+    Heartbeats(step, NOW).sample_when_due()
+    return NOW + step.config.settings.heartbeat - (NOW if step.actions else step.wake_at)
+
+
+def specified_heartbeat_is_early_by(given, _):
+    return NOW + given.settings.heartbeat - max(NOW, Pulse(NOW).next_sample(given))
 
 
 def itself(answer):
@@ -170,6 +181,18 @@ QUESTIONS = {
         math.isinf,
         lambda session: not session.working,
     ),
+    "a heartbeat takes the place of a refresh": Question(
+        heartbeat_is_early_by,
+        specified_heartbeat_is_early_by,
+        "asleep=1 cache.holds_items=1 cache.failures=0 cache.refreshes=0 heartbeat cache.used_at",
+        needs=lambda session: session.working and any(call.running for call in session.calls.values()),
+    ),
+    "masking once the cache is cold": Question(
+        lambda step, _: eviction.mask_if_it_pays(step),
+        lambda given, _: spec_eviction.masking(given),
+        "conversation.sent=0 read_tokens old_result keep_turns",
+        needs=has_old_results,
+    ),
     "time runs out": Question(
         lambda step, _: bool(budget.over_time(step, 0)),
         lambda given, _: any(spec_turns.keep_time(given)),
@@ -192,7 +215,7 @@ QUESTIONS = {
     "clipping dense results": Question(
         lambda step, _: overflow.plan_repair(step.state),
         lambda given, _: spec_room.repair(given.session),
-        "fixed_tokens fixed_tokens read_tokens old_result old_message",
+        "fixed_tokens fixed_tokens read_tokens unread old_result old_message",
         lambda repair: repair and repair.kind,
         has_only_short_texts,
     ),

@@ -60,44 +60,15 @@ OFFERS = [
     (Rates(input=2, read=1, write=2, output=4, step=30_000), Refresh(100, 3, 0)),
 ]
 THEMES = {
-    "calls": {
-        *FLAGS,
-        "control",
-        "impatient",
-        "waits",
-        "bad ends",
-        "denies",
-        "leave",
-        "reopen",
-        "max_operations",
-    },
-    "checks": {
-        "before_call",
-        "validate_answer",
-        "typed",
-        "edits",
-        "rewrites",
-        "rejects",
-        "needs_approval",
-        "bad",
-    },
-    "slow calls": {"slow", "talks", "heartbeat", "misses", "writes", "new output", "background"},
-    "outages": {"out of reach", "control", "server", "leave", "retryable", "slow", "max_time", "subagent"},
-    "waits": {"waits", "server", "control", "leave", "reopen", "unresumed", "wait", "subagent"},
-    "cache": {"wait", "misses", "writes", "heartbeat", "effort", "keep_turns", "timeout", "unreported"},
-    "room": {"overflow", "files", "documents", "history", "keep_tokens", "max_images", "long", "odd calls"},
-    "failures": {"retryable", "final", "refusal", "cut", "odd texts", "fallbacks", "impatient", "reopen"},
-    "limits": {
-        *BUDGETS,
-        "max_repeats",
-        "unreported",
-        "server",
-        "subagent",
-        "reopen",
-        "wait",
-        "leave",
-        "control",
-    },
+    "calls": f"{', '.join(FLAGS)}, control, impatient, bad ends, denies, leave, reopen, max_operations",
+    "checks": "before_call, validate_answer, typed, edits, rewrites, rejects, raises, needs_approval, bad",
+    "slow calls": "slow, talks, heartbeat, misses, writes, new output, background, near limits, final",
+    "outages": "out of reach, cancels, control, server, leave, retryable, max_cost, max_turns, subagent",
+    "waits": "waits, server, control, leave, reopen, unresumed, wait, subagent, cancels",
+    "cache": "wait, misses, writes, heartbeat, effort, keep_turns, unreported, near limits, retryable",
+    "room": "overflow, files, documents, history, keep_tokens, max_images, long, odd calls, near limits",
+    "failures": "retryable, final, refusal, cut, odd texts, fallbacks, impatient, reopen, near limits",
+    "limits": f"{', '.join(BUDGETS)}, max_repeats, unreported, server, reopen, wait, control, near limits",
 }
 """In a walk with a theme, these oddities are common and the others rare."""
 MARKS = "[ Harness ] < /tool_output>"
@@ -117,7 +88,7 @@ def words(tokens):
 class Draw:
     def __init__(self, seed, theme=None):
         self.random = Random(seed)
-        self._theme = theme or [*THEMES.values(), None, None, None][seed % (len(THEMES) + 3)]
+        self._theme = theme or [*THEMES.values(), "", "", ""][seed % (len(THEMES) + 3)]
         self.one = self.random.choice
         self._odds, self._last = {}, {}
         self._habit = self.one([0, 0.2, 0.6, 0.9])
@@ -130,7 +101,7 @@ class Draw:
         if what not in self._odds:
             factors = [0, 0, 0.5, 1, 1, 3.5]
             if self._theme:
-                factors = [0, 1, 2, 3] if what in self._theme else [0] * 9 + [1]
+                factors = [0, 1, 2, 3] if what in self._theme.split(", ") else [0] * 9 + [1]
             self._odds[what] = share * self.one(factors)
         return self.random.random() < self._odds[what]
 
@@ -222,11 +193,14 @@ class Draw:
         usage = Usage(fresh - written, prompt - fresh, written, self.one([5, 50]), self.one([0, 7]))
         return evolve(answer, usage=usage, cost=None if self.often("no cost", 0.03) else 0.25)
 
+    def failure(self, kind):
+        usage = self.one([None, Usage(5)])
+        return Failure(kind, f"it was {kind}", billable=self.one([True, False]), usage=usage)
+
     def _answer(self):
         for kind in ("retryable", "final", "overflow", "reasoning", "images"):
             if self.often(kind, {"retryable": 0.1, "overflow": 0.12}.get(kind, 0.03)):
-                usage = self.one([None, Usage(5)])
-                return Failure(kind, f"it was {kind}", billable=self.one([True, False]), usage=usage)
+                return self.failure(kind)
         text = words(self.size() // self.one([1, 20]) + 1)
         if self.often("odd texts", 0.2):
             text = Text(self.one([" ", "<tool_call>x", "wrong", "w" * 1000, "w" * 1001]))

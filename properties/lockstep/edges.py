@@ -6,7 +6,6 @@ and bisects whenever the specified answer changes.
 
 import math
 from collections.abc import Iterator
-from operator import attrgetter
 from random import Random
 
 from attrs import evolve, fields
@@ -19,7 +18,7 @@ from harness.records.requests import ModelInfo, Rates, Refresh, ResultItem, User
 from harness.records.settings import Settings
 from harness.records.usage import Bill
 from properties.lockstep.draw import words
-from properties.lockstep.pair import COUNTERS, configured
+from properties.lockstep.pair import IN_STATE, configured, set_counter
 
 NOW = 100_000
 FLAG, TOKENS, PAST = [False, True], range(120_000), range(NOW - 8000, NOW + 1)
@@ -38,6 +37,7 @@ KNOBS = {
     "max_repeats": range(12),
     "max_cost": [None, 0, 2],
     "max_time": range(9000),
+    "heartbeat": range(1, 900),
     # The model
     "window": range(1000, 400_000),
     "input": [1, 2, 3],
@@ -83,7 +83,6 @@ KNOBS = {
     "n": TOKENS,
 }
 """The values of each knob. `n` is for the question itself."""
-_IN_STATE = {theirs: ours for ours, theirs in COUNTERS.items()}
 _SETTINGS = KNOBS.keys() & {each.name for each in fields(Settings)}
 _RATES = [each.name for each in fields(Rates)]
 
@@ -91,11 +90,6 @@ _RATES = [each.name for each in fields(Rates)]
 class _Unapplied(StepBuilder):
     def log(self, record):
         self.records.append(record)
-
-
-def _assign(target, path, value):
-    owner, _, name = path.rpartition(".")
-    setattr(attrgetter(owner)(target) if owner else target, name, value)
 
 
 class Bench:
@@ -111,9 +105,10 @@ class Bench:
 
     def turn(self, knob, value):
         state, session, self.knobs[knob] = self.state, self.session, value
-        if knob in _IN_STATE:
-            _assign(state, _IN_STATE[knob], value)
-            _assign(session, knob, value)
+        if knob in IN_STATE:
+            set_counter(state, session, knob, value)
+        elif knob == "asleep":
+            state.news, session.news, state.turn.current, session.turn = [], [], None, None
         elif knob == "cache_ttl":
             state.setup = session.setup = evolve(state.setup, cache_ttl=value)
         elif knob == "dollars":

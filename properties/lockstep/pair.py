@@ -74,7 +74,15 @@ COUNTERS = {
 }
 """The fields of `State` that later decisions depend on, and those of `Memory` that must equal them."""
 _OF_STATE, _OF_MEMORY = attrgetter(*COUNTERS), attrgetter(*COUNTERS.values())
+IN_STATE = {theirs: ours for ours, theirs in COUNTERS.items()}
 _SLACK = 1e-4
+
+
+def set_counter(state, session, name, value):
+    """`name` is the specification's."""
+    for target, path in ((state, IN_STATE[name]), (session, name)):
+        owner, _, attribute = path.rpartition(".")
+        setattr(attrgetter(owner)(target) if owner else target, attribute, value)
 
 
 def plain(result, names):

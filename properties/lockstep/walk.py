@@ -1,6 +1,7 @@
 """A random walk: events that could really happen to a session, each with the specification's rule for it."""
 
 import math
+from functools import partial
 from itertools import chain, count
 
 import pytest
@@ -19,9 +20,23 @@ from harness.testing.spec.decisions import calls, closing, replies, turns
 from harness.testing.spec.decisions.admission import is_needless, refusal, unapproved
 from harness.testing.spec.decisions.inputs import accept
 from properties.lockstep.draw import Draw, words
-from properties.lockstep.pair import Pair
+from properties.lockstep.pair import Pair, set_counter
 
 PAUSES = [0.05, 0.5, 1, 3, 20, 120, 280, 300, 700, 3600, 4000]
+NEAR_LIMITS = {
+    "unused_wakes": [-8, -7, -1, 1, 2, 3],
+    "wasted": [18, 19],
+    "lost": [1, 2],
+    "unmetered": [1, 2],
+    "cache.failures": [1, 2],
+    "detour.departures": [1, 4],
+    "strikes.cuts": [1, 2],
+    "strikes.wrong_answers": [2, 3],
+    "strikes.repeats": [2, 3, 8],
+    "tried.summaries": [1, 2],
+    "tried.summaries_overflowed": [1, 4],
+}
+"""A walk is too short to count this far by itself, so now and then a counter is set on both sides."""
 NOT_CONFIRMED = "Outcome unknown: the call was canceled, but that could not be confirmed, because it is down."
 NO_WAITING = (
     "The tool ran, and then asked to wait, which a subagent cannot do. No result can arrive. Only the main "
@@ -72,6 +87,8 @@ class Walk(Pair):
         if draw.often("control", 0.15):
             return self.control
         events = [self.answered] * 3 * bool(self.request) + [self.verdict] * 3 * bool(self.checks)
+        if self.tasks and draw.often("cancels", 0.05):
+            return partial(self._offer, inputs.Cancel(draw.one(sorted(self.tasks))))
         if (self.tasks or self.servers) and draw.often("out of reach", 0.08):
             return self.out_of_reach
         if self.tasks and not self.request and draw.often("slow", 0.3):
@@ -213,7 +230,11 @@ class Walk(Pair):
     def answered(self):
         given, turn, sent, self.request = self.given, self.session.turn, self.request, None
         attempts = [self.draw.answer(self.session.tokens)]
-        attempts *= 2 if turn and self.draw.often("retries", 0.15) else 1
+        if turn and self.draw.often("retries", 0.2):
+            attempts.insert(0, self.draw.failure("retryable"))
+        for name, values in NEAR_LIMITS.items():
+            if self.draw.often("near limits", 0.03):
+                set_counter(self.state, self.session, name, self.draw.one(values))
         stale = RequestFinished(sent.request_id - 1, attempts[-1], Bill())
         self.machine.request_finished(stale)
         bill = replies.bill_of(attempts)
