@@ -14,7 +14,7 @@ from harness.testing.checkers import CHECKERS
 from harness.testing.server.blocks import Wire
 from harness.testing.simulator import random_plan, reach
 from harness.testing.simulator.loading import scenarios
-from harness.testing.simulator.plan import WORLD_POINTS, Fault
+from harness.testing.simulator.plan import DISK_POINTS, WORLD_POINTS, Fault
 from properties.bugs import BUGS
 from properties.saved import saved_plans
 
@@ -37,8 +37,11 @@ def crashed(plan):
     return chain(killed_at_each("write", plan), islice(SIMULATOR.faulted(plan), 0, None, STRIDE))
 
 
-def killed_at_effects(plan):
-    return (each for point in WORLD_POINTS for each in islice(killed_at_each(point, plan), 3))
+def killed_at_each_kind_of_point(plan):
+    """A first life whose sync fails makes the store truncate, and the next one read."""
+    plan = evolve(plan, lives=(evolve(plan.lives[0], faults=(Fault("sync:turn", 1, "error"),)), *plan.lives))
+    for point in (*DISK_POINTS, *WORLD_POINTS):
+        yield from islice(killed_at_each(point, plan), 2 if point in WORLD_POINTS else 1)
 
 
 def crashed_twice(plan):
@@ -65,7 +68,7 @@ GROUPS = {
     },
     **{f"random/{number}": lambda number=number: [random_plan(number)] for number in range(NUMBERED)},
     **{f"crashes/{name}": partial(crashed, plan) for name, plan in scenarios().items()},
-    "effects/calls": partial(killed_at_effects, scenarios()["calls"]),
+    "points/calls": partial(killed_at_each_kind_of_point, scenarios()["calls"]),
     "pairs/stop": partial(crashed_twice, scenarios()["stop"]),
 }
 
