@@ -71,7 +71,7 @@ def ignore_an_edit(original, state, decision):
     original(state, evolve(decision, arguments={}) if getattr(decision, "arguments", None) else decision)
 
 
-@bug("on_time", budget, "over_turns")
+@bug("exact_decisions", budget, "over_turns")
 def let_crashes_outlast_the_budget_of_turns(original, step):
     with patch.object(step.state.budget, "lost", 0):
         return original(step)
