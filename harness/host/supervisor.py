@@ -239,12 +239,12 @@ class SessionSupervisor:
         )
         try:
             runtime = await self._run(config, log, options)
-        except ServiceUnavailable as error:
+        except ServiceUnavailable as outage:
             if self._commands and not log.released:
                 oldest = self._commands[0]
                 await self._run(config, log, evolve(options, offline=True))
                 if self._commands and self._commands[0] is not oldest:
-                    return error  # The commands that are left get an opening of their own.
+                    return outage  # The commands that are left get an opening of their own.
             raise
         result = runtime.result
         if not result.seq:
