@@ -15,6 +15,7 @@ from harness.records.text import dumps
 MAX_BLOB = 256 * 2**20
 MAX_COMMIT = 256 * 2**20
 SNAPSHOT_INTERVAL = 256
+"""The default for `harness.protocols.Snapshotting.snapshot_interval`, in records."""
 OPENING_SIZE = 2**17
 """Enough bytes of a first commit to hold its `Created` record, with the largest metadata."""
 
