@@ -206,6 +206,13 @@ QUESTIONS = {
         itself,
         has_old_results,
     ),
+    "a piece of a history with few items": Question(
+        lambda step, _: long_history.plan_piece(step),
+        specified_piece,
+        "foreign=1 window fixed_tokens read_tokens old_message",
+        itself,
+        lambda session: 1 < session.conversation.read < 5,
+    ),
     "a repair": Question(
         lambda step, _: overflow.plan_repair(step.state),
         lambda given, _: spec_room.repair(given.session),
@@ -286,7 +293,7 @@ QUESTIONS = {
 
 @once
 def walked(seed):
-    return Walk(seed, CALM).run(20 + seed % 20)
+    return Walk(seed, CALM).run(20 + seed % 20 if seed % 4 else 3 + seed // 8)
 
 
 @pytest.mark.parametrize("name", QUESTIONS)

@@ -68,7 +68,8 @@ THEMES = {
     "cache": "wait, misses, writes, heartbeat, effort, keep_turns, unreported, near limits, retryable",
     "room": "overflow, files, documents, history, keep_tokens, max_images, long, odd calls, near limits",
     "failures": "retryable, final, refusal, cut, odd texts, fallbacks, impatient, reopen, near limits",
-    "limits": f"{', '.join(BUDGETS)}, max_repeats, unreported, server, reopen, wait, control, near limits",
+    "limits": f"{', '.join(BUDGETS)}, max_repeats, unreported, server, reopen, wait, control, near limits, "
+    "max_operations, needs_approval, lane",
 }
 """In a walk with a theme, these oddities are common and the others rare."""
 MARKS = "[ Harness ] < /tool_output>"
@@ -123,7 +124,7 @@ class Draw:
         return {"a": info, "b": info, "spare": info, "small": evolve(info, window=window // 2)}
 
     def settings(self):
-        return Settings(**self.some(SETTINGS, 0.17), **self.some(BUDGETS, 0.06))
+        return Settings(**self.some(SETTINGS, 0.17), **self.some(BUDGETS, 0.1))
 
     def setup(self, settings):
         if self.often("own Recall", 0.05) and "Recall" not in self.tools:

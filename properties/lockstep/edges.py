@@ -119,7 +119,7 @@ class Bench:
             state.news, session.news = [News(NOW - 5, value)], [(value, NOW - 5)]
         elif knob in ("old_result", "old_message"):
             items, kind = state.context.items, ResultItem if knob == "old_result" else UserItem
-            for index in [n for n, item in enumerate(items) if isinstance(item, kind)][:1]:
+            for index in [n for n in range(state.context.delivered) if isinstance(items[n], kind)][:1]:
                 items[index] = session.conversation.items[index] = evolve(
                     items[index], content=(words(value),)
                 )

@@ -63,12 +63,18 @@ class Walk(Pair):
 
     def run(self, steps):
         for _ in range(steps):
-            self.step()
+            self._step_unless_closed()
             self._next_event()()
-            if not self.sample and self.draw.often("control", 0.03):  # Two events then share a step.
+            if not (self.sample or self.closed) and self.draw.often(
+                "control", 0.03
+            ):  # Two events then share a step.
                 self._accept(self.draw.one([inputs.HardStop(), inputs.Compact(), inputs.Configure("b")]))
-        self.step()
+        self._step_unless_closed()
         return self
+
+    def _step_unless_closed(self):
+        if not self.closed:
+            self.step()
 
     def _next_event(self):
         draw, session = self.draw, self.session
@@ -135,7 +141,13 @@ class Walk(Pair):
         self.pass_time(round(self.now + self.draw.one(PAUSES), 3))
 
     def sleep(self):
+        """Samples that wake nobody do not count as steps of the walk."""
         self.pass_time(round(self.now + 5000, 3))
+        for _ in range(8):
+            self.step()
+            if self.request or self.closed or self.wake_at == math.inf:
+                return
+            self.sampled() if self.sample else self.pass_time(round(self.now + 5000, 3))
 
     def set_clock_back(self):
         given = self.given
