@@ -1,0 +1,118 @@
+"""Limits and rare paths of the actors, which whole sessions seldom show."""
+
+import math
+import time
+
+import pytest
+import trio
+from attrs import evolve
+
+import harness
+from harness.actors.outages import Outages
+from harness.actors.translation import _checked
+from harness.protocols import Failure, Work
+from harness.testing import ScriptedModel, call
+from tests.session.rig import work
+
+DOWN = Failure("retryable", "it is down")
+
+
+@pytest.mark.parametrize(("retry_after", "due"), [(None, 30), (10, 30), (90, 90)])
+def test_one_sender_probes_an_outage_when_that_is_due(retry_after, due):
+    def asks(at, sending=True, model="a"):
+        return outages.check(model, 100 + at, sending=sending) is None
+
+    outages = Outages()
+    outages.began("b", DOWN, 100)
+    outages.began("a", evolve(DOWN, retry_after=retry_after), 100)
+    assert [asks(0, model="other"), asks(due - 0.5), asks(due, sending=False)] == [True, False, True]
+    assert [asks(due), asks(due), asks(due + 29.5), asks(due + 30)] == [True, False, False, True]
+    outages.ended("a", 100)
+    assert [asks(0), asks(0, model="b")] == [True, False]
+
+
+def test_only_the_latest_hundred_outages_are_kept_and_for_ten_minutes():
+    outages = Outages()
+    for model in range(101):
+        outages.began(model, DOWN, 0)
+    outages.ended("another", 629.5)
+    assert [model for model in range(101) if not outages.check(model, 0, sending=False)] == [0]
+    outages.ended("another", 630)
+    assert not outages.check(100, 0, sending=False)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"lane": 1}, {"after": 1}, *({"timeout": each} for each in (-0.5, math.inf, math.nan, "1"))]
+)
+def test_work_that_a_replay_could_not_read_is_refused_by_its_field(fields):
+    with pytest.raises(TypeError, match=f"Work.{next(iter(fields))}"):
+        _checked(Work({}, **fields))
+
+
+@pytest.mark.parametrize(("given", "kept"), [(None, None), (0, 0), (0.5, 0.5), (True, 1.0)])
+def test_work_is_logged_with_the_types_that_a_replay_gives(given, kept):
+    checked = _checked(Work({}, timeout=given, background=1, needs_approval="yes", light=[]))
+    assert repr(checked) == repr(Work({}, timeout=kept, background=True, needs_approval=True, light=False))
+
+
+async def test_a_caller_that_is_cancelled_while_the_session_opens_leaves_it_free(rig, autojump_clock):
+    class SlowStore(harness.MemoryStore):
+        async def append(self, owner, commit):
+            await trio.sleep(1)
+            await super().append(owner, commit)
+
+    rig.store = SlowStore()
+    async with rig.agent(work(1000, tool="safe")).open("s") as session:
+        await session.send("Go.")
+        await trio.sleep(10)
+        after = await rig.crash()
+        await session.stop()
+    rig.store = SlowStore()
+    await rig.store.create("s", after.store.read("s"))
+    began = trio.current_time()
+    with trio.move_on_after(0.5):
+        async with rig.agent().open("s"):
+            pytest.fail("it opened before its first commit")
+    assert trio.current_time() - began < 10
+    assert [each.reason for each in await rig.records("closed")] == ["detached"]
+
+
+async def test_the_wall_clock_is_adopted_only_while_the_session_rests(rig, autojump_clock, monkeypatch):
+    async def last_time():
+        return [commit.at async for commit in rig.store.read("s")][-1]
+
+    wall = 2_000_000_000
+    monkeypatch.setattr(time, "time", lambda: wall + trio.current_time())
+    async with rig.agent(work(10)).open("s") as session:
+        await session.send("Go.")
+        await trio.sleep(5)
+        wall += 100
+        await session.wait()
+        assert await last_time() < wall
+        await session.send("Again.")
+        assert await last_time() > wall
+
+
+async def test_progress_is_redacted_in_order_and_a_slow_hook_skips_to_the_latest(autojump_clock):
+    async def count(context: harness.ToolContext) -> str:
+        for number in range(5):
+            context.progress(f"step {number}")
+            await trio.sleep(1 if number != 3 else 10)
+        return "counted"
+
+    async def shout(call, output, deps):
+        await trio.sleep(3.5 if output.status == "running" else 0)
+        return output.text.upper()
+
+    model = ScriptedModel([call("count"), "Done."])
+    agent = harness.Agent(model, tools=[harness.tool(count)], after_call=shout, store=harness.MemoryStore())
+    shown = []
+
+    async def read(events):
+        shown.extend([event.text async for event in events if event.type == "progress"])
+
+    async with trio.open_nursery() as nursery, agent.open("s") as session:
+        nursery.start_soon(read, session.events())
+        await session.send("Count.")
+        await trio.sleep(30)
+    assert shown == ["STEP 0", "STEP 3"]
