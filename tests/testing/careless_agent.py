@@ -20,7 +20,7 @@ def ask():
         with socket.create_connection(("127.0.0.1", port)) as connection:
             connection.sendall(f"POST /v1/chat/completions HTTP/1.0\r\n{head}\r\n\r\n{body}".encode())
             status, _, reply = connection.makefile("rb").read().partition(b"\r\n\r\n")
-        if b" 503 " not in status:
+        if b" 503 " not in status or habit == "no retries":
             return json.loads(reply)["choices"][0]["message"]
 
 

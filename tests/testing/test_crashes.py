@@ -14,9 +14,11 @@ from harness import ConfigError
 from harness.cli.crashes import crashes
 from harness.testing import crashes as checking
 from harness.testing.crashes import check_crashes
+from harness.testing.crashes.ledger import Ledger
+from harness.testing.crashes.model import Model
 from harness.testing.crashes.pace import Pace
 from harness.testing.crashes.plan import MOMENTS, TARGETS, Kill, Round, plan_rounds
-from harness.testing.crashes.verdict import Tally
+from harness.testing.crashes.verdict import Outcome, Report, Tally
 
 
 def careless(habit):
@@ -101,11 +103,18 @@ async def test_a_silent_subject_is_given_up(check):
         await check(["sleep", "600"], "request", timeout=0.1)
 
 
-async def test_a_launcher_cannot_take_the_kills_for_its_agent(check):
+def test_a_refused_request_is_blamed_on_the_kill_before_it():
+    report, kills = Report(), [Kill("request", "group", 0), Kill("reply", "group", 0)]
+    report.add(Outcome(kills, Model([], Ledger()), refused=[2, 2], failure=None))
+    assert (report.refused, report.harmful_kills, report.moments["reply"]) == (2, 1, Tally(1, 1))
+
+
+@pytest.mark.parametrize(("habit", "moment"), [("repeat", "request"), ("no retries", "command")])
+async def test_a_launcher_cannot_take_the_kills_for_its_agent(check, habit, moment):
     # The second start waits, so that the first agent is certain to be heard from.
     launcher = ["sh", "-c", 'mkdir "$CRASH_STATE/once" || sleep 600; "$@"; true', "sh"]
     with pytest.raises(ConfigError, match="only a launcher"):
-        await check([*launcher, *careless("repeat")], "request", target="process")
+        await check([*launcher, *careless(habit)], moment, target="process")
 
 
 async def test_real_keys_are_withheld(check, monkeypatch):
@@ -134,4 +143,6 @@ def test_the_command_fails_a_faulty_agent_and_keeps_its_sessions(tmp_path):
     assert (tmp_path / "2/state/messages").exists()
     assert f"| careless | 7 | {report['harmful_kills']} |" in "\n".join(tables({"careless": report}))
     assert "must be new or empty" in CliRunner().invoke(crashes, [*options, "true"]).stderr
+    unusable = CliRunner().invoke(crashes, ["--out", f"{tmp_path}/2/output/x", "true"])
+    assert unusable.exit_code == 2 and "Not a directory" in unusable.stderr
     assert "ran more than once" in CliRunner().invoke(crashes, ["--kills", "1", *careless("repeat")]).stdout

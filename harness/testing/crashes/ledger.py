@@ -30,6 +30,8 @@ class Call:
 class Run:
     life: int
     receipt: str = field(factory=lambda: f"receipt-{secrets.token_hex(6)}")
+    ended_in: int = 0
+    """The life in which the command got its receipt."""
 
 
 class Ledger:

@@ -59,6 +59,10 @@ class Trial:
         self._kills: list[Kill] = []
         self._life = _Life("crash-key-0")
         self._late_requests = Counter[str]()
+        self._dead: dict[str, int] = {}
+        """The number of each killed life, by its key."""
+        self._refused: list[int] = []
+        """The life in which each refused request was sent."""
         self._answered = False
 
     async def run(self) -> Outcome:
@@ -71,7 +75,7 @@ class Trial:
             failure += f"; its last output: {line}"
         if not self._kills:
             raise ConfigError(f"before any kill, the subject {failure or 'ran none of the commands'}")
-        return Outcome(self._kills, self._model, len(self._server.refusals), failure)
+        return Outcome(self._kills, self._model, self._refused, failure)
 
     async def _supervise(self) -> str | None:
         """Return why the session did not finish, if it did not."""
@@ -82,12 +86,14 @@ class Trial:
             process = await self._subject.start(self._server.url, life.key)
             with life.timer:
                 await process.wait()
+            self._refused += [len(self._kills)] * (len(self._server.refusals) - len(self._refused))
             if process.returncode is not None:
                 return self._judge_exit(process.returncode)
             if not life.kill:
                 return f"made no progress for {self._timeout:g} s"
             self._subject.kill(life.kill.target)
             await process.wait()
+            self._dead[life.key] = len(self._kills)
             self._kills.append(life.kill)
             self._life = _Life(f"crash-key-{len(self._kills)}")
             life.ended.set()
@@ -107,9 +113,8 @@ class Trial:
     async def _on_request(self, request: Request) -> object:
         life, headers = self._life, self._server.requests[-1].headers
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
-        if key.startswith("crash-key-") and key != life.key:
-            self._late_requests[key] += 1
-            if self._late_requests[key] > 1:  # One may have been on its way at the kill.
+        if key in self._dead:
+            if self._survived(key, request):
                 raise ConfigError(SURVIVED)
             return HttpError(503)
         if not (tool := shell_tool(request)):
@@ -129,13 +134,26 @@ class Trial:
         self._pace.note("reply")
         return self._model.ask(round, tool, len(self._kills))
 
+    def _survived(self, key: str, request: Request) -> bool:
+        """One request may have been on its way at the kill, but not with a result from after it."""
+        self._late_requests[key] += 1
+        runs = (run for call in self._ledger.calls.values() for run in call.runs)
+        later = [run.receipt for run in runs if run.ended_in > self._dead[key]]
+        return self._late_requests[key] > 1 or any(r in item.text for item in request.items for r in later)
+
     async def _on_run(self, call: Call) -> Run:
-        life = self._life
         call.runs.append(run := Run(len(self._kills)))
+        await self._hold(call, run)
+        run.ended_in = len(self._kills)
+        return run
+
+    async def _hold(self, call: Call, run: Run) -> None:
+        """Return when the command should end."""
+        life = self._life
         if await self._killed_by("command"):
-            return run
+            return
         if call.life != run.life:
-            return run  # A process's first request follows, which is slow and must not set the pace.
+            return  # A process's first request follows, which is slow and must not set the pace.
         round = next(each for each in self._model.rounds if call.job in each.jobs)
         # Only the round's last command counts, whether the subject runs them in turn or all at once.
         if all(map(self._ledger.runs, round.jobs)):
@@ -143,15 +161,14 @@ class Trial:
             # The subject gets its usual time to store the results of the round's other commands.
             if self._schedule(round, "command", handling, after=handling):
                 await life.ended.wait()
-                return run
+                return
             if self._schedule(round, "long command", handling, after=handling):
                 await life.ended.wait()
                 with trio.move_on_after(2 * self._pace.usual("start", "request") + POLLING):
                     await self._life.progressed.wait()
-                return run
+                return
             self._schedule(round, "result", handling)
         self._pace.note("result")
-        return run
 
     def _schedule(self, round: Round, moment: str, span: float, after: float = 0) -> bool:
         """Schedule the round's kill, if it is for this moment, within `span` seconds from `after`."""

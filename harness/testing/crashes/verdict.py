@@ -14,7 +14,8 @@ class Outcome:
 
     kills: Sequence[Kill]
     model: Model
-    refused: int
+    refused: Sequence[int]
+    """The life in which each refused request was sent."""
     failure: str | None
 
 
@@ -63,10 +64,11 @@ class Report:
 
     def add(self, outcome: Outcome) -> None:
         self.sessions += 1
-        self.refused += outcome.refused
+        self.refused += len(outcome.refused)
         # A later call of a job replaces an earlier one, which the subject forgot.
         asked = {call.job: call.life for call in outcome.model.ledger.calls.values()}
         blamed = {kill for job, life in asked.items() for kill in self._add_job(outcome.model, job, life)}
+        blamed.update(life - 1 for life in outcome.refused)
         if outcome.failure:
             self.unfinished.append(f"session {self.sessions} {outcome.failure}")
             blamed.add(len(outcome.kills) - 1)
