@@ -11,7 +11,9 @@ from properties import mutants
 from properties.bugs import BUGS, Bug
 
 ROOT = Path(__file__).parents[1]
-FOUND, _, LEFT_OUT = (ROOT / "docs/properties/planted-bugs.md").read_text().partition("## Known faults that no plan")
+FOUND, _, LEFT_OUT = (
+    (ROOT / "docs/properties/planted-bugs.md").read_text().partition("## Known faults that no plan")
+)
 
 
 def test_each_listed_fault_was_caught_by_a_random_plan():
