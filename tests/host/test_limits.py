@@ -60,3 +60,39 @@ async def test_a_built_in_function_without_a_signature_gets_only_the_id(store, a
         await host.send("s", "use work")
         await until(lambda: desk.started)
     assert desk.started[0].deps == "s"
+
+
+async def test_a_required_second_parameter_gets_the_metadata_whatever_its_name(store, autojump_clock):
+    async with host_on(store, desk := Desk(), deps_for=lambda name, tags: tags) as host:
+        await host.send("s", "use work", metadata={"team": "a"})
+        await until(lambda: desk.started)
+    assert desk.started[0].deps == {"team": "a"}
+
+
+async def test_an_unknown_or_illegal_id_is_refused_without_a_slot(store, autojump_clock):
+    async with host_on(store, Desk(), max_open=1) as host:
+        await host.send("works", "use work")
+        with trio.fail_after(1), pytest.raises(harness.SessionNotFound):
+            await host.wait("unknown")
+        with pytest.raises(harness.ConfigError, match="not a session id"):
+            await host.detach("not an id")
+
+
+async def test_a_session_that_another_process_holds_is_left_to_it_quietly(store, autojump_clock, caplog):
+    async with host_on(store, desk := Desk()) as owner:
+        await owner.send("s", "use work")
+        async with host_on(store, desk, resume=True):
+            await trio.sleep(30)
+    assert (len(desk.started), caplog.messages) == (1, [])
+
+
+async def test_a_session_whose_lease_is_lost_ends_at_once(autojump_clock):
+    class Leased(harness.MemoryStore):
+        async def guard(self, owner):
+            await trio.sleep(10)
+            raise harness.StorageError("the lease has passed to another owner")
+
+    async with host_on(Leased(), Desk()) as host:
+        await host.send("s", "use work")
+        with trio.fail_after(11), pytest.raises(harness.StorageError, match="the lease has passed"):
+            await host.wait("s")

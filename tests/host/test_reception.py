@@ -29,6 +29,7 @@ class Owner:
         self.outcome, self.received, self.waiters = True, [], 0
 
     async def receive(self, submission):
+        assert trio.lowlevel.currently_ki_protected()  # Ctrl-C is for the session's caller.
         self.received.append(submission.input_id)
         await trio.sleep(1)
         if isinstance(self.outcome, Exception):
@@ -36,6 +37,7 @@ class Owner:
         return self.outcome
 
     async def rest(self):
+        assert trio.lowlevel.currently_ki_protected()
         self.waiters += 1
         try:
             await self.rests.wait()

@@ -8,6 +8,7 @@ import trio
 from attrs import evolve
 
 import harness
+from harness.actors.inbox import SeenIds
 from harness.actors.outages import Outages
 from harness.actors.translation import _checked
 from harness.protocols import Failure, Work
@@ -116,3 +117,35 @@ async def test_progress_is_redacted_in_order_and_a_slow_hook_skips_to_the_latest
         await session.send("Count.")
         await trio.sleep(30)
     assert shown == ["STEP 0", "STEP 3"]
+
+
+@pytest.mark.parametrize("returned", ["", [("seconds", 1), ("say", "pairs")]])
+async def test_a_hook_s_answer_that_only_converts_to_a_mapping_refuses_the_call(
+    rig, autojump_clock, returned
+):
+    async def before(call, deps):
+        return returned
+
+    await rig.agent(work(1), before_call=before).run("Go.", session="s")
+    assert (rig.started, "before_call raised TypeError" in rig.seen()[-1]) == ([], True)
+
+
+async def test_ctrl_c_is_never_raised_inside_an_actor(rig, autojump_clock):
+    protected = {}
+
+    class Watching(SeenIds):
+        def admit(self, item):
+            protected["inbox"] = trio.lowlevel.currently_ki_protected()
+            return super().admit(item)
+
+    class Store(harness.MemoryStore):
+        async def append(self, owner, commit):
+            protected["coordinator"] = trio.lowlevel.currently_ki_protected()
+            await super().append(owner, commit)
+
+    def reply(request):
+        protected["model"] = trio.lowlevel.currently_ki_protected()
+        return "Done."
+
+    await harness.Agent(ScriptedModel(reply), store=Store(), inbox=Watching).run("Go.")
+    assert protected == {"inbox": True, "coordinator": True, "model": True}
