@@ -2,6 +2,8 @@
 
 import math
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -9,13 +11,21 @@ from attrs import evolve
 
 import harness
 from harness.actors.inbox import SeenIds
+from harness.actors.operation import OperationActor
 from harness.actors.outages import Outages
 from harness.actors.translation import _checked
-from harness.protocols import Failure, Work
+from harness.core.step import SampleOutput
+from harness.protocols import Failure, ModelInfo, Reply, Text, Work
 from harness.testing import ScriptedModel, call
 from tests.session.rig import work
 
 DOWN = Failure("retryable", "it is down")
+
+
+class SlowStore(harness.MemoryStore):
+    async def append(self, owner, commit):
+        await trio.sleep(1)
+        await super().append(owner, commit)
 
 
 @pytest.mark.parametrize(("retry_after", "due"), [(None, 30), (10, 30), (90, 90)])
@@ -57,11 +67,6 @@ def test_work_is_logged_with_the_types_that_a_replay_gives(given, kept):
 
 
 async def test_a_caller_that_is_cancelled_while_the_session_opens_leaves_it_free(rig, autojump_clock):
-    class SlowStore(harness.MemoryStore):
-        async def append(self, owner, commit):
-            await trio.sleep(1)
-            await super().append(owner, commit)
-
     rig.store = SlowStore()
     async with rig.agent(work(1000, tool="safe")).open("s") as session:
         await session.send("Go.")
@@ -149,3 +154,59 @@ async def test_ctrl_c_is_never_raised_inside_an_actor(rig, autojump_clock):
 
     await harness.Agent(ScriptedModel(reply), store=Store(), inbox=Watching).run("Go.")
     assert protected == {"inbox": True, "coordinator": True, "model": True}
+
+
+async def test_an_input_that_waits_for_a_slow_commit_already_counts(rig, autojump_clock):
+    async def attempt(after, decide, **options):
+        await trio.sleep(after)
+        try:
+            answers[after] = await decide(pending.id, **options)
+        except harness.InputError as error:
+            answers[after] = str(error)
+
+    rig.store, answers = SlowStore(), {}
+    async with rig.agent(work(1, tool="risky")).open("s") as session:
+        await session.send("Go.")
+        (pending,) = (await session.wait()).approvals
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(session.send, "This keeps the log busy.")
+            nursery.start_soon(partial(attempt, 0.1, session.approve, input_id="yes"))
+            nursery.start_soon(partial(attempt, 0.2, session.approve, input_id="yes"))
+            nursery.start_soon(attempt, 0.3, session.deny)
+    assert answers == {0.1: True, 0.2: False, 0.3: "the call c1 has just been decided"}
+
+
+@pytest.mark.parametrize(("words", "described_first"), [(1, False), (3000, True)])
+async def test_only_a_long_first_message_waits_for_the_model_s_window(autojump_clock, words, described_first):
+    class Described:
+        name = "test/described"
+
+        async def describe(self, settings):
+            order.append("describe")
+            return ModelInfo()
+
+        async def respond(self, request, exchange):
+            order.append("respond")
+            return Reply((Text("Done."),))
+
+    order = []
+    await harness.Agent(Described(), store=harness.MemoryStore()).run("word " * words)
+    assert order == (["describe", "respond"] if described_first else ["respond", "describe"])
+
+
+async def test_a_heartbeat_waits_ten_seconds_for_output_that_does_not_come(autojump_clock):
+    async def output(operation):
+        await trio.sleep(0 if operation.id == "quick" else 1000)
+        return "so far"
+
+    async def unchanged(call, text):
+        return text
+
+    send, sent = trio.open_memory_channel(1)
+    parts = {"operations": SimpleNamespace(peek=output), "hooks": SimpleNamespace(redact_output=unchanged)}
+    async with trio.open_nursery() as tasks:
+        actor = OperationActor(
+            log=None, coordinator=send, retry_timeout=0, tasks=tasks, releases=tasks, **parts
+        )
+        actor.take(SampleOutput((SimpleNamespace(id="quick"), SimpleNamespace(id="stuck"))))
+    assert (sent.receive_nowait().outputs, trio.current_time()) == ({"quick": "so far", "stuck": ""}, 10)
