@@ -122,7 +122,7 @@ QUESTIONS = {
         lambda step, _: compaction.plan_summary(step),
         lambda given, _: spec_room.summary(given),
         SIZES + "keep_tokens old_result compact tried.overflowed tried.summaries_overflowed "
-        "summary summary_was_cut",
+        "summary summary_was_cut compact_at",
         itself,
         has_old_results,
     ),
@@ -131,9 +131,16 @@ QUESTIONS = {
         lambda given, n: spec_room.compaction(
             given, Summarise(1 + n % 3, 0, "", given.session.conversation.read)
         ),
-        "window fixed_tokens unread compact_at size_at_overflow recall n",
+        "window fixed_tokens unread compact_at size_at_overflow recall n calls",
         lambda records: (records[-1].messages, len(records[-1].closing)),
-        lambda session: has_old_results(session) and session.calls,
+        has_old_results,
+    ),
+    "where a summary cuts a full window": Question(
+        lambda step, _: compaction.plan_summary(step),
+        lambda given, _: spec_room.summary(given),
+        "compact_at=500000 compact=1 keep_tokens=100000 window read_tokens old_result",
+        itself,
+        has_old_results,
     ),
     "which messages a summary keeps": Question(
         lambda step, _: compaction.compact(step, Summarise(1, 0, "", 1)),
@@ -199,6 +206,11 @@ QUESTIONS = {
         "max_time seconds at",
         needs=lambda session: session.working,
     ),
+    "time is spent before a call starts": Question(
+        lambda step, _: bool(budget.over_time(step, 0)),
+        lambda given, _: any(spec_turns.keep_time(given)),
+        "asleep=1 calls=1 unapproved max_time seconds",
+    ),
     "a piece of a long history": Question(
         lambda step, _: long_history.plan_piece(step),
         specified_piece,
@@ -235,7 +247,7 @@ QUESTIONS = {
     "fitting a result": Question(
         lambda step, n: compaction.fit_result(step, result(n)),
         lambda given, n: spec_room.fitted(given, result(n)),
-        "window fixed_tokens unread keep_tokens max_result_tokens n",
+        "window fixed_tokens unread keep_tokens max_result_tokens n calls",
         lambda parts: (len(parts), type(parts[-1]), "left out]" in parts[0].text),
         lambda session: session.calls,
     ),

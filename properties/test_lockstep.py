@@ -66,3 +66,10 @@ def test_the_core_does_what_is_specified(first):
     for seed in range(first, first + GROUP):
         print("walk", seed)
         check_walk(seed)
+
+
+@pytest.mark.parametrize("ending", ["final", "needs_approval", "control"])
+def test_a_subagent_keeps_or_ends_its_servers_as_specified(ending):
+    for seed in range(16):
+        walk = Walk(seed, f"server, leave, {ending}", parent="p")
+        assert walk.run(30).state.parent

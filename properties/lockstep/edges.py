@@ -11,12 +11,13 @@ from random import Random
 from attrs import evolve, fields
 
 from harness.core.items import content_tokens
-from harness.core.state import News
+from harness.core.state import CallState, News
 from harness.core.step import StepBuilder
 from harness.records.content import Image
 from harness.records.requests import ModelInfo, Rates, Refresh, ResultItem, UserItem
 from harness.records.settings import Settings
 from harness.records.usage import Bill
+from harness.testing.spec.work import Call
 from properties.lockstep.draw import words
 from properties.lockstep.pair import IN_STATE, configured, set_counter
 
@@ -27,7 +28,7 @@ KNOBS = {
     "grace": [None, None, 0, 0.5, 30],
     "keep_tokens": range(12_000),
     "keep_turns": range(1, 9),
-    "compact_at": [None, None, None, 700, 30_001],
+    "compact_at": [None, None, None, 700, 30_001, 500_000],
     "evict_early": FLAG,
     "recall": FLAG,
     "max_images": range(1, 12),
@@ -73,6 +74,8 @@ KNOBS = {
     "cache_ttl": ["auto", "auto", "5m", "1h", "off"],
     "phase": ["active", "limit_reached"],
     "dollars": range(4),
+    "unapproved": FLAG,
+    "calls": range(1, 40),
     "summary": range(400),
     "unread": range(60_000),
     "old_result": range(30_000),
@@ -111,6 +114,13 @@ class Bench:
             state.news, session.news, state.turn.current, session.turn = [], [], None, None
         elif knob == "cache_ttl":
             state.setup = session.setup = evolve(state.setup, cache_ttl=value)
+        elif knob == "calls":
+            made = [(f"k{n}", "lookup", "x" * 300, 0) for n in range(value)]
+            state.calls = {each[0]: CallState(*each) for each in made}
+            session.calls = {each[0]: Call(*each, "") for each in made}
+        elif knob == "unapproved":
+            for ours, theirs in zip(state.calls.values(), session.calls.values(), strict=True):
+                ours.needs_approval = theirs.unapproved = value
         elif knob == "dollars":
             state.budget.bill = session.bill = Bill(dollars=value)
         elif knob == "summary":

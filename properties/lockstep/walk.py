@@ -49,15 +49,15 @@ def _wrong(text):
 
 
 class Walk(Pair):
-    def __init__(self, seed, theme=None):
+    def __init__(self, seed, theme=None, parent=""):
         super().__init__()
         self.draw = draw = Draw(seed, theme)
         self.models, self.settings = draw.models(), draw.settings()
         self.parent, self.problem = (
-            "p" * draw.often("subagent", 0.12),
+            parent or "p" * draw.often("subagent", 0.12),
             _wrong if draw.often("typed", 0.2) else None,
         )
-        self.messages, self.decided, self.spent, self.output = [], {}, {}, 1
+        self.messages, self.decided, self.spent, self.output = [], {}, {}, draw.one([1, 300])
         self.numbers = count()
         self.reopen()
 
@@ -230,6 +230,8 @@ class Walk(Pair):
 
     def _compare(self, step):
         super()._compare(step)
+        if step.rest == "stopped":  # A subagent that is kept stops itself first.
+            assert not any(self.session.calls[call].is_subagent for call in self.tasks)
         if step.closed:
             stops = inputs.HardStop(), inputs.HardStop(servers=True)
             for payload in (*stops, inputs.Resume(), inputs.Resume(automatic=True), inputs.Compact()):
@@ -352,7 +354,7 @@ class Walk(Pair):
     def sampled(self):
         given, names, self.sample = self.given, self.sample, None
         if self.draw.often("new output", 0.2):
-            self.output, self.pulse.shown = self.output + 150, []
+            self.output, self.pulse.shown = self.output + self.draw.one([1, 150, 400]), []
         output = words(self.output).text
         self.machine.output_sampled(dict.fromkeys(["gone", *names], output))
         if self.pulse.sample(given, self.now):
