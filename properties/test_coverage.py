@@ -16,6 +16,7 @@ from harness.testing.simulator import random_plan, reach
 from harness.testing.simulator.loading import scenarios
 from harness.testing.simulator.plan import DISK_POINTS, WORLD_POINTS, Fault
 from properties.bugs import BUGS
+from properties.mutants import witnesses
 from properties.saved import saved_plans
 
 SIMULATOR = Simulator()
@@ -69,7 +70,14 @@ GROUPS = {
     **{f"random/{number}": lambda number=number: [random_plan(number)] for number in range(NUMBERED)},
     **{f"crashes/{name}": partial(crashed, plan) for name, plan in scenarios().items()},
     "points/calls": partial(killed_at_each_kind_of_point, scenarios()["calls"]),
+    "syncs/hosts": partial(killed_at_each, "sync", saved_plans("corners")["retry_elsewhere"]),
     "pairs/stop": partial(crashed_twice, scenarios()["stop"]),
+}
+_TRIED = [random_plan(number) for number in range(NUMBERED)]
+_TRIED += (plan for folder in SAVED for plan in saved_plans(folder).values())
+# The plans that catch the planted bugs, so that none of those can return while this suite passes.
+GROUPS |= {
+    f"witness/{bug}": partial(alone, plan) for bug, (_, plan) in witnesses().items() if plan not in _TRIED
 }
 
 

@@ -1,7 +1,7 @@
 """The core's small rules, over more cases than plans and walks reach."""
 
 import json
-from itertools import product
+from itertools import permutations, product
 from random import Random
 from typing import get_args
 from xml.etree import ElementTree
@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import errors
-from harness.core import admission, history, lifecycle, prompts, retry, wait_state
+from harness.core import admission, calls, history, lifecycle, prompts, retry, wait_state
 from harness.core.arguments import parse_arguments
 from harness.core.input_ids import InputIds
 from harness.core.state import CallState, State
-from harness.records.content import Text
+from harness.records.content import Text, ToolCall
 from harness.records.inputs import Message
-from harness.records.log import Waiting
-from harness.records.requests import Failure, ResultItem, UserItem
+from harness.records.log import Setup, Waiting
+from harness.records.requests import Failure, ResultItem, ToolSpec, UserItem
 from harness.records.settings import Settings
 from harness.records.usage import Usage
 from harness.testing.spec import arguments, wording
@@ -113,6 +113,15 @@ def test_arguments_are_read_as_specified():
         for level in range(depth):
             value = (wrap if level < depth - 1 else '{{"a": {}}}').format(value)
         assert read(parse_arguments, value) == read(arguments.parsed, value)
+
+
+def test_a_name_is_corrected_only_if_its_letter_case_leaves_one_tool():
+    names = ["read", "Read", "READ", "write"]
+    for tools, name in product((each for n in range(4) for each in permutations(names, n)), names):
+        state = State(setup=Setup("a", "", tuple(ToolSpec(each, "", {}) for each in tools)))
+        meant = {each for each in tools if (each == "write") == (name == "write")}
+        (call,) = calls.name_calls(state, (ToolCall(name, "{}", "w1"),))
+        assert {call.name} == (meant if len(meant) == 1 else {name})
 
 
 def test_retries_wait_as_specified():

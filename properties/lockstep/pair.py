@@ -98,7 +98,7 @@ def plain(result, names):
 
 def _work_or_refusal(given):
     try:
-        return translate(given)
+        return translate(dict(given))
     except ToolError as error:
         return str(error)
 

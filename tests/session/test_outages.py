@@ -4,6 +4,7 @@ import pytest
 import trio
 
 import harness
+from harness.operations.local import SessionOperations
 from harness.protocols import Failure, Outcome, ToolSpec, Work
 from harness.testing import ScriptedModel, audit, call
 from tests.host.kit import until_closed
@@ -322,6 +323,16 @@ async def test_it_does_not_if_the_user_moves_on(rig, autojump_clock):
     await agent.run("Never mind.", session="s")
     assert (len(rig.started), rig.finished, len(rig.model.requests)) == (1, [], 2)
     assert not await rig.breaches()
+
+
+async def test_a_function_whose_manager_is_away_is_listed_as_unknown(rig, monkeypatch, autojump_clock):
+    async def run(self, operation):
+        raise harness.ServiceUnavailable("the queue is away")
+
+    monkeypatch.setattr(SessionOperations, "run", run)
+    result = await rig.agent(work(30)).run("Go.")
+    assert (result.status, [each.tool for each in result.unknown]) == ("done", ["work"])
+    assert "Outcome unknown: the queue is away" in "".join(rig.seen())
 
 
 async def test_a_result_lists_the_calls_that_a_crash_left_unknown(rig, autojump_clock):

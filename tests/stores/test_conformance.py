@@ -3,6 +3,7 @@ import os
 from contextlib import suppress
 
 import pytest
+import trio
 from attrs import evolve
 
 from harness.errors import SessionBusy
@@ -11,7 +12,7 @@ from harness.stores.disk import LocalDisk
 from harness.stores.file import FileStore
 from harness.stores.memory import MemoryStore
 from harness.testing.disk import SimulatedDisk
-from harness.testing.store_conformance import StoreConformance
+from harness.testing.store_conformance import StoreConformance, sharing
 
 
 class TestMemoryStore(StoreConformance):
@@ -152,6 +153,12 @@ def test_a_lock_that_only_other_processes_respect_fails(tmp_path):
 
     with pytest.raises(AssertionError, match="expected SessionBusy"):
         Suite().test_two_instances_never_both_own_a_session(Suite().reopen(None))
+
+
+async def test_a_lock_that_outlives_its_owner_is_named_as_the_cause(autojump_clock):
+    await (store := MemoryStore()).acquire("s", create=True)
+    with trio.fail_after(60), pytest.raises(AssertionError, match="although its owner was killed"):
+        await sharing._take_over(store, "s")
 
 
 def test_a_store_that_acknowledges_before_it_writes_fails(tmp_path):

@@ -64,7 +64,9 @@ def test_a_published_log_is_durable_and_locked_and_a_stale_draft_is_no_part_of_i
     assert disk.durable(PATH) == disk.cached(PATH)
 
 
-def test_each_torn_tail_is_durable_on_a_line_of_its_own_before_it_is_cut(disk):
+@pytest.mark.parametrize("batch", [3, 1000])
+def test_each_torn_tail_is_durable_on_a_line_of_its_own_before_it_is_cut(disk, batch, monkeypatch):
+    monkeypatch.setattr("harness.stores.writer.BATCH", batch)
     writer, kept = created(disk), []
     whole = disk.cached(PATH)
     disk.hook = lambda call: kept.append(disk.durable(TORN)) if call.name == "truncate" else None

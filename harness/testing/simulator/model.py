@@ -104,7 +104,8 @@ class SimulatedModel:
         if answer.fails:
             failure = Failure(answer.fails, "a planned failure", answer.retry_after, billable=number % 2 == 0)
             failure = evolve(failure, unreachable=answer.unreachable)
-            return evolve(failure, usage=Usage(tokens), cost=PRICE) if number % 4 == 0 else failure
+            has_usage = number % 8 in (0, 3, 4)  # Whether or not it is billable.
+            return evolve(failure, usage=Usage(tokens), cost=PRICE) if has_usage else failure
         text = padded(f"{request.purpose} reply {number}", answer.size if request.purpose == "regular" else 0)
         if world.plan.typed and not scripted:
             text = TYPED_ANSWER

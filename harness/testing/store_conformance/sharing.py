@@ -124,13 +124,22 @@ async def _outlive(store: Store, other: Other) -> None:
     with raises(SessionNotFound):
         await read_all(store, "half")
     for session_id, rest in (("s", LOG[2:]), ("half", LOG)):
-        while not (owner := await _try_to_own(store, session_id)):  # A lease may have to run out.
-            await trio.sleep(0.05)
+        owner = await _take_over(store, session_id)
         assert_equal(owner.last_seq, rest[0].seq - 1)
         for commit in rest:
             await store.append(owner, commit)
         await store.release(owner)
         assert_equal(await read_all(store, session_id), LOG)
+
+
+async def _take_over(store: Store, session_id: str) -> Owner:
+    """A lease may have to run out. Giving up before the test's own timeout lets this name the cause."""
+    give_up_at = trio.current_effective_deadline() - 1
+    while not (owner := await _try_to_own(store, session_id)):
+        if trio.current_time() >= give_up_at:
+            raise AssertionError(f"session {session_id} is still busy, although its owner was killed")
+        await trio.sleep(0.05)
+    return owner
 
 
 async def _write_and_die(store: Store) -> None:
