@@ -9,6 +9,7 @@ from harness.llm import failures
 from harness.llm.inline_reasoning import ReasoningFilter
 from harness.llm.sse import EventReader
 from harness.logs import letters
+from harness.primitives.process.output import clean
 from harness.stores import decode_commit
 from harness.tools.skill_files import read_skill
 from properties.fuzz.draw import Draw
@@ -37,6 +38,11 @@ def test_an_event_is_the_same_when_its_crlf_is_cut_in_two():
     reader = EventReader()
     cut = reader.feed(b"data:a\r") + reader.feed(b"\ndata:b\r\n\r\n")
     assert cut == EventReader().feed(b"data:a\r\ndata:b\r\n\r\n") == [b"a\nb"]
+
+
+@pytest.mark.parametrize(("before", "after"), [(b"\x1b", b""), (b"", b"\r"), (b"", b"\b"), (b"\x1b]", b"\a")])
+def test_output_that_is_left_out_as_binary_is_always_noted(before, after):
+    assert clean(b"a" + before + b"\0" * 70 + after + b"z") == "a[binary data]z"
 
 
 def test_reasoning_stays_hidden_after_any_amount_of_white_space():

@@ -1,5 +1,6 @@
 """`python -m properties.fuzz`: runs each target under atheris, for a bounded time."""
 
+import hashlib
 import multiprocessing
 import sys
 from pathlib import Path
@@ -12,9 +13,18 @@ with atheris.instrument_imports(include=["harness"]):
     from properties.fuzz.targets import TARGETS
 
 
-def fuzz(name: str, flags: list[str]) -> None:
+def fuzz(name: str, flags: list[str], keep: Path) -> None:
     """It ends the process."""
-    atheris.Setup([sys.argv[0], *flags], lambda data: TARGETS[name](Draw(data)))
+
+    def run(data: bytes) -> None:
+        try:
+            TARGETS[name](Draw(data))
+        except Exception:  # libFuzzer would save it in an exit handler, which a forked process skips.
+            (path := keep / f"{name}-crash-{hashlib.sha1(data).hexdigest()}").write_bytes(data)
+            click.echo(f"the input is kept in {path}", err=True)
+            raise
+
+    atheris.Setup([sys.argv[0], *flags], run)
     atheris.Fuzz()
 
 
@@ -31,7 +41,8 @@ def main(names: tuple[str, ...], seconds: int, keep: Path, replay: str | None) -
         (corpus := keep / name).mkdir(parents=True, exist_ok=True)
         flags = [f"-max_total_time={seconds}", f"-artifact_prefix={corpus}-", "-timeout=60", "-max_len=1024"]
         flags += ["-len_control=0", "-verbosity=0", "-print_final_stats=1", replay or str(corpus)]
-        (process := multiprocessing.get_context("fork").Process(target=fuzz, args=(name, flags))).start()
+        process = multiprocessing.get_context("fork").Process(target=fuzz, args=(name, flags, keep))
+        process.start()
         process.join()
         failed += [name] * bool(process.exitcode)
     if failed:

@@ -79,9 +79,7 @@ def translate(arguments):
     if arguments.get("bad"):
         raise ToolError("they are bad")
     flags = {name: arguments[name] for name in FLAGS.keys() - {"bad", "more"} if name in arguments}
-    if "more" in arguments:
-        arguments["added"] = 1  # In place, as a tool may.
-    return Work(arguments, **flags)
+    return Work(arguments | {"added": 1} if "more" in arguments else arguments, **flags)
 
 
 def words(tokens):

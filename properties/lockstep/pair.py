@@ -98,7 +98,7 @@ def plain(result, names):
 
 def _work_or_refusal(given):
     try:
-        return translate(dict(given))
+        return translate(given)
     except ToolError as error:
         return str(error)
 

@@ -39,8 +39,15 @@ async def test_a_bad_edit_is_refused_and_the_call_still_waits(rig, autojump_cloc
         assert await session.wait() == before
 
 
-async def test_of_two_decisions_that_race_only_the_one_that_counts_is_acknowledged(rig, autojump_clock):
-    accepted = []
+@pytest.mark.parametrize("mid_write", [False, True])
+async def test_of_two_decisions_that_race_only_the_one_that_counts_is_acknowledged(
+    rig, mid_write, monkeypatch, autojump_clock
+):
+    accepted, append = [], rig.store.append
+
+    async def slowly(owner, commit):
+        await trio.sleep(1)
+        await append(owner, commit)
 
     async def approve(say):
         with pytest.raises(harness.InputError):
@@ -52,6 +59,10 @@ async def test_of_two_decisions_that_race_only_the_one_that_counts_is_acknowledg
         await session.send("Go.")
         await session.wait()
         async with trio.open_nursery() as nursery:
+            if mid_write:  # All of them are then admitted before the first is applied.
+                monkeypatch.setattr(rig.store, "append", slowly)
+                nursery.start_soon(session.send, "More.")
+                await trio.sleep(0.5)
             for say in "bcd":
                 nursery.start_soon(approve, say)
     assert rig.started == accepted

@@ -24,7 +24,12 @@ def clean(data: bytes) -> str:
     """Return the text that a terminal would finally show, without colours or binary data."""
     text, junk = _JUNK.subn("\ufffd", data.decode(errors="replace"))
     if junk > max(64, len(text) // 5):
-        text = text[: text.index("\ufffd")] + BINARY + text[text.rindex("\ufffd") + 1 :]
+        # Each side apart, so that no escape or carriage return can erase the note.
+        return _as_shown(text.partition("\ufffd")[0]) + BINARY + _as_shown(text.rpartition("\ufffd")[2])
+    return _as_shown(text)
+
+
+def _as_shown(text: str) -> str:
     text = _ESCAPE.sub("", _TO_FIRST_COLUMN.sub("\r", text))
     return "\n".join(map(_as_last_drawn, text.split("\n"))) if "\r" in text or "\b" in text else text
 

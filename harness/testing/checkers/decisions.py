@@ -240,7 +240,7 @@ class _Judge:
 
 def _translated(translate: Callable[[JsonObject], Work], given: JsonObject) -> Work | str:
     try:
-        work = translate(given)
+        work = translate(dict(given))
         json.dumps(dict(work.state))
     except ToolError as error:
         return str(error)

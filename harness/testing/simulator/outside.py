@@ -253,8 +253,10 @@ class SimulatedTool:
         given: Any = arguments
         if given.get("timeout") == 0:
             raise ToolError("The timeout must be more than 0.")
+        if given.get("unstorable"):
+            given["unstorable"] = object()  # In place, as a tool may.
         return Work(
-            {**given, "unstorable": object()} if given.get("unstorable") else arguments,
+            arguments,
             background=given.get("background", False),
             timeout=given.get("timeout"),
             lane="lane" if given.get("lane") else None,
