@@ -284,6 +284,13 @@ QUESTIONS = {
         lambda at: at > NOW,
         lambda session: session.batch_running,
     ),
+    "waking the model after the clock was set back": Question(
+        lambda step, _: Turns(step, 0).wake_at(),
+        lambda given, _: spec_turns.wake_at(given),
+        f"quiet_since={NOW + 500} result_at grace",
+        lambda at: at > NOW - 9,
+        lambda session: session.batch_running,
+    ),
     "budgets": Question(
         lambda step, _: budget.over_turns(step) or budget.over_cost(step),
         lambda given, _: spec_turns.out_of_turns(given) or spec_turns.out_of_money(given),

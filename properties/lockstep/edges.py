@@ -75,6 +75,7 @@ KNOBS = {
     "phase": ["active", "limit_reached"],
     "dollars": range(4),
     "unapproved": FLAG,
+    "result_at": range(NOW - 9, NOW + 9),
     "calls": range(1, 40),
     "summary": range(400),
     "unread": range(60_000),
@@ -125,6 +126,8 @@ class Bench:
             state.budget.bill = session.bill = Bill(dollars=value)
         elif knob == "summary":
             state.compaction.summary = session.summary = "word " * value
+        elif knob == "result_at":
+            state.news, session.news = [News(value, "result")], [("result", value)]
         elif knob == "news":
             state.news, session.news = [News(NOW - 5, value)], [(value, NOW - 5)]
         elif knob in ("old_result", "old_message"):
