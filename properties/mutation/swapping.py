@@ -6,6 +6,9 @@ from inspect import CO_OPTIMIZED
 from pathlib import Path
 from types import CodeType, FunctionType
 
+from trio._core._ki import _CODE_KI_PROTECTION_STATUS_WMAP as PROTECTED
+from trio.lowlevel import enable_ki_protection
+
 
 def only_changes_a_body(source: str, mutated: str) -> bool:
     """Whether `swap` can do it. A changed constant, default or decorator needs the module to be run again."""
@@ -24,7 +27,10 @@ def swap(functions: list[FunctionType], file: Path, source: str) -> None:
     codes = dict(zip(before, after, strict=True))
     for function in functions:
         if function.__code__.co_filename == str(file):
+            protected = _is_protected(function.__code__)
             function.__code__ = codes.get(function.__code__, function.__code__)
+            if protected:
+                enable_ki_protection(function)
 
 
 def _parts(code: CodeType) -> Iterator[CodeType]:
@@ -46,3 +52,11 @@ def _outside(code: CodeType) -> object:
         return code.co_name, code.co_flags, code.co_freevars
     constants = [repr(each) for each in code.co_consts if not isinstance(each, CodeType)]
     return code.co_code, code.co_names, constants
+
+
+def _is_protected(code: CodeType) -> bool:
+    """Trio marks a function's code as protected from Ctrl-C, so new code must be marked again."""
+    try:
+        return PROTECTED[code]
+    except KeyError:
+        return False
