@@ -96,3 +96,26 @@ async def test_a_session_whose_lease_is_lost_ends_at_once(autojump_clock):
         await host.send("s", "use work")
         with trio.fail_after(11), pytest.raises(harness.StorageError, match="the lease has passed"):
             await host.wait("s")
+
+
+async def test_a_host_that_has_left_reads_no_messages(store, autojump_clock):
+    async with host_on(store, Desk()) as host:
+        await host.send("s", "one")
+    with pytest.raises(harness.SessionClosed):
+        await host.messages("s")
+
+
+async def test_a_detach_behind_an_opening_that_fails_is_no_error(store, autojump_clock):
+    async def agent_for(session_id):
+        await trio.sleep(2)
+        raise harness.ConfigError("no agent")
+
+    async def send():
+        with pytest.raises(harness.ConfigError, match="no agent"):
+            await host.send("s", "one")
+
+    async with host_on(store, agent_for) as host, trio.open_nursery() as senders:
+        senders.start_soon(send)
+        await trio.sleep(1)
+        await host.detach("s")
+    assert await store.sessions() == []

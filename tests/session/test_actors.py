@@ -210,3 +210,21 @@ async def test_a_heartbeat_waits_ten_seconds_for_output_that_does_not_come(autoj
         )
         actor.take(SampleOutput((SimpleNamespace(id="quick"), SimpleNamespace(id="stuck"))))
     assert (sent.receive_nowait().outputs, trio.current_time()) == ({"quick": "so far", "stuck": ""}, 10)
+
+
+async def test_the_program_s_log_has_the_error_of_a_hook(rig, autojump_clock, caplog):
+    async def before(call, deps):
+        raise KeyError("the cause")
+
+    await rig.agent(work(1), before_call=before).run("Go.", session="s")
+    assert "before_call raised in session s" in caplog.text and "the cause" in caplog.text
+
+
+async def test_a_model_that_cannot_connect_fails_the_turn_and_not_the_session(rig, autojump_clock):
+    class Unconnected(ScriptedModel):
+        def connect(self):
+            raise KeyError("no connection")
+
+    with pytest.raises(KeyError, match="no connection"):
+        await harness.Agent(Unconnected([]), store=rig.store).run("Go.", session="s")
+    assert [each.reason for each in await rig.records("closed")] == ["failed"]
