@@ -52,8 +52,8 @@ async def profile(measure: Measure, bench: Bench) -> dict[str, Any]:
 
 def _module(file: str) -> str:
     """A name that does not depend on where things are installed."""
-    if file.startswith("<"):
-        return file.removeprefix("<frozen ").strip("<>").split()[0]
+    if not file or file.startswith("<"):
+        return file.removeprefix("<frozen ").strip("<>").partition(" ")[0] or "generated"
     path = Path(file).with_suffix("")
     roots = [root for root in (ROOT, *map(Path, sys.path)) if path.is_relative_to(root)]
     parts = min((path.relative_to(root).parts for root in roots), key=len, default=(path.name,))
