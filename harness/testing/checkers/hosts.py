@@ -56,7 +56,7 @@ def hosts_do_as_told(evidence: Evidence) -> Iterator[str]:
                 yield f"a host prepared the session at {each.at:g} s, without its lock"
             case Requested(what=what):
                 requested.add(what)
-            case Offered(commit=commit) if each.life in hosts and commit.seq > evidence.inherited:
+            case Offered(commit=commit, copied=False) if each.life in hosts:
                 if records.get(commit.seq - 1) == Closed("copied"):  # Waiting for a fork starts it.
                     continue
                 for payload in (record.payload for record in commit.records if isinstance(record, Input)):
@@ -78,7 +78,7 @@ def _commit_times(evidence: Evidence) -> Iterator[str]:
     for each in evidence.observations:
         if isinstance(each, ClockSet):
             readings[each.life].append(each)
-        elif isinstance(each, Offered) and each.commit.seq > evidence.inherited:
+        elif isinstance(each, Offered) and not each.copied:
             commit, own = each.commit, readings[each.life]
             if own and not any(own[0].at - SLACK <= commit.at - it.lead <= each.at + SLACK for it in own):
                 yield f"record {commit.seq}: its time is off by {commit.at - own[-1].lead - each.at:.3f} s"

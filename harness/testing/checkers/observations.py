@@ -88,6 +88,8 @@ class Offered(Observation):
     """A commit was given to the store."""
 
     commit: Commit
+    copied: bool = False
+    """Whether it is part of a fork's copy, which may be given up, and not an owner's write."""
 
 
 @frozen(kw_only=True)

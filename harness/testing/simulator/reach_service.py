@@ -54,7 +54,9 @@ def _of_owners(trace: Trace, evidence: Evidence) -> Iterator[str]:
                 yield f"{'an input' if new else 'a duplicate'} for another process's session"
             case saw.Rested() if writer not in (None, each.life):
                 yield "a wait for another process's session"
-            case saw.Offered() if last and holder != each.life and each.commit.seq > evidence.inherited + 1:
+            case saw.Offered(copied=False) if (
+                last and holder != each.life and each.commit.seq > evidence.inherited + 1
+            ):
                 yield "a write by an owner that has lost its lease"
             case saw.Offered(commit=commit):
                 by_host = each.life < trace.calm_from and (each.life >= len(lives) or lives[each.life].host)

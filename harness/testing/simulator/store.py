@@ -58,7 +58,7 @@ class WatchedStore:
 
         async def watched() -> AsyncGenerator[Commit, None]:
             async for commit in commits:
-                self._world.see(Offered, session_id, commit=commit)
+                self._world.see(Offered, session_id, commit=commit, copied=True)
                 offered.append(commit)
                 yield commit
 
