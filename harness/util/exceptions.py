@@ -8,13 +8,13 @@ import trio
 
 @contextmanager
 def ungrouped() -> Iterator[None]:
-    """Unwrap the group that a nursery puts around a single exception."""
+    """Unwrap the group that a nursery puts around a single exception, which several tasks may have raised."""
     try:
         yield
     except BaseExceptionGroup as group:
         # A cancellation that raced the error is not lost: the next checkpoint raises it again.
         errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)]
-        if len(errors) > 1:
+        if any(each is not errors[0] for each in errors):
             raise
         error = (errors or group.exceptions)[0]
         context = error.__context__
