@@ -56,7 +56,7 @@ from harness.testing.simulator.outside import (
 )
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.worker import SimulatedWorker
-from harness.testing.simulator.world import World
+from harness.testing.simulator.world import WORKER, World
 from harness.util.exceptions import ungrouped
 
 DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
@@ -399,6 +399,7 @@ class Callers:
         with self.expecting(session.id):
             events = [event async for event in session.events()]
             effects = [each for each in world.observations[before:] if isinstance(each, Effect)]
+            effects = [each for each in effects if each.life != WORKER]  # The link carries no progress.
             started = [e.operation.id for e in effects if (e.what, e.session) == ("started", session.id)]
             world.see(Followed, session.id, events=events, started=started)
 
