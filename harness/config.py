@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from attrs import field, frozen
+from attrs import field
 
 from harness.core import prompts
 from harness.core.policies import GraceWindow, WholeContext
@@ -28,6 +28,7 @@ from harness.protocols import (
     Tool,
     WakePolicy,
 )
+from harness.records.classes import frozen
 from harness.records.log import Setup
 from harness.records.sandbox import Sandbox
 from harness.records.settings import Settings

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias
 
-from attrs import frozen
-
 from harness.errors import ConfigError
 from harness.protocols import JsonObject, Tool, Work
+from harness.records.classes import frozen
 from harness.records.operations import Ending
 
 

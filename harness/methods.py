@@ -10,13 +10,14 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
-from attrs import field, frozen
+from attrs import field
 
 from harness.core.arguments import parse_arguments
 from harness.core.items import is_blank
 from harness.errors import ConfigError, InputError, ToolError
 from harness.history import History, check_history
 from harness.protocols import Model, Part, Text
+from harness.records.classes import frozen
 from harness.records.content import MAX_ATTACHED_BYTES, Attachment, Document
 from harness.records.inputs import (
     Approval,

@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
-from attrs import frozen
-
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 from harness.records.text import clip
 
 _MAX_PROBLEMS = 10

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from attrs import frozen
 
 from harness.core.fold import apply
 from harness.core.state import State
@@ -19,6 +18,7 @@ from harness.primitives import replaced
 from harness.primitives.files import read_file_sync, restore_file
 from harness.primitives.versions import FileChanged
 from harness.protocols import Operation, ToolCall
+from harness.records.classes import frozen
 from harness.records.inputs import Input, Message, Note
 from harness.records.log import ModelResponse, ToolCallStatus
 from harness.records.operations import Transition

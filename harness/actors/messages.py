@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from attrs import frozen
-
 from harness.core.checks import Verdict
 from harness.core.turns import RequestFinished
 from harness.protocols import Bill, Input, Model, Outcome
+from harness.records.classes import frozen
 from harness.records.inputs import Completion
 from harness.records.log import Paused
 from harness.util.future import Future

@@ -13,7 +13,7 @@ from functools import partial
 from typing import cast
 
 import trio
-from attrs import field, frozen
+from attrs import field
 
 from harness.actors.coordinator import Coordinator
 from harness.actors.hooks import HookActor
@@ -46,6 +46,7 @@ from harness.logs.queries import failure_error
 from harness.logs.recall import RecallExecutor
 from harness.methods import DETACH_TIMEOUT, Submission
 from harness.protocols import Bill, Leasing, OperationManager, Operations, SessionContext, Tool
+from harness.records.classes import frozen
 from harness.records.inputs import Cancel, Completion, HardStop, Input
 from harness.records.metadata import Metadata, check_same_metadata
 from harness.telemetry import observer_for

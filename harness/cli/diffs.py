@@ -6,11 +6,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from attrs import frozen
-
 from harness.cli.terminal import printable
 from harness.core.arguments import parse_arguments
 from harness.errors import ToolError
+from harness.records.classes import frozen
 
 COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 """By a line's first character."""

@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.cli.terminal import complain
 from harness.config import Confinable
 from harness.core.state import State
 from harness.errors import ConfigError, ServiceUnavailable
 from harness.protocols import Executor, JsonObject, Tool, ToolSpec, Work
+from harness.records.classes import frozen
 from harness.records.sandbox import Sandbox
 from harness.tools.mcp.config_file import read_servers
 from harness.tools.mcp.portable import tool_name

@@ -10,12 +10,11 @@ replaces whole turns.
 
 from collections.abc import Iterator
 
-from attrs import frozen
-
 from harness.core import cache, prompts, recall
 from harness.core.items import content_tokens
 from harness.core.state import State
 from harness.core.step import StepBuilder
+from harness.records.classes import frozen
 from harness.records.content import ToolCall
 from harness.records.log import Masking
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from attrs import frozen
-
+from harness.records.classes import frozen
 from harness.records.requests import Item
 from harness.records.settings import Settings
 

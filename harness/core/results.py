@@ -2,12 +2,12 @@
 
 from typing import Any, Generic, Literal, TypeAlias
 
-from attrs import frozen
 from typing_extensions import TypeVar
 
 from harness.core.approvals import waiting_calls
 from harness.core.arguments import parse_arguments
 from harness.core.state import CallState, State
+from harness.records.classes import frozen
 from harness.records.log import CloseReason
 from harness.records.text import JsonObject
 from harness.records.usage import Usage

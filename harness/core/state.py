@@ -6,12 +6,13 @@ input ids.
 
 from typing import Literal
 
-from attrs import define, evolve, field, frozen
+from attrs import define, evolve, field
 
 from harness.core.context import Context
 from harness.core.input_ids import InputIds
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
+from harness.records.classes import frozen
 from harness.records.content import Document, Part
 from harness.records.inputs import Approval, Cancel
 from harness.records.log import CloseReason, Setup, Turn, Waiting, WaitingCall

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.errors import ConfigError
 from harness.llm.dialects import dialect_of
@@ -17,6 +17,7 @@ from harness.llm.providers import DEFAULT_MODELS, PROVIDERS
 from harness.llm.rates import listed_prices, rates_of
 from harness.llm.wire import Encoder, Target
 from harness.protocols import Exchange
+from harness.records.classes import frozen
 from harness.records.requests import Failure, ModelInfo, Reply, Request
 from harness.records.settings import Settings
 from harness.records.text import JsonObject

@@ -14,15 +14,15 @@ from harness.records.requests import Failure, FailureKind, Request
 MAX_MESSAGE = 500
 _MAX_READ = 4000
 
-_OUT_OF_CREDIT = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
+# The patterns are compiled by `re` when a request first fails.
+_OUT_OF_CREDIT = (
+    r"(?i)insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
     r"|billing_(hard_limit_reached|not_active)|exceeded_current_quota|insufficient_(balance|credits?|funds)"
-    r"|arrearage|\b(1113|130[89]|131[014-9]|132[01])\b",  # The numbers are Z.ai's.
-    re.IGNORECASE,
+    r"|arrearage|\b(1113|130[89]|131[014-9]|132[01])\b"  # The numbers are Z.ai's.
 )
-_OUT_OF_CREDIT_WORDS = re.compile(r"prepayment credits are depleted|exceeded its monthly spending cap")
+_OUT_OF_CREDIT_WORDS = r"prepayment credits are depleted|exceeded its monthly spending cap"
 """Gemini gives these the code of any rate limit."""
-_OVERFLOW = re.compile(
+_OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
     r"|maximum (context|prompt|model) length|context length is only|context window exceeds"
     r"|(exceeds?|(longer|larger|greater) than) (the )?([\w']+ )?context (window|size|limit|length)"
@@ -31,28 +31,26 @@ _OVERFLOW = re.compile(
     r"|reduce the length of the messages|range of input length|context length of only|payload size exceeds"
     r"|.inputs. tokens \+ .max_new_tokens. must be"
 )
-_WINDOW = re.compile(r"context length (?:is|of) (?:only )?(\d{1,9})")
-_REASONING = re.compile(
+_WINDOW = r"context length (?:is|of) (?:only )?(\d{1,9})"
+_REASONING = (
     r"encrypted[_ ]content|bound to a different conversation|thought[_ ]signature|invalid .?signature.? in"
     r"|thinking.? blocks?|thinking\.signature|reasoning_(content|details)|.reasoning. item"
     r"|of type .reasoning.|item with id .rs_"
 )
-_IMAGES = re.compile(
+_IMAGES = (
     r"image_url|input_image|(invalid|unsupported|process|decode)[_ ](the |input )?image|not a multimodal"
     r"|support (for )?(image|vision|multi-?modal)|image (content|exceeds|dimensions|is not valid)"
     r"|image\.source"
 )
-_NO_VISION = re.compile(r"image input|not support multi-?modal")
+_NO_VISION = r"image input|not support multi-?modal"
 """Local servers say this with a 500."""
-_DOCUMENTS = re.compile(
-    r"\bpdfs?\b|file_data|input_file|document\.source|(part type|invalid value|variant):? .?file\b"
-)
-_GARBLED = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call")
+_DOCUMENTS = r"\bpdfs?\b|file_data|input_file|document\.source|(part type|invalid value|variant):? .?file\b"
+_GARBLED = r"tool_use_failed|output_parse_failed|json_validate_failed|malformed_function_call"
 """The model's own slip, which another sample may not repeat."""
-_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?){1,3})", re.IGNORECASE)
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)", re.IGNORECASE | re.ASCII)
+_WAIT = r"(?i)(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?){1,3})"
+_DURATION = r"(?ia)(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)"
 _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
-_REFUSED = re.compile(r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter")
+_REFUSED = r"invalid|authentication|permission|not_found|policy|image|unsupported|content_filter"
 
 
 def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -67,7 +65,7 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure
     kind = _classify(status, codes, message)
     if kind in ("retryable", "final"):
         match headers.get("x-should-retry"):
-            case "true" if not _OUT_OF_CREDIT.search(codes):
+            case "true" if not re.search(_OUT_OF_CREDIT, codes):
                 kind = "retryable"
             case "false":
                 kind = "final"
@@ -78,7 +76,7 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure
         kind,
         f"HTTP {status}: {message.strip() or codes or 'no reason given'}",
         _named_wait(error, message) if wait is None else wait,
-        billable=bool(_GARBLED.search(codes)),
+        billable=bool(re.search(_GARBLED, codes)),
         rate_limited=kind == "retryable" and status == 429,
     )
 
@@ -113,7 +111,7 @@ def diagnose_output_limit(overflow: Failure, limit: int) -> Failure:
 
     Some hosts count the output limit against the window, and then compacting the history cannot help.
     """
-    named = _WINDOW.search(overflow.message)
+    named = re.search(_WINDOW, overflow.message)
     if not named or limit <= (window := int(named[1])) * 3 // 4:
         return overflow
     problem = f"an output limit of {limit:,} tokens leaves too little of the window of {window:,}"
@@ -122,7 +120,8 @@ def diagnose_output_limit(overflow: Failure, limit: int) -> Failure:
 
 def diagnose_document(final: Failure, status: int | None, request: Request) -> Failure:
     """Class a refusal of a file with refused images, but only if the request holds a document to drop."""
-    if status not in (200, 400, 404, 415, 422) or not _DOCUMENTS.search(final.message[:_MAX_READ].lower()):
+    text = final.message[:_MAX_READ].lower()
+    if status not in (200, 400, 404, 415, 422) or not re.search(_DOCUMENTS, text):
         return final
     has_document = any(isinstance(part, Document) for item in request.items for part in item.content)
     return evolve(final, kind="images") if has_document else final
@@ -161,31 +160,32 @@ def _unwrapped(error: object) -> object:
 
 def _named_wait(error: object, message: str) -> float | None:
     """Return the wait in Google's `RetryInfo`, or in words such as "try again in 1m28.5s"."""
-    waits = _WAIT.findall(message[:_MAX_READ])
+    waits = re.findall(_WAIT, message[:_MAX_READ])
     match _unwrapped(error):
         case {"details": list(details)}:
             waits[:0] = [str(d["retryDelay"]) for d in details if isinstance(d, dict) and "retryDelay" in d]
-    terms = _DURATION.findall(waits[0][:100]) if waits else []
+    terms = re.findall(_DURATION, waits[0][:100]) if waits else []
     return sum(float(number) * _UNITS[unit.lower()] for number, unit in terms) if terms else None
 
 
 def _classify(status: int | None, codes: str, message: str) -> FailureKind:
     text = f"{codes} {message[:_MAX_READ]}".lower()
-    if _OUT_OF_CREDIT.search(codes) or _OUT_OF_CREDIT_WORDS.search(text):
+    if re.search(_OUT_OF_CREDIT, codes) or re.search(_OUT_OF_CREDIT_WORDS, text):
         return "final"
     # Checked early, because rate limit messages also mention too many tokens.
     if status == 429 or (status is None and "rate_limit" in codes):
         return "retryable"
-    if _GARBLED.search(codes.lower()):  # Only the user's own `body` can force a call, on every attempt.
+    if re.search(_GARBLED, codes.lower()):  # Only the user's own `body` can force a call, on every attempt.
         return "final" if "tool choice is required" in text else "retryable"
-    if status == 413 or "1261" in codes.split() or _OVERFLOW.search(text):  # Z.ai's code, in any language.
+    # 1261 is Z.ai's code, in any language.
+    if status == 413 or "1261" in codes.split() or re.search(_OVERFLOW, text):
         return "overflow"
-    if status in (None, 400, 404, 422) and _REASONING.search(text):
+    if status in (None, 400, 404, 422) and re.search(_REASONING, text):
         return "reasoning"
-    if (status in (None, 400, 404, 415, 422) and _IMAGES.search(text)) or _NO_VISION.search(text):
+    if (status in (None, 400, 404, 415, 422) and re.search(_IMAGES, text)) or re.search(_NO_VISION, text):
         return "images"
     if status is None:
-        return "final" if _REFUSED.search(codes) else "retryable"
+        return "final" if re.search(_REFUSED, codes) else "retryable"
     return "retryable" if status in (408, 409) or status >= 500 else "final"
 
 

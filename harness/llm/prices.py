@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import Attribute, field, frozen
+from attrs import Attribute, field
 
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 from harness.records.usage import Usage
 from harness.util.lazy import collector_paused
 

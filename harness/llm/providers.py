@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
 from harness.llm import chat, dialects, messages, responses
 from harness.llm.dialects import Dialect
 from harness.llm.prices import Prices
 from harness.llm.wire import Decoder, Encoder, Target
+from harness.records.classes import frozen
 from harness.records.requests import CacheTtl, Refresh
 
 

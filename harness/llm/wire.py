@@ -13,11 +13,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from attrs import field, frozen
+from attrs import field
 
 from harness.core.prompts import text_file
 from harness.llm.dialects import Dialect, Family, family_of
 from harness.llm.inline_reasoning import ReasoningFilter, split_reasoning
+from harness.records.classes import frozen
 from harness.records.content import PDF, Attachment, Document, Opaque, Part, ReplyPart, Text
 from harness.records.requests import AssistantItem, Failure, Item, Reply, Request, ResultItem, StopReason
 from harness.records.text import JsonObject, dumps, well_formed

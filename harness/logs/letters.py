@@ -13,9 +13,9 @@ from contextlib import suppress
 from typing import ClassVar, Literal, TypeAlias, get_args
 
 import trio
-from attrs import frozen
 
 from harness.protocols import Relay
+from harness.records.classes import frozen
 from harness.records.codec import decode, encode
 from harness.records.log import Rest
 from harness.records.text import JsonObject

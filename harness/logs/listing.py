@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import get_args
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.errors import ConfigError, LogError, SessionNotFound
 from harness.logs.abilities import searchable
 from harness.protocols import SessionInfo, Store
+from harness.records.classes import frozen
 from harness.records.listing import SessionEntry, SessionOrder, SessionQuery, SessionStatus
 from harness.records.log import Closed, Created, check_session_id
 from harness.records.metadata import Metadata, check_metadata

@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from typing import get_args
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.core.answer_search import AnswerSearch
 from harness.core.conversation import Conversation
@@ -16,6 +16,7 @@ from harness.errors import ConfigError, HarnessError, InputError, LogError, Mode
 from harness.logs.snapshots import snapshot_and_tail, snapshot_state
 from harness.output import Output
 from harness.protocols import Store
+from harness.records.classes import frozen
 from harness.records.content import Attachment, text_of
 from harness.records.inputs import Input, Message
 from harness.records.log import Commit, Created, Fork, ModelResponse, Rest, Setup, Spend

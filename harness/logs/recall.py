@@ -9,13 +9,14 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.core import prompts
 from harness.core.history import result_ids
 from harness.core.recall import OPERATION, VERSION
 from harness.errors import ToolError
 from harness.protocols import Input, Job, Outcome, Record, Recovery, Store, Text, ToolCall
+from harness.records.classes import frozen
 from harness.records.content import PDF, Attachment, Document, text_of
 from harness.records.inputs import Message
 from harness.records.log import ModelResponse, ToolCallStatus

@@ -21,12 +21,12 @@ from pathlib import Path
 from zlib import crc32
 
 import trio
-from attrs import frozen
 
 from harness.core.state import State
 from harness.errors import StorageError
 from harness.logs.abilities import snapshotting
 from harness.protocols import Commit, Owner, Snapshotting, Store
+from harness.records.classes import frozen
 from harness.records.codec import decode, encode
 from harness.records.text import dumps
 from harness.records.usage import Bill

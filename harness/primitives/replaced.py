@@ -11,8 +11,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import asdict, frozen
+from attrs import asdict
 
+from harness.records.classes import frozen
 from harness.util.folders import sync_names
 
 MAX_SESSION_BYTES = 256 * 2**20

@@ -2,9 +2,9 @@
 
 from typing import Any, Generic, cast
 
-from attrs import frozen
 from typing_extensions import TypeVar
 
+from harness.records.classes import frozen
 from harness.records.codec import encode
 from harness.records.log import Record, Setup
 

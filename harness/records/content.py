@@ -3,8 +3,9 @@
 import re
 from typing import ClassVar, TypeAlias
 
-from attrs import field, frozen
+from attrs import field
 
+from harness.records.classes import frozen
 from harness.records.text import JsonObject, well_formed
 
 PDF = "application/pdf"

@@ -2,8 +2,9 @@
 
 from typing import ClassVar, Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import field
 
+from harness.records.classes import frozen
 from harness.records.content import Part
 from harness.records.messages import ChatMessage
 from harness.records.text import JsonObject

@@ -4,8 +4,9 @@ import heapq
 from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import field
 
+from harness.records.classes import frozen
 from harness.records.log import CloseReason
 
 SessionStatus: TypeAlias = Literal[CloseReason, "open"]

@@ -4,9 +4,10 @@ import hashlib
 import re
 from typing import ClassVar, Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import field
 
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 from harness.records.content import Attachment, Part, ReplyPart
 from harness.records.inputs import Input, Message
 from harness.records.operations import Operation, Transition

@@ -3,8 +3,7 @@
 from base64 import b64encode
 from typing import Any, Literal, TypeAlias
 
-from attrs import frozen
-
+from harness.records.classes import frozen
 from harness.records.content import ChatPart, Image, Part, Text, ToolCall
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]

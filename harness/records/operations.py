@@ -8,8 +8,7 @@ canceling  durable before any signal; a resume finishes the cancel and never rep
 from collections.abc import Mapping
 from typing import ClassVar, Literal, TypeAlias
 
-from attrs import frozen
-
+from harness.records.classes import frozen
 from harness.records.content import Part, Text
 from harness.records.text import JsonObject
 

@@ -2,8 +2,9 @@
 
 from typing import Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import field
 
+from harness.records.classes import frozen
 from harness.records.content import Part, ReplyPart, text_of
 from harness.records.text import JsonObject, well_formed
 from harness.records.usage import Usage

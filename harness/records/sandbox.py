@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from attrs import field, frozen
+from attrs import field
 
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 
 
 def _directories(given: Iterable[object]) -> tuple[str, ...]:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from attrs import Attribute, evolve, field, frozen
+from attrs import Attribute, evolve, field
 
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 from harness.records.requests import CacheTtl
 
 _Check: TypeAlias = Callable[[Any, "Attribute[Any]", Any], None]

@@ -1,6 +1,8 @@
 """Tokens and money."""
 
-from attrs import astuple, frozen
+from attrs import astuple
+
+from harness.records.classes import frozen
 
 
 @frozen

@@ -9,8 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
-from attrs import frozen
-
+from harness.records.classes import frozen
 from harness.sandbox.layout import Layout
 from harness.sandbox.places import DEVICES, GPUS
 

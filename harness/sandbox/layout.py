@@ -10,10 +10,11 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.errors import ToolError
 from harness.protocols import Job
+from harness.records.classes import frozen
 from harness.records.sandbox import Sandbox
 from harness.sandbox.places import git_directory, package_caches
 from harness.util.home import config_directories, home

@@ -7,8 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from attrs import evolve, frozen
+from attrs import evolve
 
+from harness.records.classes import frozen
 from harness.schema.shape import (
     Schema,
     Shape,

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, get_args, get_origin
 
-from attrs import frozen
-
+from harness.records.classes import frozen
 from harness.schema.constraints import with_keywords
 from harness.schema.fields import IMPLICIT, REQUIRED, Field
 from harness.schema.shape import Invalid, Schema, Shape, described, is_field_info, parse_each, step

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
-from attrs import frozen
+
+from harness.records.classes import frozen
 
 Schema: TypeAlias = dict[str, Any]
 

@@ -9,7 +9,6 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from attrs import frozen
 from opentelemetry import context, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
@@ -18,6 +17,7 @@ from harness.core.results import Result
 from harness.core.state import State
 from harness.core.step import Action, StartOperation
 from harness.core.turns import RequestFinished
+from harness.records.classes import frozen
 from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Input, Message
 from harness.records.log import Commit, Compaction, Fallback, ModelResponse, Spend, ToolCallStatus, Turn

@@ -6,12 +6,13 @@ import shutil
 from functools import cache
 from typing import assert_never
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.core import prompts
 from harness.errors import ToolError
 from harness.primitives import run_process, timeout_outcome, unknown_outcome
 from harness.protocols import Job, JsonObject, Outcome, Text, Tool, ToolSpec, Work
+from harness.records.classes import frozen
 from harness.records.sandbox import Sandbox
 from harness.tools import serving
 from harness.tools.confined import OUTSIDE, ConfinedBash, with_explanation

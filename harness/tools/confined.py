@@ -2,10 +2,11 @@
 
 import re
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.primitives.process.probe import NO_SANDBOX
 from harness.protocols import Executor, JsonObject, Tool, ToolSpec, Work
+from harness.records.classes import frozen
 from harness.records.sandbox import Sandbox
 from harness.tools.simple import flag
 

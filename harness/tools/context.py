@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Generic, cast
 
-from attrs import field, frozen
+from attrs import field
 from typing_extensions import TypeVar
+
+from harness.records.classes import frozen
 
 Deps = TypeVar("Deps", covariant=True, default=Any)
 

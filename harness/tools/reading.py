@@ -4,11 +4,10 @@ import io
 from collections.abc import Mapping
 from itertools import islice
 
-from attrs import frozen
-
 from harness.errors import ToolError
 from harness.primitives import compute, read_file
 from harness.protocols import Job, JsonObject, Outcome, Tool, ToolSpec, Work
+from harness.records.classes import frozen
 from harness.records.text import BYTES_PER_TOKEN
 from harness.tools.files import LANE, check_path
 from harness.tools.simple import SimpleExecutor

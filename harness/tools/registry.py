@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from attrs import frozen
-
 from harness.errors import ConfigError
 from harness.protocols import Tool
+from harness.records.classes import frozen
 from harness.tools.bash import bash
 from harness.tools.control import cancel, peek
 from harness.tools.files import edit, view_image, write

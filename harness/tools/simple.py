@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, cast
 
-from attrs import frozen
-
 from harness.errors import ToolError
 from harness.hooks import consult
 from harness.protocols import Executor, Job, JsonObject, Outcome, Recovery, ToolSpec, Work
+from harness.records.classes import frozen
 
 NeedsApproval: TypeAlias = (
     bool | Callable[[Mapping[str, Any]], bool] | Callable[[Mapping[str, Any], Any], bool]

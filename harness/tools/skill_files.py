@@ -5,9 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import frozen
-
 from harness.primitives import read_file_sync
+from harness.records.classes import frozen
 
 MAX_BYTES = 2**20
 MAX_FRONT_MATTER = 16_000

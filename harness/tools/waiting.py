@@ -2,9 +2,8 @@
 
 from datetime import datetime
 
-from attrs import frozen
-
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 from harness.records.content import Text
 from harness.records.operations import Deadline, Outcome
 

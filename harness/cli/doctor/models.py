@@ -4,7 +4,7 @@ import math
 import secrets
 from collections.abc import Callable
 
-from attrs import define, evolve, field, frozen
+from attrs import define, evolve, field
 
 from harness.cli.doctor.findings import Finding
 from harness.core import prompts
@@ -12,6 +12,7 @@ from harness.core.items import replayable
 from harness.llm.catalogue import HttpModel
 from harness.llm.connection import Connection
 from harness.llm.prices import cost
+from harness.records.classes import frozen
 from harness.records.content import Opaque, Text, ToolCall, text_of
 from harness.records.requests import (
     AssistantItem,

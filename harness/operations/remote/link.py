@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import trio
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 
 from harness.errors import ConfigError, ServiceUnavailable
 from harness.operations.remote import wire
 from harness.operations.remote.wire import Request, Response
 from harness.protocols import Outcome, Site
+from harness.records.classes import frozen
 from harness.util.retries import log_for_session
 
 _MIN_DELAY, MAX_DELAY = 0.05, 1.0

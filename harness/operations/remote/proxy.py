@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.errors import ConfigError, ServiceUnavailable
 from harness.operations.local import LocalOperations
@@ -16,6 +16,7 @@ from harness.operations.remote.forwarding import RemoteOperations
 from harness.operations.remote.link import Address, Link
 from harness.operations.remote.undelivered import Undelivered
 from harness.protocols import Operation, OperationManager, Operations, Outcome, SessionContext, Site
+from harness.records.classes import frozen
 from harness.tools.registry import workspace_tools
 from harness.util.exceptions import ungrouped
 

@@ -11,10 +11,11 @@ from base64 import b64decode, b64encode
 from typing import Literal, Self, TypeVar
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.errors import ConfigError
 from harness.protocols import Operation, Outcome, Site
+from harness.records.classes import frozen
 from harness.records.codec import decode, encode
 from harness.records.content import Attachment
 from harness.records.sandbox import Sandbox

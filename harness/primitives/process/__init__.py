@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Literal, TypeAlias, cast
 
 import trio
-from attrs import frozen
 
 from harness.primitives.descriptors import EXHAUSTED, RETRY_DELAY, may_hold, with_descriptors
 from harness.primitives.process.directory import (
@@ -35,6 +34,7 @@ from harness.primitives.process.launcher import launch, request_for
 from harness.primitives.process.output import latest_output, render_output
 from harness.primitives.process.probe import working_backend
 from harness.protocols import Job
+from harness.records.classes import frozen
 from harness.sandbox.backends import Confinement
 from harness.sandbox.layout import layout_of
 from harness.util.exceptions import ungrouped

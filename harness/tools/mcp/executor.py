@@ -4,13 +4,13 @@ from functools import partial
 
 import httpx2
 import trio
-from attrs import frozen
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from harness.errors import ConfigError, ServiceUnavailable, ToolError
 from harness.primitives import unknown_outcome
 from harness.protocols import Job, Outcome, Recovery
+from harness.records.classes import frozen
 from harness.tools.mcp.connection import Attempt, Connection
 from harness.tools.mcp.results import content_of
 from harness.tools.mcp.transports import one_line

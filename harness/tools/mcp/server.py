@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import field
 
 from harness.errors import ConfigError
+from harness.records.classes import frozen
 
 
 class Unsupported(ConfigError):

@@ -9,10 +9,11 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.errors import ConfigError, ToolError
 from harness.protocols import Connectable, Executor, JsonObject, Tool, ToolSpec, Work
+from harness.records.classes import frozen
 from harness.tools.mcp.portable import portable_schema, tool_name
 from harness.tools.mcp.server import Server, Unsupported
 from harness.tools.simple import NeedsApproval, asks, defaults_in

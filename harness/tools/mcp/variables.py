@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from harness.records.classes import frozen
 
 _VARIABLE = re.compile(r"\$\{(?:(\w+):(?!-))?(\w[\w. -]*|/)(?::-([^{}]*))?\}")
 
