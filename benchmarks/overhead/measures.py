@@ -29,6 +29,7 @@ MEASURES = {
             "process_cpu": "CPU s, with start-up",
             "seconds": "Wall s",
             "disk_mb": "Disk MB",
+            "snapshot_mb": "Of it, snapshot",
             "transcript_mb": "Transcript MB",
             **RUNS,
         },

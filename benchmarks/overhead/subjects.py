@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import ClassVar, Literal, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from benchmarks.overhead.install import folder_of
 from benchmarks.overhead.programs.common import MODEL, Job
@@ -48,7 +48,13 @@ class Subject:
 class HarnessCommand(Subject):
     def prepare(self, job: Job, folder: Path, url: str) -> list[str | Path]:
         options = ["--json", "-m", f"openai/{MODEL}", "--store", "state", "--session", "s0"]
-        return [*self.launcher, "run", *options, job.prompt]
+        if self.options:
+            (folder / "project").mkdir(exist_ok=True)
+        return [*self.launcher, "run", *options, *self.options, job.prompt]
+
+    def in_project(self) -> Subject:
+        """As a user runs it: in a workspace that holds neither the store nor the home directory."""
+        return evolve(self, options=("-C", "project"))
 
     def run(self, command: str, *, patient: bool = False) -> ToolCall:
         return call("Bash", command=command)

@@ -59,7 +59,7 @@ TARGETS = (
     Target(
         "turns",
         "Log, over the transcript",
-        lambda rows: rows[OURS]["disk_mb"] / rows[OURS]["transcript_mb"],
+        lambda rows: (rows[OURS]["disk_mb"] - rows[OURS]["snapshot_mb"]) / rows[OURS]["transcript_mb"],
         "at most",
         2,
     ),

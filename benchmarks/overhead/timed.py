@@ -5,10 +5,12 @@ import statistics
 from itertools import pairwise
 from pathlib import Path
 
+from attrs import evolve
+
 from benchmarks.overhead.bench import DONE, Bench, Row, Rows, repeating
 from benchmarks.overhead.programs.common import Job
 from benchmarks.overhead.server import Said, Script
-from benchmarks.overhead.subjects import FLOOR, LEAN_FLOOR, OURS, Subject
+from benchmarks.overhead.subjects import FLOOR, LEAN_FLOOR, OURS, HarnessCommand, Subject
 from harness.records.content import Text
 from harness.testing import call
 
@@ -19,14 +21,15 @@ PACED_TEXT = Text("word" * 48)
 LONG_RUNS = 3
 """The most runs of the measures that take longest."""
 RESUME_WINDOW = 128_000
+WITH_MOUNTS = "harness run, with mounts"
 
 
 def fetching(turn: int) -> Said:
     return (call("fetch", page=turn),)
 
 
-def disk_bytes(folder: Path) -> int:
-    return sum(path.stat().st_size for path in (folder / "state").rglob("*") if path.is_file())
+def disk_bytes(folder: Path, pattern: str = "*") -> int:
+    return sum(path.stat().st_size for path in (folder / "state").rglob(pattern) if path.is_file())
 
 
 async def turns(bench: Bench) -> Rows:
@@ -41,6 +44,7 @@ async def turns(bench: Bench) -> Rows:
             "process_cpu": report["process_cpu"],
             "seconds": report["seconds"],
             "disk_mb": disk_bytes(folder) / MB,
+            "snapshot_mb": disk_bytes(folder, "*.snapshot") / MB,
             "transcript_mb": len(run.line.last_body) / MB,
             "turn_cpu_ms": [1000 * (then - now) for now, then in pairwise(report["cpu_at_calls"])],
         }
@@ -111,7 +115,12 @@ async def shell(bench: Bench) -> Rows:
             "p90_ms": statistics.quantiles(waits, n=10, method="inclusive")[-1],
         }
 
-    subjects = [subject for subject in bench.subjects if subject.kind == "command" or subject.name == FLOOR]
+    subjects: list[Subject] = []
+    for each in bench.subjects:
+        if isinstance(each, HarnessCommand):
+            subjects += each.in_project(), evolve(each, name=WITH_MOUNTS)
+        elif each.kind == "command" or each.name == FLOOR:
+            subjects.append(each)
     return await bench.interleaved(subjects, once, bench.runs)
 
 

@@ -30,7 +30,7 @@ def peers(figure, *values):
 
 
 def test_targets_are_judged_against_the_best_library():
-    ours = {OURS: {"cpu": 2, "disk_mb": 3, "transcript_mb": 1}, FLOOR: {"cpu": 1}}
+    ours = {OURS: {"cpu": 2, "disk_mb": 4, "snapshot_mb": 1, "transcript_mb": 1}, FLOOR: {"cpu": 1}}
     assert verdicts("turns", ours | peers("cpu", 40, 8, 20)) == [
         (0.25, "missed"),
         (2, "missed"),
@@ -117,7 +117,7 @@ async def test_kill_9_and_a_long_command(tmp_path):
 async def test_the_command_takes_more_shell_turns_than_it_would_repeat_one_call(tmp_path):
     async with serving() as server:
         bench = Bench(server, subjects.ours(), tmp_path, evolve(SMALL, shell_turns=12), 1)
-        assert (list(await timed.shell(bench)), bench.failures) == ([OUR_COMMAND], {})
+        assert (list(await timed.shell(bench)), bench.failures) == ([OUR_COMMAND, timed.WITH_MOUNTS], {})
 
 
 @linux
