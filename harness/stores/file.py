@@ -289,6 +289,8 @@ class FileStore:
             lines = scanner.batch()
             if scanner.tip.last_seq:
                 return lines
+            with suppress(OSError):  # As in `acquire`, whose process may have died before it could.
+                self._forget(scanner.path.stem)
         raise common.not_found_error(scanner.path.stem, self.path)
 
     def _search(self, query: SessionQuery) -> list[SessionEntry]:
