@@ -137,7 +137,8 @@ class SessionRuntime:
         self._operations: Operations
         self._operation_actor: OperationActor
         self._machine: Machine
-        self._leaving = trio.Event()
+        self.leaving = trio.Event()
+        """Set once a caller stops or detaches the session."""
         self._detach_by = math.inf
         """When subagents must have closed. Those of a session that parks may finish their functions."""
         self._stops = self._received = 0
@@ -155,7 +156,7 @@ class SessionRuntime:
     @property
     def takes_inputs(self) -> bool:
         """If not, the session is about to close, and another process had better wait for its lock."""
-        return not (self.stopping or self._closing_at_rest or self._leaving.is_set())
+        return not (self.stopping or self._closing_at_rest or self.leaving.is_set())
 
     async def submit(self, submission: Submission) -> bool:
         """Return once the input is durable, and say whether it was new."""
@@ -380,7 +381,7 @@ class SessionRuntime:
             observer=self._observer,
             show=self._show,
             retry_timeout=config.settings.retry_timeout,
-            leaving=self._leaving,
+            leaving=self.leaving,
         )
 
     def _show(self, result: Result) -> None:
@@ -393,7 +394,7 @@ class SessionRuntime:
     def _leave_within(self, seconds: float) -> None:
         self._detach_by = min(self._detach_by, trio.current_time() + seconds)
         if seconds < math.inf:
-            self._leaving.set()
+            self.leaving.set()
 
     def _end(self) -> None:
         self._submitted.close()

@@ -101,15 +101,8 @@ class Subagent:
     async def run(self, job: Job) -> Outcome:
         if job.session.depth >= (most := job.session.settings.max_depth):
             raise ToolError(f"Not run: subagents may nest only {most} deep.")
-        seconds = job.session.settings.retry_timeout
         try:
-            # In a shared store, a dead owner's lease on the child can outlast its lease on the parent.
-            result = await retrying(
-                partial(self._run_child, job),
-                seconds,
-                when=lambda error: _is_store_failure(error) and not _is_abandoned(job),
-                until=job.canceled,
-            )
+            result = await self._run_through_outages(job)
         except SessionNotFound:
             return Outcome("canceled")
         except Suspended:
@@ -119,6 +112,23 @@ class Subagent:
                 raise ServiceUnavailable(f"the subagent {self.spec.name} cannot go on: {error}") from error
             raise
         return _outcome(result)
+
+    async def _run_through_outages(self, job: Job) -> Result:
+        """In a shared store, a dead owner's lease on the child can outlast its lease on the parent."""
+        parent = _runtime(job.session)
+        run = partial(
+            retrying,
+            partial(self._run_child, job),
+            job.session.settings.retry_timeout,
+            when=lambda error: _is_store_failure(error) and not _is_abandoned(job),
+        )
+        try:
+            return await run(until=job.canceled)
+        except Exception as error:
+            if not (_is_store_failure(error) and parent.state.lifecycle.phase == "limit_reached"):
+                raise
+        # At a limit the call is not kept for a resume, so nobody would stop the child later.
+        return await run(until=parent.leaving)
 
     async def _run_child(self, job: Job) -> Result:
         parent, canceled = job.session, job.canceled.is_set()
