@@ -17,7 +17,7 @@ from harness.errors import InputError
 from harness.records.content import PDF, Document
 from harness.records.inputs import Message
 from harness.records.log import Summarise
-from harness.records.requests import ResultItem
+from harness.records.requests import AssistantItem, ResultItem
 from harness.records.usage import Usage
 from harness.testing.spec.decisions import cache as spec_cache
 from harness.testing.spec.decisions import eviction as spec_eviction
@@ -64,6 +64,11 @@ class Question:
 def has_old_results(session):
     read = session.conversation.items[: session.conversation.read]
     return len(read) > 12 and any(isinstance(item, ResultItem) for item in read[:5])
+
+
+def has_unanswered_result(session):
+    read = session.conversation.items[: session.conversation.read]
+    return [type(item) for item in read if isinstance(item, ResultItem | AssistantItem)][-1] is ResultItem
 
 
 def has_only_short_texts(session):
@@ -199,6 +204,12 @@ QUESTIONS = {
         lambda given, _: spec_eviction.masking(given),
         "conversation.sent=0 read_tokens old_result keep_turns",
         needs=has_old_results,
+    ),
+    "masking a result that no reply has followed": Question(
+        lambda step, _: eviction.mask_if_it_pays(step),
+        lambda given, _: spec_eviction.masking(given),
+        "conversation.sent=0 keep_turns=1 read_tokens old_result last_result",
+        needs=lambda session: has_old_results(session) and has_unanswered_result(session),
     ),
     "time runs out": Question(
         lambda step, _: bool(budget.over_time(step, 0)),

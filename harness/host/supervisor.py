@@ -262,12 +262,14 @@ class SessionSupervisor:
         return Rested(result, runtime.state, config.output)
 
     async def _run(self, config: AgentConfig, log: LockedLog, options: OpenOptions) -> SessionRuntime:
-        async with open_runtime(config, log, options) as runtime:
-            await (
-                self._wait_for_stop(runtime)
-                if options.stop
-                else self._serve(runtime, offline=options.offline)
-            )
+        # The opening itself logs a stop, so a host that is leaving lets it finish, as it does any input.
+        with trio.CancelScope(shield=bool(options.stop)):
+            async with open_runtime(config, log, options) as runtime:
+                await (
+                    self._wait_for_stop(runtime)
+                    if options.stop
+                    else self._serve(runtime, offline=options.offline)
+                )
         return runtime
 
     async def _serve(self, runtime: SessionRuntime, *, offline: bool) -> None:
@@ -303,8 +305,7 @@ class SessionSupervisor:
 
     async def _wait_for_stop(self, runtime: SessionRuntime) -> None:
         """A message taken before the stop has finished would be logged but never answered."""
-        with trio.CancelScope(shield=True):
-            await runtime.close()
+        await runtime.close()
         self._answer(True)
 
     def _detached(self) -> SessionClosed:

@@ -80,6 +80,7 @@ KNOBS = {
     "summary": range(400),
     "unread": range(60_000),
     "old_result": range(30_000),
+    "last_result": range(30_000),
     "old_message": range(20_000),
     "files": range(9),
     "bytes": range(20 << 20),
@@ -130,9 +131,10 @@ class Bench:
             state.news, session.news = [News(value, "result")], [("result", value)]
         elif knob == "news":
             state.news, session.news = [News(NOW - 5, value)], [(value, NOW - 5)]
-        elif knob in ("old_result", "old_message"):
-            items, kind = state.context.items, ResultItem if knob == "old_result" else UserItem
-            for index in [n for n in range(state.context.delivered) if isinstance(items[n], kind)][:1]:
+        elif knob in ("old_result", "last_result", "old_message"):
+            items, kind = state.context.items, UserItem if knob == "old_message" else ResultItem
+            found = [n for n in range(state.context.delivered) if isinstance(items[n], kind)]
+            for index in found[-1:] if knob == "last_result" else found[:1]:
                 items[index] = session.conversation.items[index] = evolve(
                     items[index], content=(words(value),)
                 )
