@@ -192,3 +192,20 @@ async def test_a_relay_that_hangs_or_fails_holds_up_the_closing_for_two_seconds_
         await owner.ask("watch")
         owner.relay.post, began = post, trio.current_time()
     assert trio.current_time() - began == pytest.approx(0 if fails else 2)
+
+
+async def test_ctrl_c_is_not_raised_while_the_relay_is_used(owner, autojump_clock):
+    def watched(address):
+        protected.append(trio.lowlevel.currently_ki_protected())
+        return plain_listen(address)
+
+    async def post(address, message):
+        if address == "me":
+            protected.append(trio.lowlevel.currently_ki_protected())
+        await plain_post(address, message)
+
+    protected, plain_listen, plain_post = [], owner.relay.listen, owner.relay.post
+    owner.relay.listen, owner.relay.post = watched, post
+    async with owner.open():
+        await owner.ask()
+    assert protected == [False, True, True, True]  # The first is the test's own mailbox.

@@ -187,3 +187,13 @@ async def test_a_new_session_with_a_deleted_one_s_id_is_read_afresh(world, autoj
         world.program, world.listed = "ours", [info("s", seq=seq)]
         await trio.sleep(5)
     assert world.attempts == [("s", 10)]
+
+
+async def test_the_oldest_session_is_tried_first(world, autojump_clock):
+    world.listed, started = [info("newer"), info("older")], []
+    scanner = recovery.RecoveryScanner(SimpleNamespace(store=world), "ours", (), world.finish)
+    with trio.move_on_after(1):
+        await scanner.run(
+            world.listed, SimpleNamespace(start_soon=lambda resume, each: started.append(each.id))
+        )
+    assert started == ["older", "newer"]

@@ -1,6 +1,7 @@
 """Limits and rare paths of the actors, which whole sessions seldom show."""
 
 import math
+import signal
 import time
 from functools import partial
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ import harness
 from harness.actors.inbox import SeenIds
 from harness.actors.operation import OperationActor
 from harness.actors.outages import Outages
-from harness.actors.translation import _checked
+from harness.actors.translation import _checked, _translate
 from harness.core.step import SampleOutput
 from harness.protocols import Failure, ModelInfo, Reply, Text, Work
 from harness.testing import ScriptedModel, call
@@ -228,3 +229,9 @@ async def test_a_model_that_cannot_connect_fails_the_turn_and_not_the_session(ri
     with pytest.raises(KeyError, match="no connection"):
         await harness.Agent(Unconnected([]), store=rig.store).run("Go.", session="s")
     assert [each.reason for each in await rig.records("closed")] == ["failed"]
+
+
+def test_a_signal_during_a_tool_s_check_is_not_taken_for_the_tool_s_fault():
+    tool = SimpleNamespace(translate=lambda arguments: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        _translate(tool, None, {})

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 import harness
+from harness.actors.hooks import HookActor
 from harness.protocols import Image, Outcome, Text, ToolSpec, Work
 from harness.records.text import clip
 from harness.testing import call
@@ -166,3 +167,57 @@ async def test_an_unjudged_answer_that_today_s_type_refuses_is_asked_for_again(r
     judged = []
     result = await rig.agent("7", output=int, validate_answer=accept).run(session="s")
     assert (result.output, judged) == (7, [7])
+
+
+async def test_progress_of_a_call_that_has_ended_reaches_no_hook(rig, autojump_clock):
+    async def keep(context: harness.ToolContext) -> str:
+        kept.append(context)
+        return "kept"
+
+    async def after(call, output, deps):
+        seen.append(output.text)
+
+    kept, seen = [], []
+    async with rig.agent(call("keep"), tools=[keep], after_call=after).open("s") as session:
+        await session.send("Go.")
+        await session.wait()
+        kept[0].progress("too late")
+        await trio.sleep(1)
+    assert seen == ["kept"]
+
+
+async def test_a_repeated_result_is_acknowledged_and_meets_the_hook_once(rig, autojump_clock):
+    async def order() -> harness.Wait:
+        return harness.Wait("the supplier", timeout=1000)
+
+    async def after(call, output, deps):
+        seen.append((output.status, output.text))
+
+    seen = []
+    async with rig.agent(call("order"), tools=[order], after_call=after).open("s") as session:
+        await session.send("Go.")
+        (waiting,) = (await session.wait()).waiting
+        answers = [await session.complete(waiting.key, "sold out", failed=True) for _ in range(2)]
+    assert (answers, seen) == ([True, False], [("running", "the supplier"), ("failed", "sold out")])
+
+
+async def test_ctrl_c_is_not_raised_while_a_verdict_or_a_result_is_on_its_way(
+    rig, autojump_clock, monkeypatch
+):
+    protected = {}
+
+    def watch(name):
+        async def watched(*arguments):
+            protected[name] = trio.lowlevel.currently_ki_protected()
+            return await method(*arguments)
+
+        method = getattr(HookActor, name)
+        monkeypatch.setattr(HookActor, name, watched)
+
+    async def before(call, deps):
+        pass
+
+    watch("_judge_call")
+    watch("redact")
+    await rig.agent(work(1), before_call=before).run("Go.")
+    assert protected == {"_judge_call": True, "redact": True}

@@ -1,5 +1,6 @@
 """What one opening of a session takes, refuses and leaves behind."""
 
+import weakref
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
@@ -14,6 +15,7 @@ from harness.protocols import Bill, Failure, ModelInfo, Outcome, Reply, Text, To
 from harness.records.inputs import Compact, Configure, HardStop
 from harness.session import open_session
 from harness.testing import ScriptedModel, call
+from harness.util.future import Future
 from tests.session.rig import work
 from tests.session.test_actors import SlowStore
 
@@ -279,3 +281,60 @@ async def test_the_window_is_looked_up_once_the_context_passes_two_thousand_toke
     async with agent.open() as session:
         await session.send("word" * (tokens - session.runtime.state.context.tokens - 4))
         assert bool(seen) == described
+
+
+async def test_a_result_is_given_up_once_another_writer_has_taken_the_session(rig, autojump_clock):
+    async def taken(session_id, *, create):
+        if trio.current_time() < 20:
+            raise harness.StorageError("the store is down")
+        raise harness.SessionBusy("another writer holds it")
+
+    async def down(owner, commit):
+        raise harness.StorageError("the store is down")
+
+    with pytest.raises(harness.SessionBusy):
+        async with rig.agent(work(5)).open("s") as session:
+            await session.send("Go.")
+            await trio.sleep(1)
+            rig.store.append, rig.store.acquire = down, taken
+    assert 20 <= trio.current_time() < 40
+
+
+async def test_a_result_is_not_stored_again_in_a_damaged_log(rig, autojump_clock):
+    async def failing(owner, commit):
+        raise errors.pop(0)
+
+    errors = [harness.StorageError("the disk is full"), harness.LogError("it is damaged")]
+    with pytest.raises(harness.LogError):
+        async with rig.agent(work(5)).open("s") as session:
+            await session.send("Go.")
+            await trio.sleep(1)
+            rig.store.append = failing
+    assert trio.current_time() == 5
+
+
+async def test_an_owner_s_time_to_detach_is_read_again_every_second(rig, autojump_clock):
+    options = OpenOptions(detach_timeout=lambda: 1000 if trio.current_time() < 10.5 else 0)
+    with trio.move_on_at(10):
+        async with (
+            lock_log(rig.store, "s", create=True) as log,
+            open_session(rig.agent(work(500)).config, log, options) as session,
+        ):
+            await session.send("Go.")
+            await trio.sleep_forever()
+    assert (round(trio.current_time()), session.snapshot.status) == (11, "detached")
+
+
+async def test_an_open_session_keeps_nothing_of_the_senders_that_it_has_answered(
+    rig, autojump_clock, monkeypatch
+):
+    def tracked():
+        made.add(future := Future())
+        return future
+
+    made = weakref.WeakSet()
+    async with rig.agent().open("s") as session:
+        monkeypatch.setattr("harness.actors.runtime.Future", tracked)
+        for _ in range(20):
+            await session.configure(effort="low")
+        assert len(made) <= 2
