@@ -16,11 +16,14 @@ from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
 from harness.testing.checkers.observations import Acknowledged, Effect, Finished, Rested, Stuck
+from harness.testing.checkers.subagents import given_up
 from harness.testing.checkers.waits import waits_end_once
 
 _LATE = re.compile(r'<tool_output call="([^"]+)"')
 _CHANGED = re.compile(r"\AThe arguments were changed.*\s*")
 """A result that had to be clipped has this note and its text in one part."""
+_CLIPPED_EARLY = re.compile(r"The arguments were changed.*\n(?:(.{0,32})\n)?\[\d+ bytes left out\]")
+"""The note can leave room for less than the text's first bytes."""
 _OURS = (b"<tool_output", b"[harness]", b"[image removed")
 
 
@@ -119,6 +122,9 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
             texts = (_CHANGED.sub("", part.text) for part in result.content if isinstance(part, Text))
             own = heads(Text(text) for text in texts if text)
             given = [head for head in heads(work.outcome.content) if head.strip()] or [b"(no output)"]
+            if early := _CLIPPED_EARLY.match(text_of(result.content)):
+                own = heads([Text(early[1] or "")])
+                given = [given[0][: len(own[0])]]
             if (result.status, own[:1]) != (work.outcome.status, given[:1]):
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
         elif claims_an_end and not operation.type.startswith(("agent:", "harness:")):
@@ -176,7 +182,7 @@ def progress(evidence: Evidence) -> Iterator[str]:
             (calls.discard if record.status in ENDINGS else calls.add)(record.call)
         if (seq in idle or record == Closed("done")) and (news or calls):
             yield f"record {seq}: done, with {len(news)} news undelivered and {len(calls)} calls open"
-    if not evidence.unfinished and evidence.records:
+    if not evidence.unfinished and evidence.records and not given_up(evidence):
         # A subagent that gave up keeps its queued calls, since nobody opens it again.
         last = {move.id: move.status for _, move in evidence.logged(Transition)}
         gave_up = record in (Closed("failed"), Closed("limit_reached"))

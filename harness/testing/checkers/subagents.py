@@ -4,10 +4,15 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from harness.records.inputs import Approval, Input
-from harness.records.log import Closed, Created, ModelResponse, Spend
+from harness.records.content import text_of
+from harness.records.inputs import Approval, HardStop, Input
+from harness.records.log import Closed, Created, ModelResponse, Spend, ToolCallStatus
+from harness.records.operations import Operation
 from harness.records.usage import Bill
 from harness.testing.checkers.evidence import Evidence
+from harness.tools.subagent import child_id
+
+_UNREACHED = "its calls cannot be reached, to cancel them"
 
 
 def subagents_are_counted(evidence: Evidence) -> Iterator[str]:
@@ -16,7 +21,8 @@ def subagents_are_counted(evidence: Evidence) -> Iterator[str]:
     if any(child.unfinished for child in children):
         return
     for child in children:
-        if not isinstance(last := child.records[-1][1], Closed) or last.reason == "detached":
+        last = child.records[-1][1]
+        if (not isinstance(last, Closed) or last.reason == "detached") and not given_up(child):
             yield f"the subagent {child.session} was left running"
     spends = (each for seq, each in evidence.logged(Spend) if seq > evidence.inherited and each.call)
     logged = sum((each.bill for each in spends), Bill())
@@ -29,6 +35,20 @@ def subagents_are_counted(evidence: Evidence) -> Iterator[str]:
     spent = sum(bills, Bill())
     if logged.usage != spent.usage or abs(logged.dollars - spent.dollars) > 1e-9:
         yield f"its subagents spent {spent}, and it counts {logged}"
+
+
+def given_up(child: Evidence) -> bool:
+    """Whether a limit above it stopped this subagent, and its log has the stop, but a worker was away."""
+    parent = child.others.get(_parent(child))
+    if parent is None or child.records[-1][1] != Closed("detached"):
+        return False
+    if not any(
+        isinstance(it := each.payload, HardStop) and not it.abandoned for _, each in child.logged(Input)
+    ):
+        return False
+    calls = {op.id for _, op in parent.logged(Operation) if child_id(parent.session, op.key) == child.session}
+    results = (each for _, each in parent.logged(ToolCallStatus) if each.call in calls and each.unknown)
+    return any(_UNREACHED in text_of(each.content) for each in results) or given_up(parent)
 
 
 def decisions_come_from_above(evidence: Evidence) -> Iterator[str]:
