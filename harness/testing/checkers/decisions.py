@@ -135,7 +135,9 @@ class _Judge:
                     self.outcomes[event.operation.id] = event.outcome
                 case saw.Detaching():
                     clock.detaching(event)
-        if self.opening.whole:
+        *_, last = self.opening.offered
+        # A session that has closed keeps its lock until its subagents have closed too.
+        if self.opening.whole and not isinstance(last.commit.records[-1], log.Closed):
             clock.reach(self.opening.ended)
 
     def _asked(self, asked: saw.Asked) -> None:

@@ -7,11 +7,11 @@ import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Completion, Input, Message
-from harness.records.log import Closed, Record, ToolCallStatus, Turn, Waiting
+from harness.records.log import Closed, Halt, Record, ToolCallStatus, Turn, Waiting
 from harness.records.operations import Operation, Transition
 from harness.records.requests import AssistantItem, Item, ResultItem, UserItem
 from harness.testing.checkers.evidence import ENDINGS, Evidence
@@ -118,7 +118,7 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
             continue
         work = finished.get(operation.id)
         claims_an_end = result.status == "completed" or (operation.id in commands and _failed_itself(result))
-        if work and (work.kept or claims_an_end):
+        if work and (claims_an_end or (work.kept and not _unreached_at_a_limit(evidence, result))):
             texts = (_CHANGED.sub("", part.text) for part in result.content if isinstance(part, Text))
             own = heads(Text(text) for text in texts if text)
             given = [head for head in heads(work.outcome.content) if head.strip()] or [b"(no output)"]
@@ -129,6 +129,14 @@ def _true_results(evidence: Evidence, results: dict[str, ToolCallStatus]) -> Ite
                 yield f"call {operation.id} was {work.outcome.status}, and the log holds another result"
         elif claims_an_end and not operation.type.startswith(("agent:", "harness:")):
             yield f"call {operation.id} is logged as {result.status}, and never finished"
+
+
+def _unreached_at_a_limit(evidence: Evidence, result: ToolCallStatus) -> bool:
+    """A session at a limit does not park for a worker that is away, so the worker's result is not read."""
+    if not (result.unknown and "could not be confirmed" in text_of(result.content)):
+        return False
+    earlier = takewhile(lambda each: each is not result, (record for _, record in evidence.records))
+    return [each.status for each in earlier if isinstance(each, Halt)][-1:] == ["limit_reached"]
 
 
 def _failed_itself(result: ToolCallStatus) -> bool:

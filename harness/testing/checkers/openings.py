@@ -17,6 +17,8 @@ class Opening:
     events: list[saw.Observation] = field(factory=list)
     """In order. Each commit of the log is here once, as it was offered."""
     ended: float = 0.0
+    before: list[saw.Observation] = field(factory=list)
+    """What its process saw of the session since it last held it."""
     steady: bool = True
     """The store took no time and nothing failed, so each decision has an exact time."""
     watched: bool = False
@@ -36,6 +38,7 @@ def openings(session: str, commits: Sequence[Commit], everything: Sequence[saw.O
     found: list[Opening] = []
     held: dict[int, Opening] = {}
     configured: dict[int, saw.Configured] = {}
+    unheld: dict[int, list[saw.Observation]] = {}
     troubled: set[int] = set()
     writer: Opening | None = None
     for each in everything:
@@ -54,7 +57,7 @@ def openings(session: str, commits: Sequence[Commit], everything: Sequence[saw.O
             case saw.Acquired():
                 agent = configured.get(each.life)
                 steady = bool(agent and agent.steady) and each.life not in troubled
-                held[each.life] = Opening(each.at, agent, [], each.at, steady)
+                held[each.life] = Opening(each.at, agent, [], each.at, unheld.pop(each.life, []), steady)
                 found.append(held[each.life])
             case saw.Released():
                 held.pop(each.life, None)
@@ -63,13 +66,18 @@ def openings(session: str, commits: Sequence[Commit], everything: Sequence[saw.O
             case saw.Offered() if opening and _goes_on(each, opening, writer):
                 assert writer
                 since = found.index(writer) + 1
-                writer.events += [*(event for later in found[since:] for event in later.events), each]
+                writer.events += [
+                    *(event for later in found[since:] for event in later.before + later.events),
+                    each,
+                ]
                 del found[since:]
                 held[each.life] = writer
             case _ if opening:
                 writer = opening if isinstance(each, saw.Offered) else writer
                 opening.watched |= isinstance(each, saw.Shown)
                 opening.events.append(each)
+            case saw.Asked() | saw.Replied() | saw.Finished():
+                unheld.setdefault(each.life, []).append(each)
     return found
 
 
