@@ -63,6 +63,8 @@ DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
 """A call that never ends then meets one heartbeat, and not five."""
 _REFUSED = "refused"
 _MOST_TIMEOUTS = 100
+_FORKED_AT_A_WRONG_ANSWER = "the stored answer of session fork does not fit the output type"
+"""A fork may copy a reply without the notice that sent it back. `exact_decisions` judges later ones."""
 _NO_BUDGETS: dict[str, Any] = {"max_turns": None, "max_cost": None, "max_time": None}
 
 
@@ -166,6 +168,10 @@ class Callers:
                 except errors.ModelError as error:
                     if "it is wrong" not in str(error):
                         raise
+                except errors.ConfigError as error:
+                    if _FORKED_AT_A_WRONG_ANSWER not in str(error):
+                        raise
+                    status = "done"
                 if status != "done" and await self._finish(agent, name) != "done":
                     self.world.give_up(f"session {name} does not finish")
 
@@ -410,6 +416,7 @@ class Callers:
             yield
         except errors.HarnessError as error:
             explained = type(error) is errors.StorageError and self.world.may_fail_to_store()
+            explained |= _FORKED_AT_A_WRONG_ANSWER in str(error)
             if not (explained or isinstance(error, kinds)):
                 raise
             self.world.remark(session, f"{type(error).__name__}: {error}")
