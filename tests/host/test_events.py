@@ -5,6 +5,7 @@ import trio
 
 import harness
 from tests.host.kit import Desk, logged, until
+from tests.host.test_reach import OwnStore
 
 
 async def collect(reader, into):
@@ -87,3 +88,15 @@ async def test_a_position_must_be_a_record_of_a_session_that_exists(store, autoj
             host.events("s", "3")
         with pytest.raises(harness.SessionNotFound):
             await anext(host.events("s", 3))
+
+
+async def test_without_a_relay_a_reader_still_waits_at_the_end_of_the_log(autojump_clock):
+    store, seen = OwnStore(), []
+    async with trio.open_nursery() as nursery, harness.Host(store, Desk()) as host:
+        async with harness.Host(store, Desk()) as other:
+            await other.send("s", "one")
+            nursery.start_soon(collect, host.events("s"), seen)
+            await trio.sleep(10)
+            await other.send("s", "two")
+        await trio.sleep(10)
+    assert seen == await logged(store, "s")

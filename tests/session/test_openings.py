@@ -338,3 +338,15 @@ async def test_an_open_session_keeps_nothing_of_the_senders_that_it_has_answered
         for _ in range(20):
             await session.configure(effort="low")
         assert len(made) <= 2
+
+
+async def test_an_input_that_is_no_message_never_waits_for_the_window(autojump_clock):
+    class Described(ScriptedModel):
+        async def describe(self, settings):
+            await trio.sleep(5)
+            return ModelInfo()
+
+    agent = harness.Agent(Described([]), instructions="word" * 3000, store=harness.MemoryStore())
+    async with agent.open() as session:
+        await session.configure(effort="low")
+        assert trio.current_time() == 0

@@ -133,7 +133,7 @@ def test_leaving_removes_only_a_log_that_never_held_anything(disk, held):
     assert (disk.durable(PATH) is None, disk._handles) == (held == "nothing", {})
 
 
-@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("full", [None, "open", "rename"])
 def test_erasing_durably_removes_every_file_and_the_log_last_even_on_a_full_disk(disk, full):
     writer, left = created(disk), []
     others = [PATH.with_suffix(suffix) for suffix in (".blobs", ".snapshot", ".torn", ".new")]
@@ -143,7 +143,7 @@ def test_erasing_durably_removes_every_file_and_the_log_last_even_on_a_full_disk
     def hook(call):
         if (call.name, call.path) == ("remove", PATH):
             left.append([disk.cached(PATH), *map(disk.durable, others)])
-        return "full" if full and call.name == "open" else None
+        return "full" if call.name == full else None
 
     disk.hook = hook
     writer.erase()
