@@ -71,13 +71,16 @@ class Coordinator:
         except StorageError as error:
             if not (is_transient(error) and self.machine.has_unstored_work(step)):
                 raise
-            await retrying(
-                partial(self.log.append_again, step.commit),
-                self.retry_timeout,
-                when=lambda error: is_transient(error) and not isinstance(error, SessionBusy),
-                until=self.leaving,
-                tell=self.events.reset,
-            )
+            try:
+                await retrying(
+                    partial(self.log.append_again, step.commit),
+                    self.retry_timeout,
+                    when=lambda error: is_transient(error) and not isinstance(error, SessionBusy),
+                    until=self.leaving,
+                    tell=self.events.reset,
+                )
+            except SessionBusy as busy:  # That would tell callers that nothing of theirs was logged.
+                raise StorageError(f"{error}; then another writer took session {self.log.id}") from busy
         self.events.publish(step.commit)
         self.observer.committed(step.commit)
 

@@ -292,7 +292,7 @@ async def test_a_result_is_given_up_once_another_writer_has_taken_the_session(ri
     async def down(owner, commit):
         raise harness.StorageError("the store is down")
 
-    with pytest.raises(harness.SessionBusy):
+    with pytest.raises(harness.StorageError, match="another writer took session s"):
         async with rig.agent(work(5)).open("s") as session:
             await session.send("Go.")
             await trio.sleep(1)
