@@ -180,6 +180,7 @@ class Connection:
         world.remark(session, f"a lease is taken from a {'live' if holder else 'former'} owner")
         if holder:
             world.release(holder, session, token)
+            holder.lost.add((session, token))
 
     def _was_away(self, process: Process) -> bool:
         """A renewal that was under way at the end of an outage may take a while longer to arrive."""

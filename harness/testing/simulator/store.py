@@ -39,6 +39,7 @@ class WatchedStore:
 
     async def release(self, owner: Owner) -> None:
         self._world.release(self._world.process, owner.session_id, owner.token)
+        self._world.process.lost.discard((owner.session_id, owner.token))
         self._owners.pop(owner.session_id, None)
         with suppress(Crashed):
             await self._store.release(owner)

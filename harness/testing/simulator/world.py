@@ -64,6 +64,8 @@ class Process:
     handles: dict[int, Any] = field(factory=dict)
     sessions: list[tuple[str, int]] = field(factory=list)
     """The sessions that it holds, each with its owner's token."""
+    lost: set[tuple[str, int]] = field(factory=set)
+    """Those that were taken from it, and that it still has open."""
     callbacks: list[Callable[[], object]] = field(factory=list)
     """To be called inside its Trio run."""
     on_death: list[Callable[[], object]] = field(factory=list)
@@ -127,7 +129,9 @@ class World:
     def step_clock(self, machine: int, by: float) -> None:
         self.skews[machine] += by
         for process in self.processes:
-            for session, _ in process.sessions if by and process.machine == machine else ():
+            for session, _ in (
+                (*process.sessions, *sorted(process.lost)) if by and process.machine == machine else ()
+            ):
                 lead, at = EPOCH + self.skews[machine], round(self.time, 3)
                 self.observations.append(ClockSet(at=at, life=process.life, session=session, lead=lead))
 
