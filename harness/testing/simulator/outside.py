@@ -150,6 +150,7 @@ class Machine:
                 raise ServiceUnavailable("the machine is out of reach")
         if command.boot < self._boot:
             return unknown_outcome("the machine restarted")
+        job.latest = f"halfway{SECRET * world.plan.hooks}"  # Whoever re-attaches sees the output too.
         with trio.move_on_after(max(0, command.ends_at - world.time)):
             await job.canceled.wait()
         world.alive()
