@@ -112,7 +112,8 @@ class SqliteStore:
         try:
             if owner.last_seq:
                 raise stores.exists_error(session_id, self.path)
-            rows, last_seq = [], 0
+            rows: list[tuple[str, int, bytes]] = []
+            last_seq = 0
             async for commit in commits:
                 if commit.seq != last_seq + 1:
                     raise stores.out_of_order_error(commit, last_seq)

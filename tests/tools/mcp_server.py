@@ -65,8 +65,8 @@ async def until(count: str, reaches: int) -> int:
 
 
 @server.tool()
-async def die() -> None:
-    await until("started", 1)
+async def die(started: int = 1) -> None:
+    await until("started", started)
     if output:
         subprocess.Popen(["sleep", "200"], stdout=output)  # It would keep the connection open.
     os._exit(1)

@@ -111,7 +111,9 @@ async def check_a_call_is_not_sent_again(rig):
 
 
 async def check_death(rig):
-    results = await rig.run(call("s__hang"), call("s__die"))
+    """The server dies only once it has both calls. One that it never got would be sent again."""
+    _, started = await rig.one("s__until", count="started", reaches=0)
+    results = await rig.run(call("s__hang"), call("s__die", started=int(started) + 1))
     assert all(each.status == "failed" and "outcome unknown" in text(each) for each in results)
 
 
