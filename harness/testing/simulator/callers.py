@@ -158,7 +158,9 @@ class Callers:
     async def recover(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, every call approved, and every wait sat out."""
         agent = self.agent(life, store)
-        forked = any(step.do == "fork" for each in self.world.plan.lives for step in each.steps)
+        lives = self.world.plan.lives
+        forked = any(step.do == "fork" for each in lives for step in each.steps)
+        forked |= any(each.host and each.session == "fork" for each in lives)  # A host's message creates it.
         for name in ("main", "fork") if forked else ("main",):
             with suppress(errors.SessionNotFound):
                 # The first opening may only finish a hard stop, or reject the answer that it finds.
