@@ -138,7 +138,7 @@ async def send_or_resume(
     ):
         newest = input_id == state.answer.message_id
         if newest or not await earlier_answer(
-            runtime.store, input_id, session.snapshot, runtime.config.output
+            runtime.store, input_id, session.snapshot, runtime.config.output, state.nonce
         ):
             await session.resume()
 

@@ -156,7 +156,7 @@ async def answer_to(
     if input_id is not None and input_id != state.answer.message_id:
         if input_id not in state.input_ids:
             raise InputError(f"session {latest.session_id} has no input {input_id!r:.80}")
-        result = await earlier_answer(store, input_id, latest, output) or latest
+        result = await earlier_answer(store, input_id, latest, output, state.nonce) or latest
     if result.status == "failed":
         raise failure_error(result, state)
     if output and result.status == "done" and state.answer.message_id:
@@ -182,8 +182,13 @@ def with_output(result: Result, output: Output | None) -> Result:
     return result
 
 
-async def earlier_answer(store: Store, input_id: str, latest: Result, output: Output | None) -> Result | None:
-    """The result for a message that is not the newest, or `None` if the work on it is unfinished."""
+async def earlier_answer(
+    store: Store, input_id: str, latest: Result, output: Output | None, nonce: str
+) -> Result | None:
+    """The result for a message that is not the newest, or `None` if the work on it is unfinished.
+
+    `nonce` is the session's own. A fork's log is read until it has that, as a fork inherits no spending.
+    """
     start = await snapshot_state(store, latest.session_id)
     if start is None or input_id in start.input_ids:
         start = State()
@@ -191,7 +196,7 @@ async def earlier_answer(store: Store, input_id: str, latest: Result, output: Ou
     async with aclosing(store.read(latest.session_id, after=start.seq)) as commits:
         async for commit in commits:
             search.add(commit)
-            if search.complete:
+            if search.complete and start.nonce == nonce:  # The search moves `start` on.
                 break
             await _give_way(commit)
     return search.result(latest)
