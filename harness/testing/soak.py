@@ -1,9 +1,11 @@
 """`python -m harness.testing.soak`: checks numbered random plans, and reports what they reached."""
 
 import gc
+import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing import Pool
 from typing import NamedTuple
@@ -44,8 +46,19 @@ def _verdicts(address: str | None, numbers: range, jobs: int) -> Iterator[_Verdi
     if jobs == 1:
         yield from map(partial(_judge, address), numbers)
     else:
-        with Pool(jobs) as pool:
+        with Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
             yield from pool.imap(partial(_judge, address), numbers, BATCH)
+
+
+@contextmanager
+def _interrupts() -> Iterator[list[int]]:
+    """Collect each Ctrl-C. Raised inside a plan, it would be taken for that plan's failure."""
+    received: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _shrunk(simulator: Simulator, number: int) -> str:
@@ -76,7 +89,7 @@ def main(plans: int, first: int, jobs: int, reach_all: bool, address: str | None
     reached: Counter[str] = Counter()
     failed: list[_Verdict] = []
     done, told = 0, time.monotonic()
-    try:
+    with _interrupts() as interrupted:
         for done, verdict in enumerate(_verdicts(address, range(first, first + plans), jobs), 1):
             reached.update(verdict.reached)
             if verdict.failure:
@@ -85,8 +98,9 @@ def main(plans: int, first: int, jobs: int, reach_all: bool, address: str | None
             if done == plans or time.monotonic() - told >= PROGRESS_EVERY:
                 told = time.monotonic()
                 click.echo(f"{done:,} of {plans:,} plans have run, and {len(failed):,} failed", err=True)
-    except KeyboardInterrupt:
-        click.echo(f"Interrupted. Go on with --first {first + done}.", err=True)
+            if interrupted:
+                click.echo(f"Interrupted. Go on with --first {first + done}.", err=True)
+                break
 
     click.echo(reach.report(reached))
     for each in {each.guarantee: each for each in reversed(failed) if each.guarantee}.values():

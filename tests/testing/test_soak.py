@@ -12,7 +12,9 @@ from harness.testing.simulator.__main__ import replay
 
 ONE_MESSAGE = '{"version": 1, "lives": [{"steps": [{"do": "send"}]}]}'
 MINE = """
+import signal
 import harness
+from harness.actors.inbox import SeenIds
 from harness.testing import Simulator
 
 def never_crashes(evidence):
@@ -22,6 +24,11 @@ def never_crashes(evidence):
 def buggy(evidence):
     return evidence.nothing
 
+def interrupted(logged):
+    signal.raise_signal(signal.SIGINT)
+    return SeenIds(logged)
+
+INTERRUPTED = Simulator(inbox=interrupted)
 FALSE = Simulator(checkers=[never_crashes])
 BUGGY = Simulator(checkers=[buggy])
 ELSEWHERE = Simulator(store=lambda disk: harness.MemoryStore())
@@ -98,3 +105,9 @@ def test_the_commands_refuse_it_too(mine, command):
     result = CliRunner().invoke(command, mine("ELSEWHERE"))
     assert result.exit_code
     assert "ignores the simulated disk" in result.stderr
+
+
+def test_ctrl_c_inside_a_plan_ends_the_soak_after_it_and_fails_nothing(mine):
+    result = CliRunner().invoke(soak.main, ["--plans", "5", *mine("INTERRUPTED")])
+    assert "Interrupted. Go on with --first 1." in result.stderr
+    assert (result.exit_code, "1 of 1 plans kept every guarantee." in result.stdout) == (1, True)

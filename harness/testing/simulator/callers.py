@@ -276,7 +276,7 @@ class Callers:
                     with self.expecting(
                         session.id, errors.SessionBusy, errors.ModelError, errors.ServiceUnavailable
                     ):
-                        async with agent.open(session.id):
+                        async with agent.open(session.id, resume=world.plan.lives[world.process.life].resume):
                             pass
                 case "read" | "wait":
                     await self.read(session.events(), session.snapshot.seq)

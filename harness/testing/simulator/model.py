@@ -128,6 +128,7 @@ class SimulatedModel:
     async def _send(self, request: Request, exchange: Exchange) -> list[Block]:
         world, session = self._world, SESSION.get()
         blobs = {sha256: await exchange.blob(sha256) for sha256 in sorted(self._encoder.images(request))}
+        await trio.lowlevel.checkpoint_if_cancelled()  # As sending on a socket does.
         parsed = json.loads(body := self._encoder.encode(request, blobs))
         blocks = flatten(self._wire, parsed)
         world.see(
