@@ -1,18 +1,23 @@
 """Decisions about documents. The model never answers a message without the documents that came with it."""
 
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from harness.core import prompts
 from harness.core.state import State
-from harness.records.content import Document, Part, Text
+from harness.records.content import Attachment, Document, Part, Text
 
 
 def must_keep(state: State) -> int:
     """How many of the newest attachments no repair may drop, since a document among them is unread."""
-    attached, first = state.context.attachments, state.answer.first_document
-    if state.answer.turns:
+    attached = state.context.attachments
+    sent = (part for part in state.answer.message if isinstance(part, Attachment))
+    unread = list(dropwhile(lambda part: not isinstance(part, Document), sent))
+    if state.answer.turns or not unread:
         return 0
-    return next((len(attached) - index for index, part in enumerate(attached) if part is first), 0)
+    # Found by value, since a state that comes from a snapshot holds copies.
+    counts = range(len(unread), len(attached) + 1)
+    return next((count for count in counts if attached[-count:][: len(unread)] == unread), 0)
 
 
 def within(content: tuple[Part, ...], room: int) -> Iterator[Part]:

@@ -12,7 +12,7 @@ from harness.core.repeats import Repeats
 from harness.core.server_state import apply_server
 from harness.core.state import AnswerState, Attempts, BudgetState, CallState, FallbackState, News, State
 from harness.records import inputs
-from harness.records.content import Document, Text, ToolCall, text_of
+from harness.records.content import Text, ToolCall, text_of
 from harness.records.inputs import Input
 from harness.records.log import (
     AnswerAccepted,
@@ -131,8 +131,7 @@ def _input(state: State, item: Input) -> None:
             _begin(state, payload)
             state.context.stage(prompts.from_user(payload.content))
             state.news.append(News(state.at, "message"))
-            document = next((part for part in payload.content if isinstance(part, Document)), None)
-            state.answer, state.budget.wasted = AnswerState(item.id, payload.content, document), 0
+            state.answer, state.budget.wasted = AnswerState(item.id, payload.content), 0
             state.turn.unused_wakes = min(state.turn.unused_wakes, 0)  # The new work may be of another kind.
             state.lifecycle.advance("message")
         case inputs.Heartbeat():

@@ -13,7 +13,7 @@ from harness.core.input_ids import InputIds
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
 from harness.records.classes import frozen
-from harness.records.content import Document, Part
+from harness.records.content import Part
 from harness.records.inputs import Approval, Cancel
 from harness.records.log import CloseReason, Setup, Turn, Waiting, WaitingCall
 from harness.records.operations import Operation, Outcome
@@ -113,8 +113,6 @@ class AnswerState:
 
     message_id: str = ""
     message: tuple[Part, ...] = ()
-    first_document: Document | None = None
-    """Of those that came with the message."""
     bill: Bill = Bill()
     text: str = ""
     """The model's latest text since that message."""

@@ -2,7 +2,7 @@
 
 from attrs import define, field
 
-from harness.records.content import Document, Part
+from harness.records.content import Attachment, Document, Part
 from harness.records.inputs import Completion
 from harness.records.log import Waiting, WaitingCall
 from harness.records.operations import Operation
@@ -94,6 +94,7 @@ class Task:
     cut: list[Call] = field(factory=list)
 
     @property
-    def unread_document(self) -> Document | None:
-        documents = (part for part in self.content if isinstance(part, Document))
-        return None if self.replies else next(documents, None)
+    def unread_files(self) -> list[Attachment]:
+        """The message's files from its first document on, until the model has replied."""
+        files = [part for part in self.content if isinstance(part, Attachment) and not self.replies]
+        return next((files[index:] for index, file in enumerate(files) if isinstance(file, Document)), [])

@@ -50,9 +50,10 @@ def fitted(given: Given, content: tuple[Part, ...]) -> tuple[Part, ...]:
 
 
 def protected_files(session: Memory) -> int:
-    """How many of the newest files must stay, so that the model reads the message's documents."""
-    files, unread = session.conversation.files, session.task.unread_document
-    return next((len(files) - index for index, file in enumerate(files) if file is unread), 0)
+    """How many of the newest files must stay, so that the model reads the message's documents, or copies."""
+    files, unread = session.conversation.files, session.task.unread_files
+    starts = [index for index in range(len(files)) if unread and files[index : index + len(unread)] == unread]
+    return len(files) - starts[-1] if starts else 0
 
 
 def evict_files(given: Given) -> Records:
