@@ -137,6 +137,12 @@ async def test_later_calls_get_a_new_server_and_a_slow_call_keeps_the_old(tmp_pa
 
 
 async def test_a_call_that_was_sent_behind_a_hung_one_does_not_wait_out_its_timeout(tmp_path, monkeypatch):
+    ping = connection.Attempt.answers_within
+
+    async def answers_until_both_are_sent(attempt, seconds):
+        return attempt.calls < 2 or await ping(attempt, seconds)
+
+    monkeypatch.setattr(connection.Attempt, "answers_within", answers_until_both_are_sent)
     monkeypatch.setattr(executor, "HUNG_SECONDS", 0.3)
     rig = plain()
     async with rig.agent, rig.agent.open("hung") as session:
