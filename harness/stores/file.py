@@ -85,9 +85,8 @@ class FileStore:
             self._lock(writer, create=create)
             writer.scan()
             if not (writer.tip.last_seq or create):
-                self._forget(
-                    session_id
-                )  # A search may have seen a first commit that a failed sync then lost.
+                # A search may have seen a first commit that a failed sync then lost.
+                self._forget(session_id)
                 raise common.not_found_error(session_id, self.path)
             torn_bytes = writer.quarantine_tail()
             if writer.tip.last_seq:
