@@ -15,7 +15,7 @@ from benchmarks.cost.generate import SEED, generate
 from benchmarks.cost.graphs import graphs
 from benchmarks.cost.results import Json, measure
 from harness import HarnessError, Settings
-from harness.cli.options import parse_settings
+from harness.cli.cost import changes_option
 from harness.cost import shaping, workload
 from harness.cost.readers import read_session
 from harness.cost.sources import Files
@@ -45,14 +45,7 @@ HEADINGS = {
     help="Make the workloads from these logs, each as far as its first compaction.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, as JSON.")
-@click.option(
-    "--set",
-    "changes",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=parse_settings,
-    help="Change a setting of the default policy.",
-)
+@changes_option
 @click.option(
     "--seed", default=SEED, show_default=True, help="Random seed for the built-in workloads and graphs."
 )

@@ -23,13 +23,7 @@ from harness.records.settings import Settings
 
 REPLAYED = 5000
 
-
-@click.command()
-@click.argument("names", metavar="FILE|DIR|ID...", nargs=-1, required=True)
-@click.option(
-    "-m", "--model", metavar="PROVIDER/NAME", help="Replay on this model, instead of each log's own."
-)
-@click.option(
+changes_option = click.option(
     "--set",
     "changes",
     metavar="NAME=VALUE",
@@ -37,6 +31,14 @@ REPLAYED = 5000
     callback=parse_settings,
     help="Change a setting of the default policy.",
 )
+
+
+@click.command()
+@click.argument("names", metavar="FILE|DIR|ID...", nargs=-1, required=True)
+@click.option(
+    "-m", "--model", metavar="PROVIDER/NAME", help="Replay on this model, instead of each log's own."
+)
+@changes_option
 @click.option(
     "--replay",
     "budget",
