@@ -141,8 +141,9 @@ class SessionRuntime:
         """Set once a caller stops or detaches the session."""
         self._detach_by = math.inf
         """When subagents must have closed. Those of a session that parks may finish their functions."""
-        self._stops = self._received = 0
-        """The stops that are logged or on their way, and the inputs of other processes on their way."""
+        self._stops: list[Future[bool]] = []
+        self._received = 0
+        """The inputs of other processes that are on their way."""
         self._closing_at_rest = False
 
     @property
@@ -151,7 +152,8 @@ class SessionRuntime:
 
     @property
     def stopping(self) -> bool:
-        return self._stops > 0
+        """Whether a stop is logged or on its way. One that was a repeat does not count."""
+        return any(not stop.resolved or stop.outcome is True for stop in self._stops)
 
     @property
     def takes_inputs(self) -> bool:
@@ -170,12 +172,10 @@ class SessionRuntime:
                     CompletionSubmitted(Input(item.id, completion), completion, Future())
                 )
             message = InputSubmitted(item, Future(), submission.model)
-            if not isinstance(item.payload, HardStop):
-                return await self._deliver(message)
-            self._stops += 1
-            if not (new := await self._deliver(message)):
-                self._stops -= 1
-            return new
+            if is_stop := isinstance(item.payload, HardStop):
+                await trio.lowlevel.checkpoint_if_cancelled()
+                self._stops.append(message.committed)
+            return await self._deliver(message, surely=is_stop)
 
     async def receive(self, submission: Submission) -> bool:
         """`submit`, for another process."""
@@ -199,6 +199,7 @@ class SessionRuntime:
 
     async def stop(self, submission: Submission) -> None:
         if isinstance(submission.payload, HardStop):
+            await trio.lowlevel.checkpoint_if_cancelled()
             self._leave_within(0)
         with suppress(SessionClosed):
             await self.submit(submission)
@@ -411,10 +412,14 @@ class SessionRuntime:
     def _why_ended(self) -> Exception:
         return self.error or SessionClosed(f"session {self.id} has closed")
 
-    async def _deliver(self, message: InputSubmitted | CompletionSubmitted | UsageReported) -> bool:
+    async def _deliver(
+        self, message: InputSubmitted | CompletionSubmitted | UsageReported, *, surely: bool = False
+    ) -> bool:
+        """With `surely`, a cancellation cannot keep the message from the Inbox."""
         self._pending.add(message.committed)
         try:
-            await self._inbox.send(message)
+            with trio.CancelScope(shield=surely):
+                await self._inbox.send(message)
             return await message.committed.get()
         except trio.BrokenResourceError:
             raise self._why_ended() from None

@@ -12,7 +12,8 @@ class Future(Generic[T]):
 
     def __init__(self) -> None:
         self._resolved = trio.Event()
-        self._outcome: T | Exception
+        self.outcome: T | Exception
+        """Set once it is resolved."""
 
     @property
     def resolved(self) -> bool:
@@ -24,11 +25,11 @@ class Future(Generic[T]):
 
     def resolve(self, outcome: T | Exception) -> None:
         if not self.resolved:
-            self._outcome = outcome
+            self.outcome = outcome
             self._resolved.set()
 
     async def get(self) -> T:
         await self._resolved.wait()
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._outcome
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome

@@ -61,6 +61,17 @@ async def test_a_session_that_a_program_keeps_open_is_waited_for_and_decided(sto
         assert (await session.wait()).status == "stopped"
 
 
+async def test_a_stop_that_was_cancelled_before_it_began_leaves_the_session_in_reach(store, autojump_clock):
+    agent = harness.Agent(Desk().model, store=store)
+    async with agent.open("s") as session, host_on(store, Desk()) as host:
+        await session.send("one")
+        with trio.move_on_after(0) as scope:
+            await session.stop()
+        assert scope.cancelled_caught
+        assert await host.send("s", "two")
+        assert (await session.wait()).text == "saw two"
+
+
 async def test_a_run_is_steered_and_stopped(store, autojump_clock, nursery):
     desk, results = Desk(), []
     agent = harness.Agent(desk.model, tools=desk.agent.config.tools, store=store)
