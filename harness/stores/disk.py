@@ -6,40 +6,15 @@ import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar, runtime_checkable
 
-import trio
-
 from harness.protocols import Disk
+from harness.stores.threads import in_thread
 from harness.util.boot import boot_id
 from harness.util.folders import sync_names
-from harness.util.locks import promptly
 
 T = TypeVar("T")
-
-THREADS = 32
-_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("store threads", None)
-
-
-@trio.lowlevel.enable_ki_protection
-async def in_thread(work: Callable[[], T]) -> T:
-    """Run `work` in a thread reserved for stores, and return its result.
-
-    Stores have their own thread limit, because slow tools can fill Trio's default pool and must not stall a
-    log. Once `work` has started, cancellation waits for it to finish.
-
-    This avoids `trio.to_thread`, which renames its thread twice per job. Each rename passes the GIL to the
-    event loop and back.
-    """
-    if (limiter := _limiter.get()) is None:
-        _limiter.set(limiter := trio.CapacityLimiter(THREADS))
-    wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
-    async with promptly(limiter):
-        trio.lowlevel.start_thread_soon(work, partial(trio.lowlevel.current_trio_token().run_sync_soon, wake))
-        result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
-        return result
 
 
 def _drop_page_cache(handle: int) -> None:

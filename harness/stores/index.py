@@ -23,10 +23,11 @@ from pathlib import Path
 from typing import cast
 from zlib import crc32
 
-from attrs import define, field
+from attrs import field
 
 from harness.errors import HarnessError
 from harness.protocols import Disk
+from harness.records.classes import define
 from harness.records.listing import SessionEntry, SessionQuery, SessionStatus
 from harness.records.log import check_session_id
 from harness.stores import common

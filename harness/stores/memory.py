@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from itertools import count
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.protocols import Owner, Relay, SessionInfo
+from harness.records.classes import define
 from harness.records.listing import SessionEntry, SessionQuery
 from harness.records.log import Commit, check_session_id
 from harness.stores import common

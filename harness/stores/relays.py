@@ -14,7 +14,7 @@ from pathlib import Path
 import trio
 
 from harness.errors import StorageError
-from harness.stores.disk import in_thread
+from harness.stores.threads import in_thread
 
 EXPIRY = 10
 """Seconds after which a message that nobody has collected may be dropped."""

@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from attrs import define
-
 from harness.errors import ConfigError, LogError, StorageError
 from harness.protocols import Disk
+from harness.records.classes import define
 from harness.stores import common, framing
 from harness.stores.framing import MARK, Link
 

@@ -6,7 +6,7 @@ import trio
 class promptly:
     """Like `async with lock`, for a block that soon waits anyway. A cancelled task still does not enter."""
 
-    def __init__(self, lock: trio.Lock | trio.CapacityLimiter) -> None:
+    def __init__(self, lock: trio.Lock) -> None:
         self._lock = lock
 
     @trio.lowlevel.enable_ki_protection
