@@ -1,6 +1,7 @@
 """Creates models by name. Importing this module loads neither httpx nor the price list."""
 
 import json
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
@@ -117,8 +118,14 @@ def _checked(body: JsonObject | None) -> JsonObject:
 
 @cache
 def _connection_class() -> "type[Connection]":
-    with collector_paused():
-        from harness.llm.connection import Connection
+    # httpx imports its CLI, and with it click, rich and pygments, unless that import fails.
+    command = sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    try:
+        with collector_paused():
+            from harness.llm.connection import Connection
+    finally:
+        if command is None:
+            del sys.modules["httpx._main"]
     return Connection
 
 

@@ -17,23 +17,17 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 from urllib.request import getproxies
 
+import httpx
 import trio
 from attrs import evolve
 
 from harness.llm import failures
+from harness.llm.direct import DirectTransport
 from harness.llm.endpoint import Endpoint
 from harness.llm.sse import MAX_EVENT_BYTES, EventReader, TooLarge
 from harness.llm.wire import MALFORMED, Decoder
 from harness.records.requests import Failure, Reply
 from harness.records.settings import Settings
-
-# httpx imports its CLI, and with it click, rich and pygments, unless that import fails.
-_command = sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-try:
-    import httpx
-finally:
-    if _command is None:
-        del sys.modules["httpx._main"]
 
 CONNECT_SECONDS = 30
 GET_SECONDS = 10
@@ -78,7 +72,7 @@ def _new_client(url: httpx.URL, *, is_local: bool) -> _Client:
     if url.userinfo or (not is_local and getproxies()):
         client = httpx.AsyncClient(verify=verify, trust_env=not is_local)
         return _Client(partial(client.send, stream=True), client.aclose)
-    transport = httpx.AsyncHTTPTransport(verify=verify)
+    transport = DirectTransport(verify)
     return _Client(transport.handle_async_request, transport.aclose)
 
 
