@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.config import AgentConfig
@@ -35,6 +35,7 @@ from harness.logs.locking import LockedLog, lock_log
 from harness.operations.directories import remove_session
 from harness.operations.local import LocalOperations
 from harness.protocols import Commit, Connectable, Operation, OperationManager, Store
+from harness.records.classes import define
 from harness.records.inputs import HardStop
 from harness.records.listing import SessionEntry, SessionQuery, SessionStatus
 from harness.records.log import Fork, check_session_id

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar, runtime_checkable
 
 import trio
-from attrs import define, field
+from attrs import field
 
 from harness.core.policies import ContextBuilder, Pending, WakePolicy
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.content import Document, Image, Opaque, Part, Text, ToolCall
 from harness.records.inputs import Input
 from harness.records.listing import SessionEntry, SessionQuery

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from itertools import count
 
 import trio
-from attrs import define, field
+from attrs import field
 
 from harness.actors.outages import OUTAGES
 from harness.core.retry import FALLBACK_PATIENCE, MAX_RETRY_AFTER, is_transient, retry_delay
@@ -14,6 +14,7 @@ from harness.errors import HarnessError
 from harness.limited import LimitedModel, unlimited
 from harness.logs.events import EventBroadcaster
 from harness.protocols import Bill, Exchange, Failure, Model, Reply, Sources
+from harness.records.classes import define
 from harness.records.requests import FailureKind
 from harness.telemetry.observer import RequestObserver
 from harness.util.containment import as_exception, must_pass

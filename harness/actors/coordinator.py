@@ -10,7 +10,7 @@ from functools import partial
 from typing import assert_never
 
 import trio
-from attrs import define, field
+from attrs import field
 
 from harness.actors import messages
 from harness.actors.messages import QUEUE, CoordinatorMessage
@@ -26,6 +26,7 @@ from harness.errors import InputError, SessionBusy, StorageError
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Sources
+from harness.records.classes import define
 from harness.telemetry.observer import Observer
 from harness.util.future import Future
 from harness.util.retries import retrying

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.actors.messages import CoordinatorMessage
 from harness.config import AgentConfig
@@ -27,6 +27,7 @@ from harness.hooks import CallInfo, CallOutput
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import JsonObject, Outcome, Text
+from harness.records.classes import define
 from harness.records.content import text_of
 from harness.records.inputs import Completion
 from harness.records.text import clip

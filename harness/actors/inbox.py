@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Container
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.actors.messages import CoordinatorMessage, InboxMessage, InputAccepted, InputSubmitted
 from harness.actors.registry import ModelRegistry
@@ -13,6 +13,7 @@ from harness.core.items import content_tokens
 from harness.errors import InputError
 from harness.logs.locking import LockedLog, store_message
 from harness.protocols import Inbox, Model
+from harness.records.classes import define
 from harness.records.inputs import Approval, Configure, HardStop, Input, Message, Resume
 
 SURELY_FITS = 2000

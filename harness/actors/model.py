@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 
 import trio
-from attrs import define, field
+from attrs import field
 
 from harness.actors.attempts import Attempts, failure_of
 from harness.actors.messages import CoordinatorMessage
@@ -15,7 +15,7 @@ from harness.limited import unlimited
 from harness.logs.events import EventBroadcaster
 from harness.logs.locking import LockedLog
 from harness.protocols import Bill, Connectable, Model
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.settings import Settings
 from harness.telemetry.observer import Observer
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import assert_never
 
 import trio
-from attrs import define, evolve
+from attrs import evolve
 
 from harness.actors.hooks import HookActor
 from harness.actors.messages import (
@@ -20,6 +20,7 @@ from harness.core.step import CancelOperation, OperationAction, ReleaseOperation
 from harness.errors import ServiceUnavailable
 from harness.logs.locking import LockedLog, store_attachments
 from harness.protocols import Operation, Operations, Outcome, Site, Text
+from harness.records.classes import define
 from harness.util.retries import retrying
 
 SAMPLE_TIMEOUT = 10

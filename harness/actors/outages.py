@@ -6,9 +6,8 @@ The list is the process's, because a service may make a new agent for each sessi
 
 import threading
 
-from attrs import define
-
 from harness.protocols import Failure, Model
+from harness.records.classes import define
 
 PROBE_EVERY = 30.0
 """Seconds between the requests that find out whether a model is back."""

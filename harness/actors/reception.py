@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 import trio
-from attrs import define, field
+from attrs import field
 
 from harness.errors import HarnessError, InputError, SessionNotFound
 from harness.logs import letters
@@ -21,6 +21,7 @@ from harness.logs.forwarding import REFUSALS, SILENCE
 from harness.logs.letters import Accepted, Ask, AtRest, Letter, News, Offer, Ready, Refused, Unlogged, Working
 from harness.methods import Submission
 from harness.protocols import Commit, Relay
+from harness.records.classes import define
 from harness.records.codec import decode
 from harness.records.events import Event
 from harness.records.inputs import HardStop, Input, Message

@@ -7,13 +7,14 @@ Where the agent had a validator, a reply counts only if that has accepted it.
 
 from collections.abc import Callable
 
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.core.billing import charge_to, may_owe_more
 from harness.core.fold import apply
 from harness.core.prompts import is_call_in_text
 from harness.core.results import Result, result_of
 from harness.core.state import State
+from harness.records.classes import define
 from harness.records.content import ToolCall, text_of
 from harness.records.inputs import Input, Message
 from harness.records.log import (

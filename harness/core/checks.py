@@ -5,14 +5,14 @@ answer is unchecked from its reply if the agent has a validator. The log says bo
 short runs again, and nothing starts or is `done` without a logged verdict.
 """
 
-from attrs import define, field
+from attrs import field
 
 from harness.core import answers, calls, prompts
 from harness.core.arguments import parse_arguments
 from harness.core.state import CallState
 from harness.core.step import Check, DropCheck, StartCheck, StepBuilder
 from harness.errors import ToolError
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.log import AnswerAccepted, ToolCallStatus
 from harness.records.operations import Outcome
 from harness.records.text import JsonObject

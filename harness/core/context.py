@@ -9,10 +9,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, assert_never, cast
 
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.core import prompts
 from harness.core.items import clipped, content_tokens, has_calls, replayable, rewritten, unsigned
+from harness.records.classes import define
 from harness.records.content import Attachment, Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.log import Masking, Repair
 from harness.records.requests import Item, ResultItem, UserItem

@@ -4,10 +4,11 @@ A reply is followed by the final result of each of its calls, however late that 
 heartbeats, reasoning and failed attempts are left out.
 """
 
-from attrs import define, field
+from attrs import field
 
 from harness.core import prompts
 from harness.core.items import is_blank
+from harness.records.classes import define
 from harness.records.content import Opaque, Text
 from harness.records.inputs import Input, Message
 from harness.records.log import ModelResponse, Record, ToolCallStatus, Turn

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from attrs import define, field
+from attrs import field
 
 from harness.core import prompts
 from harness.core.fold import apply
 from harness.core.state import State
+from harness.records.classes import define
 from harness.records.content import Text
 from harness.records.log import (
     Closed,

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from attrs import define, field
+from attrs import field
 
 from harness.core import cache, prompts
 from harness.core.step import SampleOutput, StepBuilder
+from harness.records.classes import define
 from harness.records.inputs import Heartbeat
 from harness.records.text import clip
 

@@ -14,8 +14,7 @@ an accepted input or a resume.
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from attrs import define
-
+from harness.records.classes import define
 from harness.records.log import CloseReason, Halt
 
 Phase: TypeAlias = Literal["active", "stopping", "stopped", "failed", "parked", "limit_reached"]

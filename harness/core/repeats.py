@@ -2,8 +2,9 @@
 
 from zlib import crc32
 
-from attrs import define, field
+from attrs import field
 
+from harness.records.classes import define
 from harness.records.content import Attachment
 from harness.records.log import ToolCallStatus
 

@@ -7,10 +7,11 @@
 - Every ending is logged. It does not wake the model, which reads it with its next turn.
 """
 
-from attrs import define, field
+from attrs import field
 
 from harness.core.state import CallState
 from harness.core.step import CancelOperation, ReleaseOperation, StartOperation, StepBuilder
+from harness.records.classes import define
 from harness.records.content import text_of
 from harness.records.log import CloseReason, ServerStatus
 from harness.records.operations import Outcome

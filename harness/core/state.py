@@ -6,13 +6,13 @@ input ids.
 
 from typing import Literal
 
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.core.context import Context
 from harness.core.input_ids import InputIds
 from harness.core.lifecycle import Lifecycle
 from harness.core.repeats import Repeats
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.content import Part
 from harness.records.inputs import Approval, Cancel
 from harness.records.log import CloseReason, Setup, Turn, Waiting, WaitingCall

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from attrs import define, field
+from attrs import field
 
 from harness.core.fold import apply
 from harness.core.policies import ContextBuilder, GraceWindow, WakePolicy, WholeContext
 from harness.core.state import State
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.inputs import Input, Payload
 from harness.records.log import CloseReason, Commit, Halt, Outage, Record, Rest
 from harness.records.operations import Operation, Recovery, Work

@@ -2,14 +2,12 @@
 
 from typing import assert_never
 
-from attrs import define
-
 from harness.core import answers, cache, calls, compaction, documents, eviction, overflow, prompts
 from harness.core.fold import is_heartbeat_turn
 from harness.core.policies import Pending
 from harness.core.requests import refresh_request, turn_request
 from harness.core.step import InterruptRequest, SendRequest, StepBuilder
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.content import Opaque, ToolCall, text_of
 from harness.records.log import ModelResponse, Notice, Repair, Spend, Summarise, Turn
 from harness.records.requests import Failure, Reply, Request

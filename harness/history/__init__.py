@@ -7,7 +7,6 @@ from attrs import evolve
 
 from harness.core.items import is_blank
 from harness.errors import InputError
-from harness.history.formats import messages_of
 from harness.records.content import Attachment, Text, ToolCall
 from harness.records.messages import ChatMessage, Role
 from harness.records.text import well_formed
@@ -30,6 +29,8 @@ def check_history(history: History | None) -> tuple[ChatMessage, ...]:
 
 
 def _converted(history: Iterable[object]) -> Iterator[tuple[int, ChatMessage]]:
+    from harness.history.formats import messages_of
+
     size = 0
     for index, entry in enumerate(history):
         try:

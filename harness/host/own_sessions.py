@@ -3,11 +3,10 @@
 from collections.abc import Container
 from contextlib import aclosing
 
-from attrs import define
-
 from harness.host.supervisor import logger
 from harness.logs.snapshots import snapshot_state
 from harness.protocols import SessionInfo, Store
+from harness.records.classes import define
 from harness.records.log import Setup
 
 _COMMAND = "the harness command"

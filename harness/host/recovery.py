@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import NoReturn
 
 import trio
-from attrs import define
 
 from harness.core.retry import backoff
 from harness.errors import SessionBusy, SessionClosed, SessionNotFound, StorageError
@@ -17,6 +16,7 @@ from harness.host.supervisor import HostContext, logger
 from harness.logs.listing import unfinished
 from harness.logs.queries import parent_of
 from harness.protocols import SessionInfo
+from harness.records.classes import define
 from harness.util.containment import message_of
 from harness.util.sources import SystemSources
 

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
@@ -41,7 +41,7 @@ from harness.logs.queries import parent_of, replay, resting_result
 from harness.methods import Submission
 from harness.output import Output
 from harness.protocols import Relay, Store
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 from harness.records.inputs import HardStop, Input, Message, Payload
 from harness.records.metadata import Metadata
 from harness.util.future import Future

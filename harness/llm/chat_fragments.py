@@ -2,9 +2,10 @@
 
 import json
 
-from attrs import define, field
+from attrs import field
 
 from harness.llm.wire import Json, arguments_text, string
+from harness.records.classes import define
 
 
 @define

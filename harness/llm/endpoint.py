@@ -8,10 +8,11 @@ from typing import TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import trio
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
 from harness.errors import ConfigError
 from harness.llm.providers import Provider
+from harness.records.classes import frozen
 
 KeyFunction: TypeAlias = Callable[[], str | Awaitable[str]]
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import ClassVar, assert_never
 
-from attrs import define, field
+from attrs import field
 
 from harness.llm import failures
 from harness.llm.prices import Prices, refreshes_per_miss
@@ -34,6 +34,7 @@ from harness.llm.wire import (
     reported_cost,
     string,
 )
+from harness.records.classes import define
 from harness.records.content import Document, Opaque, Part, ReplyPart, Text, ToolCall
 from harness.records.requests import (
     AssistantItem,

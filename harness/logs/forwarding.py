@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.errors import (
     ConfigError,
@@ -25,6 +25,7 @@ from harness.logs.addresses import new_address, session_address
 from harness.logs.letters import Accepted, Ask, AtRest, Mark, Offer, Ready, Refused
 from harness.logs.locking import LockedLog, store_message
 from harness.protocols import Relay, Store
+from harness.records.classes import define
 from harness.records.codec import encode
 from harness.records.inputs import Input, Message
 from harness.util.exceptions import ungrouped

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.core.admission import check_input
 from harness.core.offline import decision_commit
@@ -16,6 +16,7 @@ from harness.logs.edits import check_edit
 from harness.logs.queries import replay_from_snapshot
 from harness.logs.snapshots import WHILE_OPEN, save_snapshot
 from harness.protocols import Commit, Leasing, Owner, Part, Snapshotting, Sources, Store
+from harness.records.classes import define
 from harness.records.codec import encode
 from harness.records.content import Attachment
 from harness.records.inputs import Approval, Completion, Message

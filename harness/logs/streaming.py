@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Generic, Self, TypeAlias
 
 import trio
-from attrs import define
 
 from harness.core.results import Out, Result
 from harness.errors import ConfigError
 from harness.logs.events import EventStream
+from harness.records.classes import define
 from harness.records.content import ToolCall
 from harness.records.events import Event
 from harness.records.inputs import Input, Message

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.errors import InputError, ServiceUnavailable
 from harness.operations.checking import checked_outcome
@@ -22,6 +22,7 @@ from harness.operations.directories import DiskOperationDirs, OperationDirs
 from harness.primitives.descriptors import with_descriptors
 from harness.primitives.outcomes import effective_timeout, error_outcome, timeout_outcome, unknown_outcome
 from harness.protocols import Bill, Executor, Job, Operation, Operations, Outcome, SessionContext, Site, Text
+from harness.records.classes import define
 from harness.util.containment import is_cancellation, message_of, must_pass, signal_behind
 from harness.util.exceptions import ungrouped
 

@@ -1,4 +1,4 @@
-"""`frozen`, as in attrs, but a class's comparison, hash and `repr` are generated when first used.
+"""attrs' `define` and `frozen`, but a class's comparison, hash and `repr` are generated when first used.
 
 Generating them is over half the cost of defining a class, and most programs use few of them.
 """
@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-__all__ = ["frozen"]
+__all__ = ["define", "frozen"]
 
-_DEFERRED = ("__eq__", "__hash__", "__repr__")
+_GENERATED = ("__eq__", "__hash__", "__repr__")
 
 
-def _frozen(cls: type | None = None, *, kw_only: bool = False) -> Any:
+def _define(cls: type | None = None, *, frozen: bool = False, **options: Any) -> Any:
     if cls is None:
-        return partial(_frozen, kw_only=kw_only)
-    if any(name in vars(cls) for name in _DEFERRED):
-        return attrs.frozen(cls, kw_only=kw_only)
-    made = attrs.frozen(cls, kw_only=kw_only, eq=False, repr=False)
-    for name in _DEFERRED:
-        setattr(made, name, _on_first_use(made, name))
+        return partial(_define, frozen=frozen, **options)
+    if options.keys() - {"kw_only"} or any(name in vars(cls) for name in _GENERATED):
+        return attrs.define(cls, frozen=frozen, **options)
+    made = attrs.define(cls, frozen=frozen, eq=False, repr=False, **options)
+    for name in _GENERATED:
+        setattr(made, name, _on_first_use(made, name) if frozen or name != "__hash__" else None)
     return made
 
 
@@ -34,8 +34,9 @@ def _on_first_use(cls: type, name: str) -> Callable[..., Any]:
                 each.name: attrs.field(eq=each.eq_key or each.eq, hash=each.hash, repr=each.repr)
                 for each in attrs.fields(cls)
             }
-            twin = attrs.make_class(cls.__name__, fields, frozen=True, init=False, order=False)
-            for each in _DEFERRED:
+            hashable = cls.__hash__ is not None
+            twin = attrs.make_class(cls.__name__, fields, frozen=hashable, eq=True, init=False, order=False)
+            for each in _GENERATED:
                 setattr(cls, each, vars(twin)[each])
         return vars(cls)[name](*arguments)
 
@@ -43,6 +44,6 @@ def _on_first_use(cls: type, name: str) -> Callable[..., Any]:
 
 
 if TYPE_CHECKING:
-    from attrs import frozen
+    from attrs import define, frozen
 else:
-    frozen = _frozen
+    define, frozen = _define, partial(_define, frozen=True)

@@ -9,10 +9,10 @@ from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import pydantic
-from attrs import frozen
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator, core_schema
 
+from harness.records.classes import frozen
 from harness.schema.constraints import (
     NUMBER_KEYWORDS,
     bounds_in,

@@ -10,6 +10,7 @@ import attrs
 from harness.errors import ConfigError, ToolError
 from harness.hooks import consult
 from harness.protocols import Job, JsonObject, Outcome, Part, Recovery, Text, ToolSpec, Work
+from harness.records.classes import frozen
 from harness.records.content import Attachment
 from harness.records.text import dumps
 from harness.tools.context import ToolContext
@@ -24,7 +25,7 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ToolOptions:
     """The keyword arguments of `tool`."""
 

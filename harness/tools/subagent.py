@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, cast
 
 import trio
-from attrs import define, evolve
+from attrs import evolve
 
 from harness.actors.messages import OperationPaused, OperationSuspended
 from harness.actors.operation import Suspended
@@ -33,6 +33,7 @@ from harness.errors import (
 from harness.logs.locking import lock_log
 from harness.methods import Submission
 from harness.protocols import Job, JsonObject, Outcome, Recovery, SessionContext, Text, Tool, ToolSpec, Work
+from harness.records.classes import define
 from harness.records.inputs import HardStop, Message, Resume
 from harness.records.log import Paused
 from harness.tools.simple import NeedsApproval, asks

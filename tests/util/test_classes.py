@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from harness.records.classes import frozen
+from harness.records.classes import define, frozen
 
 
 def defined_with(decorator):
@@ -34,6 +34,15 @@ def test_a_class_behaves_as_one_of_attrs_whichever_method_is_used_first(first):
     ours, theirs = defined_with(frozen), defined_with(attrs.frozen)
     for question in (QUESTIONS[first], *QUESTIONS.values()):
         assert question(*ours) == question(*theirs)
+
+
+@pytest.mark.parametrize("first", ["equal", "repr"])
+def test_a_class_that_can_change_is_compared_and_never_hashed(first):
+    ours, theirs = defined_with(define), defined_with(attrs.define)
+    for question in (first, "equal", "unequal", "repr"):
+        with pytest.raises(TypeError, match="unhashable"):
+            hash(ours[0](1))
+        assert QUESTIONS[question](*ours) == QUESTIONS[question](*theirs)
 
 
 def test_a_class_keeps_a_method_of_its_own():

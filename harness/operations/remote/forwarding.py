@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 
 from harness.errors import ServiceUnavailable
 from harness.operations.remote import wire
@@ -22,6 +22,7 @@ from harness.operations.remote.wire import Request
 from harness.primitives import unknown_outcome
 from harness.primitives.outcomes import effective_timeout
 from harness.protocols import Operation, Outcome, SessionContext, Site
+from harness.records.classes import define
 from harness.records.content import text_of
 from harness.util.environment import INHERITED
 from harness.util.exceptions import ungrouped

@@ -15,7 +15,7 @@ from ssl import SSLContext
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve, field
 from trio_websocket import WebSocketConnection, WebSocketRequest, wrap_server_stream
 
 from harness.operations.directories import DiskOperationDirs
@@ -25,6 +25,7 @@ from harness.operations.remote.wire import Request, Response
 from harness.primitives import error_outcome
 from harness.primitives.process.directory import CLAIM
 from harness.protocols import Operation, Outcome, SessionContext, Site
+from harness.records.classes import define
 from harness.records.sandbox import Sandbox
 from harness.tools.confined import OUTSIDE
 from harness.tools.registry import workspace_tools

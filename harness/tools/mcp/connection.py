@@ -12,11 +12,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import trio
-from attrs import define, field
+from attrs import field
 from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 
 from harness.errors import ConfigError, ServiceUnavailable
+from harness.records.classes import define
 from harness.tools.mcp.server import Server, Unsupported
 from harness.tools.mcp.transports import Evidence, open_client
 

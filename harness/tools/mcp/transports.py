@@ -11,7 +11,6 @@ from typing import Any
 import anyio
 import httpx2
 import trio
-from attrs import define
 from mcp import Client, StdioServerParameters
 from mcp.client import MCPMessage, SendNext, Transport
 from mcp.client.sse import sse_client
@@ -19,6 +18,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness.primitives import interpreter_env
+from harness.records.classes import define
 from harness.tools.mcp import reaper
 from harness.tools.mcp.server import Server
 
