@@ -251,9 +251,10 @@ class Machine:
     def usage_reported(self, call_id: str, total: Bill, turns: int) -> None:
         step, call = self._step, self.state.calls.get(call_id)
         if call and (total, turns) != (call.spent, call.turns_spent):
-            step.log(Spend("operation", total.since(call.spent), call_id, turns=turns - call.turns_spent))
+            new_turns = turns - call.turns_spent
+            step.log(Spend("operation", total.since(call.spent), call_id, turns=new_turns))
             # An operation that spends would go on spending, so it is not left to finish.
-            if reason := budget.over_cost(step) or (turns and budget.over_turns(step)):
+            if reason := budget.over_cost(step) or (new_turns and budget.over_turns(step)):
                 self._reach_limit(reason)
 
     def output_sampled(self, outputs: Mapping[str, str]) -> None:
@@ -356,7 +357,9 @@ class Machine:
                 turns.begin(piece)
             else:
                 turns.take_turn()
-        elif state.compaction.requested and (plan := compaction.plan_summary(step)):
+        elif state.compaction.requested and (
+            plan := long_history.plan_piece(step) or compaction.plan_summary(step)
+        ):
             turns.begin(plan)
         else:
             self._heartbeats.sample_when_due()

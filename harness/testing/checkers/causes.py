@@ -49,7 +49,7 @@ def rules_for(given: Given, outcomes: dict[str, Outcome]) -> Iterator[Records]:
         case log.Waiting():
             yield chain(_waits(given, session.calls[record.call], record), closing.retry_for_result(given))
         case log.ServerStatus(status="ended"):
-            yield _server_ended(session.servers[record.call], record)
+            yield _server_ended(given, session.servers[record.call], record)
         case log.AnswerAccepted() | log.Notice(reason="output"):
             yield _judged(given)
     if call := _subject(given):
@@ -105,11 +105,12 @@ def _waits(given: Given, call: Call, logged: log.Waiting) -> Records:
         yield logged
 
 
-def _server_ended(server: Call, logged: log.ServerStatus) -> Records:
+def _server_ended(given: Given, server: Call, logged: log.ServerStatus) -> Records:
     """The reason must fit the last output, by which the simulated machine shows how the server ended."""
     why, _, output = logged.text.partition("\n")
     if output == "halfway" and server.status == "canceling":
-        fits = why == server.cancel_reason
+        timed_out = why == "it exited or timed out" and given.due(server.deadline)
+        fits = why == server.cancel_reason or timed_out
     elif output.endswith(("halfway", "the server died")):
         fits = why == "it exited or timed out"
     else:

@@ -348,7 +348,8 @@ class Callers:
             case "stop" | "stop_when_idle":
                 await session.stop(when_idle=step.do == "stop_when_idle")
             case "detach":
-                self.world.see(Detaching, session.id, timeout=step.size)
+                if not session.runtime.ended.is_set():  # A rival may have it by now.
+                    self.world.see(Detaching, session.id, timeout=step.size)
                 await session.detach(step.size)
 
     async def _complete(self, step: Step, session: Session, state: State) -> None:

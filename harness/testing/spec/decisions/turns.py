@@ -140,15 +140,22 @@ def wake(given: Given) -> Records:
     elif session.news and given.due(max(wake_at(given), given.settled_at)):
         yield from go_back(given)
         yield from _take_turn(given)
-    elif session.compact and (plan := room.summary(given)):
-        yield from _begin(given, plan)
+    else:
+        yield from _summarise_on_request(given)
 
 
 def summarise_while_settling(given: Given) -> Records:
     """Where the time of the opening is unknown, news may still be waiting for the session to settle."""
-    may_wait = given.opened_at <= 0 and may_ask(given) and not spent(given)
-    if may_wait and given.session.compact and (plan := room.summary(given)):
-        yield from _begin(given, plan)
+    if given.opened_at <= 0 and may_ask(given) and not spent(given):
+        yield from _summarise_on_request(given)
+
+
+def _summarise_on_request(given: Given) -> Records:
+    if given.session.compact:
+        if in_pieces := room.needs_pieces(given):
+            yield from room.evict_files(given)
+        if plan := (in_pieces and room.piece(given)) or room.summary(given):
+            yield from _begin(given, plan)
 
 
 def has_room(given: Given, model: str) -> bool:
