@@ -11,9 +11,10 @@ import trio
 from harness.errors import ConfigError, LogError, SessionNotFound, StorageError
 from harness.protocols import Text
 from harness.records.inputs import Input, Message
-from harness.records.log import Commit
+from harness.records.log import AnswerAccepted, Commit
 from harness.stores import open_store
-from harness.stores.postgres import PostgresStore
+from harness.stores.postgres import PostgresStore, sql
+from harness.stores.postgres.store import FIRST_SPAN, SPAN
 from harness.testing.store_conformance import StoreConformance
 from tests import postgres as servers
 from tests.postgres import PASSWORD, execute
@@ -46,6 +47,22 @@ async def test_many_that_start_at_once_make_the_schema_once(postgres_url):
             nursery.start_soon(write, PostgresStore(postgres_url), LOG, f"s{number}")
     assert execute(postgres_url, "SELECT * FROM harness.version") == [(1,)]
     assert len(await PostgresStore(postgres_url).sessions()) == 8
+
+
+async def test_commits_of_more_records_than_a_statement_reads_are_read_whole(store):
+    log = []
+    for size in (FIRST_SPAN + 1, 1, 9 * SPAN, 1, SPAN):
+        log.append(Commit(log[-1].last_seq + 1 if log else 1, 1.5, (AnswerAccepted(),) * size))
+    await write(store, log)
+    assert await read(store) == log
+    assert await read(store, after=log[2].seq) == log[2:]
+
+
+async def test_a_page_of_a_log_touches_only_its_own_rows_whatever_the_planner_expects(store, postgres_url):
+    await store.create("s", stream(map(commit, range(1, 2001))))
+    statement = sql.READ % {"id": "'s'", "after": 0, "until": FIRST_SPAN, "bytes": 2**20}
+    plan = execute(postgres_url, f"EXPLAIN ANALYZE {statement}")
+    assert max(map(int, re.findall(r"actual \S+ rows=(\d+)", str(plan)))) == FIRST_SPAN
 
 
 async def test_a_role_needs_no_more_than_a_schema_of_its_own(postgres_url):

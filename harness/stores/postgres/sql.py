@@ -108,12 +108,12 @@ FROM harness.sessions s LEFT JOIN LATERAL (
     SELECT last_seq, body,
            sum(length(body)) OVER (ORDER BY last_seq ROWS UNBOUNDED PRECEDING) - length(body) AS start
     FROM harness.commits
-    WHERE session = s.id AND log = s.log AND last_seq > %(after)s
-    ORDER BY last_seq LIMIT %(rows)s
+    WHERE session = s.id AND log = s.log AND last_seq > %(after)s AND last_seq <= %(until)s
 ) page ON page.start < %(bytes)s
 WHERE s.id = %(id)s AND s.last_seq > 0
 ORDER BY page.last_seq
 """
+"""With a LIMIT for `until`, a planner that takes the log for a short one would sort all the rest of it."""
 LIST = "SELECT id, updated, last_seq, closed, wake_at FROM harness.sessions WHERE last_seq > 0"
 GET_BLOB = "SELECT data FROM harness.blobs WHERE session = %(id)s AND sha256 = %(sha256)s"
 GET_SNAPSHOT = """

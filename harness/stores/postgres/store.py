@@ -18,8 +18,8 @@ from harness.stores.postgres.leases import Leases
 
 BATCH = 2**20
 """About how many bytes of commits one statement reads or writes."""
-FIRST_ROWS, MOST_ROWS = 8, 1000
-"""How many commits one statement reads. Many readers want only a log's first."""
+FIRST_SPAN, SPAN = 16, 3000
+"""How many records one statement reads, unless a commit has more. Many readers want only a log's first."""
 MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.01, 0.25
 """Seconds between a follower's polls. The interval doubles while nothing is written."""
 CLEANUP_TIMEOUT = 5
@@ -156,15 +156,18 @@ class PostgresStore:
         """
         where, first_log, delay = self._where(check_session_id(session_id)), None, MIN_POLL_INTERVAL
         after = min(max(after, 0), 2**62)
-        most = MOST_ROWS if after else FIRST_ROWS
+        span = SPAN if after else FIRST_SPAN
         with self._database.in_use():
             while True:
-                rows = await self._run(sql.READ, id=session_id, after=after, bytes=BATCH, rows=most)
-                most = MOST_ROWS
+                rows = await self._run(sql.READ, id=session_id, after=after, until=after + span, bytes=BATCH)
                 if not rows or first_log not in (None, rows[0][0]):
                     raise common.not_found_error(session_id, self._database.name)
-                first_log, version, last_seq, _ = rows[0]
+                first_log, version, last_seq, found = rows[0]
                 common.check_format_version(version, where)
+                if found is None and after + span < last_seq:
+                    span *= 8
+                    continue
+                span = SPAN
                 for *_, body in rows if after < last_seq else ():
                     commit = body and common.decode_commit(body, f"{where}, after record {after}")
                     if not (commit and commit.seq <= after + 1 <= commit.last_seq):

@@ -65,10 +65,11 @@ class Tables:
             case sql.READ:
                 if not (row and row.last_seq):
                     return []
-                bodies = [body for last, body in row.commits.items() if last > values["after"]]
-                return [
-                    (row.log, row.format, row.last_seq, body) for body in bodies[: values["rows"]] or [b""]
+                bodies = [
+                    body for last, body in row.commits.items() if values["after"] < last <= values["until"]
                 ]
+                head = row.log, row.format, row.last_seq
+                return [(*head, body) for body in bodies] or [(*head, None)]
             case sql.LIST:
                 return [(name, *each.tip) for name, each in self.rows.items() if each.last_seq]
             case sql.PUT_BLOB:
