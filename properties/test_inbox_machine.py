@@ -65,7 +65,7 @@ class InboxMachine(RuleBasedStateMachine):
         for (name, tokens), future in zip(batch, futures, strict=True):
             new = name not in self.logged and name not in dict(self.under_way)
             if new and self.undelivered + sum(size for _, size in self.under_way) + tokens > ROOM:
-                assert isinstance(future._outcome, InputError)
+                assert isinstance(future.outcome, InputError)
             else:
                 assert not future.resolved
                 self.under_way.append((name, tokens) if new else (None, 0))

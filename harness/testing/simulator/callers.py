@@ -4,33 +4,27 @@ import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, get_args
 
 import trio
 from attrs import define, evolve, field, frozen
 
 from harness import errors
-from harness.actors.inbox import SeenIds
 from harness.actors.runtime import OpenOptions, open_runtime
 from harness.agent import Agent
 from harness.core.approvals import waiting_calls
 from harness.core.calls import operations
 from harness.core.state import State
-from harness.limited import LimitedModel
 from harness.logs import fork
 from harness.logs.events import EventStream
 from harness.logs.locking import append_offline, lock_log
 from harness.logs.queries import replay
 from harness.methods import Submission, completion
-from harness.operations.local import LocalOperations
 from harness.output import Output
-from harness.protocols import Document, Image, Store, Tool
-from harness.records.inputs import Approval, HardStop, Input, Note
-from harness.records.settings import Settings
+from harness.protocols import Document, Image, Store
+from harness.records.inputs import Approval, HardStop, Note
 from harness.session import Session, open_session
 from harness.testing.checkers.observations import (
     Acknowledged,
-    Configured,
     Detaching,
     Effect,
     Exported,
@@ -40,39 +34,23 @@ from harness.testing.checkers.observations import (
     Rested,
     Shown,
 )
-from harness.testing.server.blocks import Wire
-from harness.testing.simulator.hooks import HOOKS, SECRET, edited
-from harness.testing.simulator.model import Script, SimulatedModel, UnpricedModel
+from harness.testing.simulator.agents import REFUSED, Agents
+from harness.testing.simulator.hooks import SECRET, edited
+from harness.testing.simulator.model import SimulatedModel, UnpricedModel
 from harness.testing.simulator.outside import (
     MARKS,
-    RECOVERIES,
-    Machine,
-    SimulatedTool,
-    ToolServer,
     padded,
     paper,
     past,
     picture,
 )
 from harness.testing.simulator.plan import Life, Step
-from harness.testing.simulator.worker import SimulatedWorker
 from harness.testing.simulator.world import WORKER, World
 from harness.util.exceptions import ungrouped
 
-DEFAULTS: dict[str, Any] = {"operation_timeout": 900}
-"""A call that never ends then meets one heartbeat, and not five."""
-_REFUSED = "refused"
 _MOST_TIMEOUTS = 100
 _FORKED_AT_A_WRONG_ANSWER = "the stored answer of session fork does not fit the output type"
 """A fork may copy a reply without the notice that sent it back. `exact_decisions` judges later ones."""
-_NO_BUDGETS: dict[str, Any] = {"max_turns": None, "max_cost": None, "max_time": None}
-
-
-@frozen
-class Count:
-    """A typed answer."""
-
-    count: int
 
 
 @frozen
@@ -83,24 +61,12 @@ class Pair:
     second: str
 
 
-class _Strict(SeenIds):
-    def admit(self, item: Input) -> bool:
-        if item.id == _REFUSED:
-            raise errors.InputError("the inbox refuses it")
-        return super().admit(item)
-
-
 @define
 class Callers:
     world: World
-    parts: dict[str, Any]
-    """More arguments for `Agent`."""
-    script: Script
-    machine: Machine
-    worker: SimulatedWorker | None
+    agents: Agents
     sent: dict[tuple[str, int], Step] = field(factory=dict)
     """The first step that sent each message, so that a redelivery is the same."""
-    own_tools: list[Tool] = field(factory=list)
 
     async def live(self, life: Life, store: Store) -> None:
         with self.expecting(
@@ -114,7 +80,7 @@ class Callers:
             await (self._run_command(life, store) if life.errand else self._run_steps(life, store))
 
     async def _run_steps(self, life: Life, store: Store) -> None:
-        agent = self.agent(life, store)
+        agent = self.agents.of(life, store)
         with ungrouped():
             async with trio.open_nursery() as readers:
                 with trio.CancelScope() as caller:
@@ -136,7 +102,7 @@ class Callers:
         name = life.session
         self.world.remark(name, f"the process only does: {life.errand}")
         if life.errand == "stop":
-            config, options = self.agent(life, store).config, OpenOptions(stop=HardStop())
+            config, options = self.agents.of(life, store).config, OpenOptions(stop=HardStop())
             async with lock_log(store, name, create=False) as log, open_runtime(config, log, options):
                 pass
         elif life.errand == "retype":
@@ -147,7 +113,7 @@ class Callers:
                     await append_offline(store, name, Approval(call, life.errand == "approve"), self.world)
 
     async def _retype(self, life: Life, store: Store) -> None:
-        config = evolve(self.agent(life, store).config, output=Output.of(Pair))
+        config = evolve(self.agents.of(life, store).config, output=Output.of(Pair))
         async with lock_log(store, life.session, create=False) as log:
             if log.state.closed == "done" and log.state.answer.message_id and not log.owner.torn_bytes:
                 with self.expecting(life.session, errors.ConfigError):
@@ -157,7 +123,7 @@ class Callers:
 
     async def recover(self, life: Life, store: Store) -> None:
         """Faults have stopped. Every message is sent again, every call approved, and every wait sat out."""
-        agent = self.agent(life, store)
+        agent = self.agents.of(life, store)
         lives = self.world.plan.lives
         forked = any(step.do == "fork" for each in lives for step in each.steps)
         forked |= any(each.host and each.session == "fork" for each in lives)  # A host's message creates it.
@@ -212,56 +178,6 @@ class Callers:
         if session.snapshot.seq == seq:
             world.see(Exported, session.id, messages=messages, seq=seq)
 
-    def agent(self, life: Life, store: Store) -> Agent:
-        world, plan = self.world, self.world.plan
-        settings = DEFAULTS | plan.settings | life.settings | (_NO_BUDGETS if world.recovering else {})
-        tools: list[Any] = [SimulatedTool(self.machine, name) for name in RECOVERIES]
-        if any(each.of == "tools" for each in plan.outages):
-            tools = [ToolServer(world, each) if each.type == "lookup" else each for each in tools]
-        tools = plain = [*tools, *self.own_tools]
-        model = SimulatedModel(self.script, plan.model)
-        shared: dict[str, Any] = {
-            "model": LimitedModel(model, plan.max_concurrent) if plan.max_concurrent else model,
-            "fallbacks": [SimulatedModel(self.script, wire, n) for n, wire in enumerate(plan.fallbacks, 1)],
-            "instructions": life.instructions,
-            "workspace": "/",
-            "store": store,
-            "settings": Settings(**settings),
-            "operations": self.worker.client() if self.worker else LocalOperations(self.machine),
-            "sources": None if plan.is_service else world,
-            **self.parts,
-        }
-        if any(step.refused for step in life.steps):
-            shared["inbox"] = shared.get("inbox") or _Strict
-        if any(call.tool == "agent" for answer in plan.answers for call in answer.calls):
-            for _ in range(2):  # A child, and a grandchild.
-                child = Agent(tools=tools, **shared).as_tool(
-                    "agent", "Simulated.", needs_approval=lambda given: "approval" in str(given["task"])
-                )
-                tools = [*plain, child]
-        agent = Agent(
-            tools=tools, output=Count if plan.typed else None, **shared, **(HOOKS if plan.hooks else {})
-        )
-        self._declare(life, agent)
-        return agent
-
-    def _declare(self, life: Life, agent: Agent) -> None:
-        """Tell the checkers what this process's decisions depend on."""
-        config, plan = agent.config, self.world.plan
-        models = [SimulatedModel(self.script, wire) for wire in get_args(Wire)]
-        models += (SimulatedModel(self.script, wire, n) for n, wire in enumerate(plan.fallbacks, 1))
-        self.world.see(
-            Configured,
-            instructions=life.instructions,
-            settings=config.settings,
-            models={each.name: each.info for each in models},
-            fallbacks=config.fallbacks,
-            tools={tool.spec.name: tool for tool in config.local_tools},
-            answer_problem=config.output and config.output.problem,
-            own_wake_policy=self.parts.get("wake_policy") is not None,
-            limited=plan.max_concurrent is not None,
-        )
-
     async def _take(
         self, step: Step, agent: Agent, session: Session, store: Store, caller: trio.CancelScope
     ) -> None:
@@ -291,8 +207,8 @@ class Callers:
                 world.see(FaultInjected, kind=step.do, point="a time")
                 world.end(power=step.do == "power")
             case "kill_worker" | "power_worker":
-                if self.worker:
-                    self.worker.crash(power=step.do == "power_worker", downtime=step.size)
+                if self.agents.worker:
+                    self.agents.worker.crash(power=step.do == "power_worker", downtime=step.size)
             case "clock":
                 world.see(
                     FaultInjected, kind=f"clock ({'forwards' if step.by > 0 else 'back'})", point="a time"
@@ -319,7 +235,7 @@ class Callers:
         call = ids[step.n % len(ids)] if ids else "c1"
         match step.do:
             case "send" if step.refused:
-                await session.send("A message that is not welcome.", input_id=_REFUSED)
+                await session.send("A message that is not welcome.", input_id=REFUSED)
             case "send":
                 await self._send(step, session)
             case "configure" if step.refused:
@@ -340,7 +256,7 @@ class Callers:
             case "resume":
                 await self._submit(session, lambda id_: session.resume(input_id=id_), needless=True)
             case "configure":
-                model = step.model and SimulatedModel(self.script, step.model)
+                model = step.model and SimulatedModel(self.agents.script, step.model)
                 effort = None if model else "high" if step.n % 2 else "low"
                 await self._submit(
                     session, lambda id_: session.configure(model=model, effort=effort, input_id=id_)

@@ -19,7 +19,8 @@ from harness.records.events import Event
 from harness.session import Session
 from harness.testing.checkers.hosts import Hosting, Prepared, Requested
 from harness.testing.checkers.observations import Followed, Rested
-from harness.testing.simulator.callers import DEFAULTS, Callers
+from harness.testing.simulator.agents import DEFAULTS
+from harness.testing.simulator.callers import Callers
 from harness.testing.simulator.plan import Life, Step
 from harness.testing.simulator.process import SERVICE_HORIZON
 from harness.testing.simulator.world import EPOCH, Process, World
@@ -67,7 +68,7 @@ class HostProgram:
         return not (self.process.dead or self.leaving.is_set() or self.detached)
 
     async def run(self, store: Store) -> None:
-        world, agent = self.callers.world, self.callers.agent(self.life, store)
+        world, agent = self.callers.world, self.callers.agents.of(self.life, store)
 
         def agent_for(session: str) -> Agent[Any]:
             if world.is_down("program"):
@@ -139,7 +140,7 @@ class HostProgram:
             case "configure" if step.model or step.refused:  # A host takes no model object.
                 await self._do(evolve(step, model=None, refused=False), host)
             case "rival":
-                async with callers.agent(self.life, host.store).open(name, create=False, resume=False):
+                async with callers.agents.of(self.life, host.store).open(name, create=False, resume=False):
                     pass
             case _:
                 knows = step.do in ("cancel", "approve", "edit", "deny", "complete")

@@ -13,6 +13,7 @@ from harness.stores.file import FileStore
 from harness.testing.checkers import Breach, Checker, judge, lost_blobs, read_log
 from harness.testing.checkers.evidence import Evidence
 from harness.testing.checkers.observations import Configured, Stuck
+from harness.testing.simulator.agents import Agents
 from harness.testing.simulator.callers import Callers
 from harness.testing.simulator.database import LEASE, Connection, LeasedStore, Tables
 from harness.testing.simulator.hosts import HostProgram, watch
@@ -36,13 +37,13 @@ def run_plan(
     tools: OwnTools | None,
 ) -> Trace:
     run = _Run(plan, parts, own_store)
-    world, worker = run.world, run.callers.worker
+    world, worker = run.world, run.agents.worker
     with (
         run.scheduler.running(),
         worker.serving() if worker else nullcontext(),
         watching(tools, world) as own,
     ):
-        run.callers.own_tools = own
+        run.agents.own_tools = own
         run.live()
         calm_from = run.recover()
         run.cut_power()
@@ -61,7 +62,8 @@ class _Run:
         self.world = world = World(plan)
         self.scheduler, machine = Scheduler(world), Machine(world)
         worker = SimulatedWorker(world, self.scheduler, machine) if plan.worker else None
-        self.callers = Callers(world, parts, Script(world), machine, worker)
+        self.agents = Agents(world, parts, Script(world), machine, worker)
+        self.callers = Callers(world, self.agents)
         self.evidence: dict[str, Evidence] = {}
         self.breaches: list[Breach] = []
         self._own_store = own_store
@@ -92,8 +94,8 @@ class _Run:
         world.recovering = True
         if self._tables:
             self.scheduler.sleep(LEASE + 1)
-        if self.callers.worker:
-            self.callers.worker.restart()
+        if self.agents.worker:
+            self.agents.worker.restart()
         process = world.begin(self._last)
         self.scheduler.start(process, lambda: self.callers.recover(self._last, self._watched()))
         self.scheduler.finish(process)
@@ -108,7 +110,7 @@ class _Run:
     def note_conditions(self) -> None:
         """Add to each process's agent what only the plan says about it."""
         plan, observations = self.world.plan, self.world.observations
-        behind_a_server = {"lookup": SimulatedTool(self.callers.machine, "lookup")}
+        behind_a_server = {"lookup": SimulatedTool(self.agents.machine, "lookup")}
         hindered = any(
             each.of != "provider" for each in plan.outages
         )  # A provider that is down says so at once.
@@ -161,7 +163,7 @@ class _Run:
                 session,
                 commits,
                 [each for each in world.observations if each.session == session],
-                self.callers.parts.get("context_builder"),
+                self.agents.parts.get("context_builder"),
                 world.blobs,
                 await lost_blobs(stored, session, commits),
                 unfinished=False,
