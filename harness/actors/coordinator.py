@@ -124,7 +124,7 @@ class Coordinator:
             case messages.OperationFinished():
                 machine.operation_finished(message.call, message.outcome)
             case messages.OperationUnreachable():
-                machine.operation_unreachable(message.call, message.reason)
+                machine.operation_unreachable(message.call, message.reason, parked=message.parked)
             case messages.OperationSuspended():
                 machine.operation_suspended(message.call)
             case messages.OperationPaused():

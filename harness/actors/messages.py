@@ -51,6 +51,8 @@ class OperationFinished:
 class OperationUnreachable:
     call: str
     reason: str
+    parked: bool = False
+    """It is a subagent that closed for an outage, and so has had no cancel."""
 
 
 @frozen

@@ -29,7 +29,7 @@ SAMPLE_TIMEOUT = 10
 class Suspended(ServiceUnavailable):
     """Raised by a subagent that has closed unfinished. Managers pass on its base class, and keep the work."""
 
-    def __init__(self, message: OperationPaused | OperationSuspended) -> None:
+    def __init__(self, message: OperationPaused | OperationSuspended | OperationUnreachable) -> None:
         super().__init__("a subagent waits for approval or for a resume")
         self.message = message
 

@@ -220,7 +220,7 @@ class Machine:
         elif server := self.state.servers.get(call_id):
             self._servers.finished(server, outcome)
 
-    def operation_unreachable(self, call_id: str, reason: str) -> None:
+    def operation_unreachable(self, call_id: str, reason: str, *, parked: bool = False) -> None:
         """The operation may still run, somewhere that cannot be reached now."""
         if server := self.state.servers.get(call_id):
             self._servers.unreachable(server, reason)
@@ -228,6 +228,9 @@ class Machine:
             return
         step, operation, phase = self._step, call.operation, self.state.lifecycle.phase
         canceling = operation.status == "canceling"
+        if canceling and parked:  # The two have crossed. It is started again, to be cancelled.
+            self.operation_suspended(call_id)
+            return
         if canceling and (operation.recovery != "reattach" or phase == "limit_reached"):
             calls.finish(step, call, Outcome("failed", (Text(prompts.not_confirmed(reason)),), unknown=True))
             return

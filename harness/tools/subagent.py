@@ -13,7 +13,7 @@ from typing import Any, cast
 import trio
 from attrs import evolve
 
-from harness.actors.messages import OperationPaused, OperationSuspended
+from harness.actors.messages import OperationPaused, OperationSuspended, OperationUnreachable
 from harness.actors.operation import Suspended
 from harness.actors.runtime import OpenOptions, SessionRuntime, open_runtime
 from harness.config import AgentConfig
@@ -110,7 +110,7 @@ class Subagent:
             raise
         except Exception as error:
             if is_transient(error):
-                raise ServiceUnavailable(f"the subagent {self.spec.name} cannot go on: {error}") from error
+                raise ServiceUnavailable(self._held_up_by(error)) from error
             raise
         return _outcome(result)
 
@@ -160,7 +160,7 @@ class Subagent:
                     nursery.cancel_scope.cancel()
         await parent.link.spend(job.operation.id, child.bill, child.turns)
         if child.result.status == "failed" and is_transient(error := child.failure()):
-            raise error
+            raise Suspended(OperationUnreachable(job.operation.id, self._held_up_by(error), parked=True))
         if child.result.status == "detached" and child.state.lifecycle.phase == "stopped":
             raise ServiceUnavailable("its calls cannot be reached, to cancel them")
         if child.result.status == "stopped" and child.state.lifecycle.abandoned:
@@ -169,6 +169,9 @@ class Subagent:
             record = Paused(job.operation.id, child.id, tuple(waiting_calls(child.state).values()))
             raise Suspended(OperationPaused(record, decisions.delivered))
         return child.result
+
+    def _held_up_by(self, error: Exception) -> str:
+        return f"the subagent {self.spec.name} cannot go on: {error}"
 
     def _within(self, parent: SessionContext) -> AgentConfig:
         """The parent's limits, hooks and sandbox hold below it. With a cost budget, a child needs prices."""
