@@ -247,12 +247,12 @@ def _fallback(state: State, record: Fallback) -> None:
         new.tried = (*old.tried, state.model)
         new.outage = record.message if record.cause == "outage" else old.outage
     _choose_model(state, record.model, state.effort)
-    state.compaction.unseen = True
 
 
 def _choose_model(state: State, model: str, effort: str | None) -> None:
     if model != state.model:
         state.context.rewrite()
+        state.compaction.unseen |= bool(state.model)
         state.compaction.tokens_at_overflow, state.compaction.tried = None, Attempts()
         state.cache.failed_refreshes, state.cache.has_hit = 0, False
     if (model, effort) != (state.model, state.effort):
@@ -314,7 +314,7 @@ def _answer(state: State, response: ModelResponse) -> None:
         state.context.rewrite()
     del state.news[: state.turn.carried]
     state.budget.turns += 1
-    state.compaction.unseen = False
+    state.compaction.unseen &= outdated
     state.budget.lost = state.budget.wasted = 0
     state.compaction.tried, state.turn.quiet_since = Attempts(), state.at
     state.turn.answered += 1

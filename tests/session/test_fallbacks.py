@@ -187,6 +187,23 @@ async def test_a_far_smaller_fallback_reads_the_whole_history_in_pieces(store, a
     assert {each.items_unread for each in await records(store, Compaction)} == {0}
 
 
+@pytest.mark.parametrize("compacts", [False, True])
+async def test_so_does_a_far_smaller_model_that_is_chosen(store, compacts, autojump_clock):
+    small = Model("b", window=4000)
+    async with harness.Agent(Model("a"), store=store).open("s") as session:
+        for number in range(12):
+            await session.send(f"note {number}: " + "word " * 700)
+            await session.wait()
+        await session.configure(model=small)
+        if compacts:
+            await session.compact()
+            await session.wait()
+        await session.send("And now?")
+    sent = "".join(item.text for each in small.requests for item in each.items)
+    assert all(f"note {number}:" in sent for number in range(12))
+    assert {each.items_unread for each in await records(store, Compaction)} == {0}
+
+
 async def test_real_protocols_hand_over_without_each_others_reasoning(tmp_path):
     def weather() -> str:
         return "Rain"

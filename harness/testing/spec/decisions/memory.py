@@ -139,6 +139,7 @@ class Memory(Session):
         if setup.model != self.setup.model:
             self.detour, self.private = Detour(), False
         if model != self.model:
+            self.foreign |= bool(model)
             self.size_at_overflow, self.tried = 0, Remedies()
             self.cache.failures, self.cache.has_hit = 0, False
         if (model, effort) != (self.model, self.effort):
@@ -228,7 +229,7 @@ class Memory(Session):
 
     def _detour(self, record: log.Fallback, at: float) -> None:
         old, first = self.detour, self.detour.first or self.model
-        self.detour, self.foreign = Detour("" if record.model == first else first, at, old.departures), True
+        self.detour = Detour("" if record.model == first else first, at, old.departures)
         if record.cause != "return":
             self.detour.departures += not old.first
             self.detour.tried = (*old.tried, self.model)
@@ -268,7 +269,8 @@ class Memory(Session):
         cache, usage, reported = self.cache, reply.bill.usage, reply.context_tokens
         if reported:
             self.hidden_tokens = max(0, reported - self.fixed_tokens - self.read_tokens)
-        self.foreign, self.tried, self.quiet_since = False, Remedies(), self.at
+        self.foreign &= not self.conversation.sent
+        self.tried, self.quiet_since = Remedies(), self.at
         self.lost, self.wasted, self.all_replies = 0, 0, self.all_replies + 1
         self.unmetered = self.unmetered + 1 if reply.bill.unreported and not reported else 0
         cache.used_at, cache.seen_at = self.sent_at if self.conversation.sent else None, self.sent_at
