@@ -125,7 +125,7 @@ def _connection_class() -> "type[Connection]":
             from harness.llm.connection import Connection
     finally:
         if command is None:
-            del sys.modules["httpx._main"]
+            sys.modules.pop("httpx._main", None)  # Another thread may have been here too.
     return Connection
 
 

@@ -6,7 +6,6 @@ deadlines. The pool and timeouts of httpx's general transport would be a fifth o
 
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 
 import h11
 import httpx
@@ -82,8 +81,13 @@ class _Connection:
             )
         except h11.LocalProtocolError as error:
             raise httpx.LocalProtocolError(str(error)) from error
-        with suppress(trio.BrokenResourceError):  # A server may refuse a request without reading all of it.
+        try:
             await self._stream.send_all(data)
+        except trio.BrokenResourceError:  # A server may refuse a request without reading all of it.
+            return await self._response()
+        return await self._response()
+
+    async def _response(self) -> h11.Response:
         while not isinstance(event := await self.next_event(), h11.Response):
             pass
         return event

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from threading import Thread
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -23,10 +24,11 @@ def require_trio() -> None:
 
 def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` in a thread, since this one may have a loop already. Ctrl-C cancels it, and waits."""
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
 
     scope = trio.CancelScope()
     token: Future[trio.lowlevel.TrioToken] = Future()
+    outcome: Future[T] = Future()
 
     async def main() -> T:
         token.set_result(trio.lowlevel.current_trio_token())
@@ -34,11 +36,18 @@ def run_blocking(work: Callable[[], Awaitable[T]]) -> T:
             return await work()
         raise KeyboardInterrupt
 
-    with ThreadPoolExecutor(1, "harness") as pool:
-        outcome = pool.submit(copy_context().run, lambda: trio.run(main))
+    def run() -> None:
         try:
-            return outcome.result()
-        finally:
-            if not outcome.done():
-                with suppress(trio.RunFinishedError):
-                    token.result().run_sync_soon(scope.cancel)
+            outcome.set_result(trio.run(main))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # A `ThreadPoolExecutor` would refuse the work once the program's main thread has ended.
+    (thread := Thread(target=copy_context().run, args=[run], name="harness")).start()
+    try:
+        return outcome.result()
+    finally:
+        if not outcome.done():
+            with suppress(trio.RunFinishedError):
+                token.result().run_sync_soon(scope.cancel)
+        thread.join()

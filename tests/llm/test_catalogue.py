@@ -34,6 +34,20 @@ def test_naming_a_model_loads_neither_httpx_nor_the_price_list():
     assert not {"httpx", "httpx2", "genai_prices", "pydantic"} & set(loaded)
 
 
+def test_threads_may_send_their_first_requests_at_once_and_outlive_the_main_one():
+    code = """import os, sys, threading, harness
+model = harness.model("chat/m", base_url=sys.argv[1], api_key="k")
+agent = harness.Agent(model, store=harness.MemoryStore())
+def ask():
+    threading.main_thread().join()
+    os.write(1, agent.run_sync("Hello").text.encode())
+for _ in range(4):
+    threading.Thread(target=ask).start()"""
+    with ProviderServer(lambda _: "Hi") as server:
+        ran = subprocess.run([sys.executable, "-c", code, server.url], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("Hi" * 4, "")
+
+
 @pytest.mark.parametrize("provider", PROVIDERS)
 async def test_the_key_and_the_address_come_from_the_usual_variables(provider, monkeypatch):
     key, url, wire = PROVIDERS[provider]
