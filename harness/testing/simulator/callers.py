@@ -317,6 +317,8 @@ class Callers:
             if world.is_down("store"):
                 return
             if (timeouts := timeouts + step.cancelled_caught) > _MOST_TIMEOUTS:
+                if world.may_fail_to_store():  # The owner does not show a commit while it stores it again.
+                    return
                 world.give_up(f"a reader that times out never gets past record {last}")
 
     async def _follow(self, session: Session) -> None:
