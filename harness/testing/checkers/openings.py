@@ -76,7 +76,7 @@ def openings(session: str, commits: Sequence[Commit], everything: Sequence[saw.O
                 writer = opening if isinstance(each, saw.Offered) else writer
                 opening.watched |= isinstance(each, saw.Shown)
                 opening.events.append(each)
-            case saw.Asked() | saw.Replied() | saw.Finished():
+            case saw.Asked() | saw.Replied() | saw.Finished() | saw.Detaching():
                 unheld.setdefault(each.life, []).append(each)
     return found
 
