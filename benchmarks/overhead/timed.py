@@ -141,7 +141,9 @@ async def resume(bench: Bench) -> Rows:
     with bench.folder() as grown:
         sizes = []
         for done, length in pairwise([0, *lengths]):
-            await bench.finish(ours, job, grown, _counting(done, length), None)
+            run = await bench.finish(ours, job, grown, _counting(done, length), None)
+            if (calls := len(run.report()["cpu_at_calls"])) != length - done:
+                raise run.failed(f"made {calls} calls, not {length - done}")
             shutil.copytree(grown / "state", grown / str(length))
             sizes.append(disk_bytes(grown) / MB)
 

@@ -3,7 +3,7 @@
 import trio
 
 import harness
-from benchmarks.overhead.programs.common import MODEL, Job, fetch, given, measured, shell
+from benchmarks.overhead.programs.common import MODEL, NO_LIMIT, Job, fetch, given, measured, shell
 
 
 async def converse(agent: harness.Agent, job: Job, number: int) -> None:
@@ -29,7 +29,7 @@ async def main(job: Job) -> None:
         tools=[shell if job.shell else fetch],
         store="state",
         # The peers send the whole context, so this must too.
-        settings=harness.Settings.preset("full", context_window=job.window),
+        settings=harness.Settings.preset("full", context_window=job.window, max_message_turns=NO_LIMIT),
     )
     if not job.idle:
         with measured():
