@@ -70,7 +70,7 @@ def test_an_inbox_that_remembers_nothing_is_caught():
         def admit(self, item):
             return True
 
-    assert "input_once" in broken(Simulator(inbox=lambda logged: Open()).run(TWO_CALLS))
+    assert broken(Simulator(inbox=lambda logged: Open()).run(TWO_CALLS)) == {"input_once", "exact_results"}
 
 
 def test_your_store_is_swept_over_the_simulated_disk():
